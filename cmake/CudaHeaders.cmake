@@ -1,0 +1,17 @@
+# Defines the target cuda_headers. The driver and NVRTC are opened at run time, so the build needs
+# only their headers, and remembers where it saw them as the first place to look.
+find_package(CUDAToolkit QUIET)
+
+# NVIDIA's wheels, which scripts/setup unpacks into .toolkit, have no nvcc for find_package to see.
+find_path(AUTOKERNEL_CUDA_INCLUDE_DIR nvrtc.h
+  HINTS ${CUDAToolkit_INCLUDE_DIRS} ${PROJECT_SOURCE_DIR}/.toolkit/include
+        $ENV{CUDA_HOME}/include $ENV{CUDA_PATH}/include /usr/local/cuda/include)
+if(NOT AUTOKERNEL_CUDA_INCLUDE_DIR OR NOT EXISTS ${AUTOKERNEL_CUDA_INCLUDE_DIR}/cuda.h)
+  message(FATAL_ERROR "cuda.h and nvrtc.h were not found. Run scripts/setup, or install the CUDA "
+                      "Toolkit (12.0 or later) and set CUDA_HOME to its folder.")
+endif()
+cmake_path(GET AUTOKERNEL_CUDA_INCLUDE_DIR PARENT_PATH cuda_root)
+
+add_library(cuda_headers INTERFACE)
+target_include_directories(cuda_headers SYSTEM INTERFACE ${AUTOKERNEL_CUDA_INCLUDE_DIR})
+target_compile_definitions(cuda_headers INTERFACE AUTOKERNEL_BUILD_CUDA_ROOT="${cuda_root}")

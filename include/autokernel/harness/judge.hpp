@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "autokernel/harness/machine.hpp"
+#include "autokernel/harness/target.hpp"
+#include "autokernel/harness/verdict.hpp"
+#include "autokernel/support/stop.hpp"
+
+namespace autokernel {
+
+/// Receives the stage in a few words, such as "checking prefill_2048".
+using StageReport = std::function<void(const std::string&)>;
+
+/// The locked harness. `seed` picks the hidden sizes and all inputs, so use a new one each time.
+/// A kernel's failure is a verdict. Calls throw Error only if the harness or the machine failed,
+/// and Stopped.
+class Judge {
+ public:
+  virtual ~Judge() = default;
+
+  virtual const Machine& machine() const = 0;
+
+  /// Compiles, inspects and checks at the public and hidden sizes.
+  virtual Verdict check(const SourceTree& kernel, std::uint64_t seed) = 0;
+
+  /// check, then one timed run of the kernel alone. `sustained` leaves out the rests between
+  /// samples, so the card reaches its power limit.
+  virtual Verdict bench(const SourceTree& kernel, std::uint64_t seed, bool sustained) = 0;
+
+  /// check, then the keep rule against `parent`: `passed` means faster in two separate runs.
+  /// A candidate whose code hash is the parent's or in `judged_code` is a duplicate.
+  virtual Verdict compare(const SourceTree& candidate, const SourceTree& parent, std::uint64_t seed,
+                          const std::set<std::string>& judged_code) = 0;
+};
+
+struct JudgeOptions {
+  DeviceId device;
+  StageReport on_stage;
+  /// Starts a worker; see run_worker.
+  std::vector<std::string> worker_command = {"/proc/self/exe", "worker"};
+  Seconds compile_timeout{120};
+  Seconds call_timeout{60};  ///< For one call of a kernel, with its check.
+};
+
+/// Probes the device. Throws Error if it, its driver or NVRTC is missing.
+std::unique_ptr<Judge> make_judge(const Target& target, JudgeOptions options);
+
+/// Compiles and inspects for a compute capability, with no device.
+Verdict compile_only(const Target& target, const SourceTree& kernel, int capability,
+                     const JudgeOptions& options = {});
+
+/// Throws Error, naming the fix, if the device cannot be used.
+Machine probe_machine(const JudgeOptions& options);
+
+/// Whether an NVIDIA driver is installed and sees a GPU.
+bool has_gpu(const JudgeOptions& options = {});
+
+struct Toolkit {
+  std::string nvrtc_version;
+  std::string nvrtc_path;
+  std::string include_folder;
+  bool confines_compiler = false;  ///< Whether this system has Landlock.
+};
+
+/// Throws Error, naming what to install, if NVRTC or the CUDA headers are missing.
+Toolkit probe_toolkit(const JudgeOptions& options = {});
+
+/// The body of `autokernel worker`: one job from standard input. Returns the exit code.
+int run_worker();
+
+}  // namespace autokernel

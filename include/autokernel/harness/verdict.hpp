@@ -1,0 +1,62 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace autokernel {
+
+enum class Outcome {
+  passed,       ///< Cleared every stage that was asked for.
+  not_faster,   ///< Right, but lost the first timed run.
+  unconfirmed,  ///< Won the first timed run only.
+  duplicate,    ///< Its machine code and plan have been judged already.
+  compile_error,
+  violation,  ///< Broke the kernel contract.
+  incorrect,
+  crashed,
+  timeout,
+};
+
+/// The enumerator's name.
+std::string_view to_string(Outcome outcome);
+
+/// One size in one timed run. Times are medians per call.
+struct SizeTiming {
+  std::string name;
+  bool scored = true;  ///< False for an off-grid size.
+  double operations = 0;
+  double bytes = 0;
+  /// Unset where parent and candidate launch the same machine code with the same plan.
+  std::optional<double> candidate_us;
+  std::optional<double> parent_us;   ///< Unset too when there is no parent.
+  std::vector<double> log_speedups;  ///< ln(parent / candidate), one per pair.
+};
+
+struct TimedRun {
+  std::vector<SizeTiming> sizes;
+  /// Geometric mean over all scored sizes, an unchanged size counting as 1. Unset without a parent.
+  std::optional<double> speedup;
+  std::string conditions;  ///< Clock, temperature and throttling, in words; may be empty.
+};
+
+/// Nothing in a verdict reveals a hidden size or the seed, so all of it may go into a prompt.
+struct Verdict {
+  Outcome outcome = Outcome::passed;
+  std::string reason;        ///< What happened and what to mend; a sentence or two.
+  std::string compiler_log;  ///< Errors, or warnings and ptxas's report. At most 8 KiB.
+  std::string code_hash;     ///< Of the machine code, the plan's included. Empty if none was built.
+  std::string harness_hash;
+  std::optional<double> worst_error;  ///< Of the worst row checked, as a fraction.
+  std::vector<TimedRun> runs;         ///< None, one or two.
+  double seconds = 0;
+};
+
+void to_json(nlohmann::json& json, const Verdict& verdict);
+void from_json(const nlohmann::json& json, Verdict& verdict);
+void to_json(nlohmann::json& json, const TimedRun& run);
+void from_json(const nlohmann::json& json, TimedRun& run);
+
+}  // namespace autokernel

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace autokernel {
+
+namespace fs = std::filesystem;
+
+inline constexpr std::size_t kDefaultFileLimitBytes = 64 << 20;
+
+/// The file's bytes. Throws Error if it cannot be read or is larger than the limit.
+std::string read_file(const fs::path& path, std::size_t limit_bytes = kDefaultFileLimitBytes);
+
+/// read_file, then normalize_text: for every file that a user may have typed or saved.
+std::string read_text(const fs::path& path, std::size_t limit_bytes = kDefaultFileLimitBytes);
+
+/// Creates the parent folders, then publishes the file by rename, so that a crash or a full disk
+/// leaves the old content or the new. Throws Error.
+void write_file(const fs::path& path, std::string_view content);
+
+/// A fresh folder that is removed with its owner.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  ~TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+
+  const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+};
+
+}  // namespace autokernel

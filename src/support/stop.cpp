@@ -1,0 +1,49 @@
+#include "autokernel/support/stop.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <thread>
+
+namespace autokernel {
+namespace {
+
+std::atomic<bool> stop_flag = false;
+
+}  // namespace
+
+void stop_on_signals() {
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    // Under nohup a hang-up stays ignored.
+    if (std::signal(number, [](int) { request_stop(); }) == SIG_IGN && number == SIGHUP) {
+      std::signal(number, SIG_IGN);
+    }
+  }
+  std::signal(SIGPIPE, SIG_IGN);
+}
+
+void request_stop() {
+  stop_flag = true;
+}
+
+void withdraw_stop() {
+  stop_flag = false;
+}
+
+bool stop_requested() {
+  return stop_flag;
+}
+
+void throw_if_stopped() {
+  if (stop_flag) throw Stopped();
+}
+
+void sleep_unless_stopped(Seconds duration) {
+  constexpr Seconds kSlice{0.05};
+  const Stopwatch watch;
+  for (throw_if_stopped(); watch.elapsed() < duration; throw_if_stopped()) {
+    std::this_thread::sleep_for(std::min(kSlice, duration - watch.elapsed()));
+  }
+}
+
+}  // namespace autokernel

@@ -1,0 +1,132 @@
+#include "autokernel/support/text.hpp"
+
+#include <iconv.h>
+
+#include <algorithm>
+
+namespace autokernel {
+namespace {
+
+constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
+constexpr std::string_view kWhiteSpace = " \t\n\r\f\v";
+
+bool is_continuation(char byte) {
+  return (static_cast<unsigned char>(byte) & 0xC0) == 0x80;
+}
+
+struct Character {
+  char32_t code = 0;
+  std::size_t length = 0;  ///< 0 if the bytes are not UTF-8.
+};
+
+Character first_character(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text.front());
+  if (lead < 0x80) return {lead, 1};
+  const std::size_t length = lead >= 0xF8 ? 0 : lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
+  if (lead < 0xC0 || length == 0 || length > text.size()) return {};
+  char32_t code = lead & (0x7F >> length);
+  for (std::size_t i = 1; i < length; ++i) {
+    if (!is_continuation(text[i])) return {};
+    code = code << 6 | (text[i] & 0x3F);
+  }
+  const char32_t smallest = length == 2 ? 0x80 : length == 3 ? 0x800 : 0x10000;
+  if (code < smallest || code > 0x10FFFF || (code >= 0xD800 && code < 0xE000)) return {};
+  return {code, length};
+}
+
+template <typename Predicate>
+std::string keep_characters(std::string_view text, Predicate allowed) {
+  std::string result;
+  while (!text.empty()) {
+    const Character character = first_character(text);
+    const bool keep = character.length > 0 && allowed(character.code);
+    result += keep ? text.substr(0, character.length) : kReplacement;
+    text.remove_prefix(std::max<std::size_t>(character.length, 1));
+  }
+  return result;
+}
+
+std::string from_utf16(std::string bytes) {
+  std::string result(bytes.size() * 2, '\0');
+  char* in = bytes.data();
+  char* out = result.data();
+  std::size_t in_left = bytes.size();
+  std::size_t out_left = result.size();
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if (converter == reinterpret_cast<iconv_t>(-1)) return bytes;
+  iconv(converter, &in, &in_left, &out, &out_left);
+  iconv_close(converter);
+  result.resize(result.size() - out_left);
+  return in_left == 0 ? result : bytes;
+}
+
+}  // namespace
+
+std::string normalize_text(std::string_view bytes) {
+  const bool is_utf16 = bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
+  std::string text = valid_utf8(is_utf16 ? from_utf16(std::string(bytes)) : bytes);
+  while (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  return replace_all(replace_all(text, "\r\n", "\n"), "\r", "\n");
+}
+
+std::string valid_utf8(std::string_view bytes) {
+  return keep_characters(bytes, [](char32_t) { return true; });
+}
+
+std::string printable(std::string_view text) {
+  return keep_characters(text, [](char32_t code) {
+    const bool is_control = code < 0x20 || (code >= 0x7F && code < 0xA0);
+    // Line separators, and the marks that reorder what a terminal shows.
+    const bool moves_text =
+        (code >= 0x2028 && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
+    return code == '\n' || code == '\t' || !(is_control || moves_text);
+  });
+}
+
+std::string single_line(std::string_view text) {
+  std::string result;
+  for (const char byte : trim(text)) {
+    if (kWhiteSpace.find(byte) == std::string_view::npos) {
+      result += byte;
+    } else if (result.back() != ' ') {
+      result += ' ';
+    }
+  }
+  return printable(result);
+}
+
+std::string shorten(std::string_view text, std::size_t limit_bytes) {
+  if (text.size() <= limit_bytes) return std::string(text);
+  const std::string_view ellipsis = std::string_view("...").substr(0, limit_bytes);
+  std::size_t length = limit_bytes - ellipsis.size();
+  while (length > 0 && is_continuation(text[length])) --length;
+  return std::string(text.substr(0, length)).append(ellipsis);
+}
+
+std::string_view trim(std::string_view text) {
+  const std::size_t first = text.find_first_not_of(kWhiteSpace);
+  if (first == std::string_view::npos) return {};
+  return text.substr(first, text.find_last_not_of(kWhiteSpace) - first + 1);
+}
+
+std::vector<std::string> split_lines(std::string_view text) {
+  std::vector<std::string> lines;
+  while (!text.empty()) {
+    const std::size_t end = std::min(text.find('\n'), text.size());
+    lines.emplace_back(text.substr(0, end));
+    text.remove_prefix(std::min(end + 1, text.size()));
+  }
+  return lines;
+}
+
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
+  std::string result;
+  for (auto at = text.find(from); !from.empty() && at != std::string_view::npos;
+       at = text.find(from)) {
+    result.append(text.substr(0, at)).append(to);
+    text.remove_prefix(at + from.size());
+  }
+  return result.append(text);
+}
+
+}  // namespace autokernel

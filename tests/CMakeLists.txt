@@ -1,0 +1,26 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# One executable per folder, built from its *.cpp and linked with LIBRARIES.
+function(add_suite name)
+  cmake_parse_arguments(SUITE "" "" "LIBRARIES" ${ARGN})
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${name}_tests ${sources})
+  target_include_directories(${name}_tests PRIVATE .)
+  target_compile_options(${name}_tests PRIVATE -O0)
+  target_compile_definitions(${name}_tests PRIVATE
+    AUTOKERNEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}" AUTOKERNEL_BINARY_DIR="${PROJECT_BINARY_DIR}")
+  target_link_libraries(${name}_tests PRIVATE ${SUITE_LIBRARIES} GTest::gmock GTest::gtest_main)
+  gtest_discover_tests(${name}_tests NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60
+    PROPERTIES TIMEOUT 600 LABELS "${name}")
+endfunction()
+
+add_suite(support LIBRARIES autokernel_support)
+add_suite(edit LIBRARIES autokernel_edit)
+add_suite(harness LIBRARIES autokernel_harness autokernel_edit)
+add_suite(gpu LIBRARIES autokernel_harness autokernel_edit)
+add_suite(store LIBRARIES autokernel_store)
+add_suite(loop LIBRARIES autokernel_loop)
