@@ -24,3 +24,8 @@ add_suite(harness LIBRARIES autokernel_harness autokernel_edit)
 add_suite(gpu LIBRARIES autokernel_harness autokernel_edit)
 add_suite(store LIBRARIES autokernel_store)
 add_suite(loop LIBRARIES autokernel_loop)
+
+add_subdirectory(server)
+if(TARGET reply_server)
+  add_suite(model LIBRARIES autokernel_model reply_server)
+endif()
