@@ -1,12 +1,15 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "autokernel/support/files.hpp"
+#include "autokernel/support/stop.hpp"
 
 namespace autokernel {
 
@@ -24,6 +27,9 @@ struct TokenCounts {
   std::int64_t cache_write = 0;
   std::int64_t output = 0;
 };
+
+/// Several times the largest kernel, and more than 128,000 tokens can spell.
+inline constexpr std::size_t kReplyLimitBytes = 2 << 20;
 
 struct Reply {
   enum class Kind {
@@ -48,7 +54,7 @@ class Provider {
  public:
   virtual ~Provider() = default;
 
-  /// The model's name for the ledger.
+  /// The model's name for the ledger. Read it after verify(), which may learn it from the server.
   virtual std::string model() const = 0;
 
   /// Whether replies will carry a cost, which a dollar budget needs.
@@ -58,7 +64,8 @@ class Provider {
   virtual void verify() = 0;
 
   /// Waits out rate limits and outages. Throws Error where no later request could succeed (a bad
-  /// key, no credit), and Stopped within a second of a stop request.
+  /// key, no credit), and Stopped within a second of a stop request. Several threads may ask at
+  /// once.
   virtual Reply ask(const Prompt& prompt, const Notice& notice) = 0;
 };
 
@@ -68,6 +75,17 @@ struct Prices {
   double cache_read = 0;
   double cache_write = 0;
   double output = 0;
+};
+
+/// Reads the value of --price: "IN,CACHE_READ,CACHE_WRITE,OUT". Throws Error.
+Prices parse_prices(std::string_view text);
+
+/// How long a provider waits. Only tests change it.
+struct Patience {
+  Seconds silence{900};       ///< Without a byte. A model may think for minutes and send nothing.
+  Seconds outage{12 * 3600};  ///< Of waits between the tries of one request.
+  Seconds command{2 * 3600};  ///< For the `command` provider's program to finish.
+  std::function<void(Seconds)> sleep = sleep_unless_stopped;
 };
 
 /// Empty fields take the environment's value or the provider's default.
@@ -81,6 +99,7 @@ struct ProviderOptions {
   std::string command;   ///< For `command`: a shell command line.
   fs::path replies;      ///< For `files`: a folder of replies, served in name order.
   int replies_used = 0;  ///< For `files`: how many a resumed run has consumed already.
+  Patience patience;
 };
 
 /// "anthropic" or "openai" if the environment holds a key for it.

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "autokernel/model/provider.hpp"
+
+namespace autokernel::model {
+
+/// Whose server it is. `other` is any that the user named, such as a gateway or llama.cpp.
+enum class Service { anthropic, openai, openrouter, other };
+
+/// Where requests go, and the one key that may go there.
+struct Endpoint {
+  Service service = Service::other;
+  std::string base_url;      ///< With the version and no trailing slash: "https://host/v1".
+  std::string url_setting;   ///< The flag or variable that changes the address.
+  std::string key_variable;  ///< Where the key came from, or would have.
+  bool has_key = false;
+  std::vector<std::string> headers;  ///< They hold the key.
+  std::string default_model;
+};
+
+/// These read the environment and contact nothing. They throw Error for a malformed address or
+/// key, and for a missing key where one is sure to be needed.
+Endpoint anthropic_endpoint(const ProviderOptions& options);
+Endpoint openai_endpoint(const ProviderOptions& options);
+
+/// The variable's value without surrounding white space; empty if it is not set.
+std::string read_variable(const char* name);
+
+}  // namespace autokernel::model

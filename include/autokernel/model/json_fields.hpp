@@ -1,0 +1,40 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+
+// Servers omit, null and retype fields freely, so these readers never throw.
+namespace autokernel::model {
+
+using Json = nlohmann::json;
+
+/// A value that is no object if `text` is not JSON.
+Json parse_json(std::string_view text);
+
+/// Bytes that are not UTF-8 are replaced.
+std::string json_text(const Json& value);
+
+/// Null unless `object` is an object that has the field.
+inline const Json& field(const Json& object, const char* name) {
+  static const Json null;
+  const auto found = object.find(name);
+  return found == object.end() ? null : *found;
+}
+
+inline std::string text_field(const Json& object, const char* name) {
+  const Json& value = field(object, name);
+  return value.is_string() ? value.get<std::string>() : std::string();
+}
+
+/// Clamped, so that sums of counts cannot overflow.
+inline std::optional<std::int64_t> count_field(const Json& object, const char* name) {
+  const Json& value = field(object, name);
+  if (!value.is_number()) return std::nullopt;
+  return static_cast<std::int64_t>(std::clamp(value.get<double>(), 0.0, 1e9));
+}
+
+}  // namespace autokernel::model
