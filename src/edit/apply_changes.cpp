@@ -1,0 +1,187 @@
+#include "autokernel/edit/apply_changes.hpp"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "autokernel/edit/apply_hunk.hpp"
+#include "autokernel/edit/file_names.hpp"
+#include "autokernel/edit/formats.hpp"
+#include "autokernel/edit/line_text.hpp"
+#include "autokernel/edit/mismatch.hpp"
+#include "autokernel/support/text.hpp"
+
+namespace autokernel::edit {
+namespace {
+
+/// As in `diff -u kernel.cu.orig kernel.cu`.
+bool is_backup_of(std::string_view copy, std::string_view original) {
+  return consume(copy, original) &&
+         (copy == ".orig" || copy == ".bak" || copy == ".old" || copy == ".new" || copy == "~");
+}
+
+bool only_adds_lines(const FileChange& change) {
+  return !change.hunks.empty() &&
+         std::all_of(change.hunks.begin(), change.hunks.end(),
+                     [](const Hunk& hunk) { return hunk.old_side().empty(); });
+}
+
+/// The kernel's files, part of the way through a reply.
+class Draft {
+ public:
+  Draft(const SourceTree& kernel, const std::vector<FileChange>& changes)
+      : kernel_(kernel), names_(kernel, changes) {
+    for (const auto& [name, text] : kernel) write(name, split_lines(text));
+  }
+
+  void apply(const FileChange& change) {
+    if (change.old_path.empty() && change.kind == FileChange::Kind::patch) {
+      return patch_unnamed(change);
+    }
+    const std::string old_name = name_of(change.old_path, change.new_path);
+    const std::string new_name = name_of(change.new_path, change.old_path);
+    switch (change.kind) {
+      case FileChange::Kind::patch:
+        return patch(old_name, new_name, change);
+      case FileChange::Kind::create:
+        return create(new_name, change);
+      case FileChange::Kind::whole_file:
+        return replace(new_name, change.content);
+      case FileChange::Kind::remove:
+        require_file(old_name);
+        files_.erase(old_name);
+    }
+  }
+
+  SourceTree result() const {
+    SourceTree tree;
+    for (const auto& [name, document] : files_) {
+      const std::string text = document.text();
+      const bool was_empty = kernel_.contains(name) && kernel_.at(name).empty();
+      tree[name] = text.empty() && !was_empty ? "\n" : text;
+    }
+    return tree;
+  }
+
+ private:
+  std::string name_of(const std::string& path, const std::string& other_path) const {
+    return names_.resolve(is_backup_of(path, other_path) ? other_path : path);
+  }
+
+  void write(const std::string& name, LineSpan lines) {
+    files_.insert_or_assign(name, Document(lines, work_));
+  }
+
+  void require_file(const std::string& name) const {
+    if (files_.contains(name)) return;
+    std::string names;
+    for (const auto& [known, text] : kernel_) names += (names.empty() ? "" : ", ") + known;
+    throw Refusal("the kernel has no file {}; it has {}. To add a file, send the whole of it.",
+                  name, names);
+  }
+
+  void create(const std::string& name, const FileChange& change) {
+    Lines content;
+    for (const Hunk& hunk : change.hunks) {
+      for (std::string& line : hunk.new_side()) content.push_back(std::move(line));
+    }
+    replace(name, content);
+  }
+
+  void replace(const std::string& name, LineSpan content) {
+    if (kernel_.contains(name) && is_excerpt(content, kernel_.at(name))) {
+      throw Refusal(
+          "the text sent as {} looks like a part of that file, and would replace all of it. Send a "
+          "diff, or the file from its first line to its last.",
+          name);
+    }
+    write(name, content);
+  }
+
+  void patch(const std::string& old_name, const std::string& new_name, const FileChange& change) {
+    if (old_name != new_name && files_.contains(old_name)) {
+      if (files_.contains(new_name)) {
+        throw Refusal(
+            "{} cannot be renamed to {}, which exists. Delete that file first, or put the "
+            "same name in both headers.",
+            old_name, new_name);
+      }
+      auto file = files_.extract(old_name);
+      file.key() = new_name;
+      files_.insert(std::move(file));
+    }
+    if (!files_.contains(new_name) && only_adds_lines(change)) return create(new_name, change);
+    require_file(files_.contains(new_name) ? new_name : old_name);
+    files_.at(new_name).begin_change();
+    std::size_t previous_end = 0;
+    for (const Hunk& hunk : change.hunks) previous_end = patch_hunk(new_name, hunk, previous_end);
+  }
+
+  void patch_unnamed(const FileChange& change) {
+    for (auto& [name, document] : files_) document.begin_change();
+    for (const Hunk& hunk : change.hunks) {
+      if (hunk.has_change()) patch_hunk(likeliest_file(hunk), hunk, 0);
+    }
+  }
+
+  std::size_t patch_hunk(const std::string& name, const Hunk& hunk, std::size_t previous_end) {
+    const std::string where = fmt::format("{}, hunk {}", name, ++hunks_seen_[name]);
+    Document& document = files_.at(name);
+    try {
+      if (const auto end = apply_hunk(document, hunk, previous_end)) return *end;
+    } catch (const Refusal& refusal) {
+      throw Refusal("{}: {}", where, refusal.what());
+    }
+    if (const Lines holders = files_holding(hunk); !holders.empty()) {
+      throw Refusal("{}: its old lines are in {}. Name that file in the header.", where,
+                    holders.front());
+    }
+    throw Refusal("{}: {}", where, describe_mismatch(document, hunk));
+  }
+
+  Lines files_holding(const Hunk& hunk) const {
+    const Lines old_side = hunk.old_side();
+    Lines names;
+    for (const auto& [name, document] : files_) {
+      if (old_side.empty() || !document.find(old_side).empty()) names.push_back(name);
+    }
+    return names;
+  }
+
+  std::string likeliest_file(const Hunk& hunk) const {
+    const Lines holders = files_holding(hunk);
+    if (holders.size() == 1) return holders.front();
+    if (holders.size() > 1) {
+      throw Refusal(
+          "a hunk names no file and fits both {} and {}. Put `--- a/NAME` and `+++ b/NAME` "
+          "above it.",
+          holders[0], holders[1]);
+    }
+    const Lines old_side = hunk.old_side();
+    std::string likeliest(kKernelEntryFile);
+    std::size_t best = 0;
+    for (const auto& [name, document] : files_) {
+      const std::size_t shared = closest_place(document, old_side).shared_bytes;
+      if (shared > best) likeliest = name;
+      best = std::max(best, shared);
+    }
+    require_file(likeliest);
+    return likeliest;
+  }
+
+  const SourceTree& kernel_;
+  FileNames names_;
+  WorkLimit work_;
+  std::map<std::string, Document> files_;
+  std::map<std::string, int> hunks_seen_;
+};
+
+}  // namespace
+
+SourceTree apply_changes(const SourceTree& kernel, const std::vector<FileChange>& changes) {
+  Draft draft(kernel, changes);
+  for (const FileChange& change : changes) draft.apply(change);
+  return draft.result();
+}
+
+}  // namespace autokernel::edit

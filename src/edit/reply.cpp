@@ -1,0 +1,184 @@
+#include "autokernel/edit/reply.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "autokernel/edit/file_names.hpp"
+#include "autokernel/edit/formats.hpp"
+#include "autokernel/edit/line_text.hpp"
+#include "autokernel/support/text.hpp"
+
+namespace autokernel::edit {
+namespace {
+
+constexpr std::size_t kLabelledTextLimitBytes = 4 << 10;
+
+std::string_view after_thinking(std::string_view text) {
+  for (const std::string_view tag : {"</think>", "</thinking>"}) {
+    if (const std::size_t at = text.rfind(tag); at != text.npos)
+      text.remove_prefix(at + tag.size());
+  }
+  return text;
+}
+
+struct Fence {
+  std::size_t indent = 0;
+  std::string_view bar;
+  std::string_view info;
+};
+
+std::optional<Fence> read_fence(std::string_view line) {
+  const std::string_view text = trim(line);
+  if (!starts_with_any(text, {"```", "~~~"})) return std::nullopt;
+  const std::string_view bar = text.substr(0, text.find_first_not_of(text.front()));
+  const std::string_view info = trim(text.substr(bar.size()));
+  if (contains_any(info, {"`", "~~"})) return std::nullopt;
+  return Fence{indentation(line).size(), bar, info};
+}
+
+bool may_close_fence(const std::string& line) {
+  const std::optional<Fence> fence = read_fence(line);
+  return fence && fence->info.empty();
+}
+
+/// As in "```kernel.cu", "```cuda:kernel.cu" or "```cpp title=kernel.cu".
+std::string path_on_fence(std::string_view info) {
+  return path_on_line(info.substr(info.find_last_of(" :=") + 1));
+}
+
+struct Label {
+  bool is_hypothesis = false;
+  std::string_view text;
+};
+
+std::optional<Label> read_label(std::string_view line) {
+  // The subject of `git format-patch` is the nearest thing it has to a hypothesis.
+  if (consume(line, "Subject: [PATCH")) return Label{true, line.substr(line.find(']') + 1)};
+  line.remove_prefix(std::min(line.find_first_not_of(" \t#*_>-0123456789."), line.size()));
+  for (const std::string_view word : {"hypothesis", "note to self", "notes", "note"}) {
+    if (lower_case(line.substr(0, word.size())) != word) continue;
+    std::string_view rest = line.substr(word.size());
+    rest.remove_prefix(std::min(rest.find_first_not_of(" *_"), rest.size()));
+    if (!rest.empty() && !consume(rest, ":") && !consume(rest, "\u2014")) continue;
+    if (!consume(rest, "**") && !consume(rest, "* ")) consume(rest, "__ ");
+    return Label{word == "hypothesis", rest};
+  }
+  return std::nullopt;
+}
+
+bool is_heading(std::string_view line) {
+  const std::string_view text = strip(line, " *_");
+  return starts_with_any(text, {"# ", "##", "---"}) ||
+         (text.ends_with(':') && !contains_any(text, {" "}));
+}
+
+/// Only a line that could not belong to a hunk ends an edit that has no fence.
+bool ends_bare_edit(const std::string& line) {
+  return !starts_with_any(line, {" ", "\t", "-", "+", "Subject:"}) &&
+         (read_fence(line) || read_label(line));
+}
+
+class ReplySplitter {
+ public:
+  explicit ReplySplitter(LineSpan lines)
+      : rest_(lines), closers_left_(std::count_if(lines.begin(), lines.end(), may_close_fence)) {}
+
+  Reply split() && {
+    while (!rest_.empty()) {
+      if (const std::optional<Fence> fence = read_fence(rest_.front())) {
+        read_fenced_block(*fence);
+      } else if (starts_edit(rest_)) {
+        read_bare_edit();
+      } else {
+        read_prose(take());
+      }
+    }
+    reply_.hypothesis = shorten(single_line(reply_.hypothesis), kLabelledTextLimitBytes);
+    reply_.note = shorten(printable(trim(reply_.note)), kLabelledTextLimitBytes);
+    return std::move(reply_);
+  }
+
+ private:
+  const std::string& take() {
+    const std::string& line = rest_.front();
+    rest_ = rest_.subspan(1);
+    if (may_close_fence(line)) --closers_left_;
+    return line;
+  }
+
+  /// The first hypothesis and the last note count, since the format puts them at the two ends.
+  void read_prose(const std::string& line) {
+    if (is_blank(line)) {
+      if (paragraph_ != nullptr && !is_blank(*paragraph_)) paragraph_ = nullptr;
+      return;
+    }
+    path_above_ = path_on_line(line);
+    if (const std::optional<Label> label = read_label(line)) {
+      paragraph_ = label->is_hypothesis ? &reply_.hypothesis : &reply_.note;
+      if (label->is_hypothesis && !reply_.hypothesis.empty()) paragraph_ = nullptr;
+      if (paragraph_ != nullptr) *paragraph_ = trim(label->text);
+    } else if (!path_above_.empty() || is_heading(line)) {
+      paragraph_ = nullptr;
+    } else if (paragraph_ != nullptr) {
+      paragraph_->append("\n").append(line);
+    }
+  }
+
+  bool is_closed_by(const Fence& opening, const std::string& line) const {
+    const std::optional<Fence> fence = read_fence(line);
+    if (!fence || !fence->info.empty()) return false;
+    // A shorter or further indented fence is content, unless no other could close the block.
+    return closers_left_ == 0 ||
+           (fence->bar.starts_with(opening.bar) && fence->indent <= opening.indent);
+  }
+
+  void read_fenced_block(const Fence& fence) {
+    take();
+    Block block{.path = std::exchange(path_above_, {}),
+                .is_labelled_diff = starts_with_any(fence.info, {"diff", "udiff", "patch"})};
+    if (std::string path = path_on_fence(fence.info); !path.empty()) block.path = std::move(path);
+    while (!rest_.empty()) {
+      const std::string& line = take();
+      if (is_closed_by(fence, line)) return add_block(std::move(block));
+      block.lines.push_back(line.substr(std::min(fence.indent, indentation(line).size())));
+    }
+    reply_.is_cut_off = true;
+  }
+
+  void read_bare_edit() {
+    Block block{.path = std::exchange(path_above_, {}), .is_fenced = false};
+    do {
+      const std::string& line = block.lines.emplace_back(take());
+      if (!is_blank(line)) path_above_ = line.starts_with(' ') ? "" : path_on_line(line);
+    } while (!rest_.empty() && !ends_bare_edit(rest_.front()));
+    add_block(std::move(block));
+  }
+
+  void add_block(Block block) {
+    paragraph_ = nullptr;
+    const std::string lone_path = block.lines.size() == 1 ? path_on_line(block.lines.front()) : "";
+    if (lone_path.empty()) {
+      reply_.blocks.push_back(std::move(block));
+    } else {
+      path_above_ = lone_path;
+    }
+  }
+
+  LineSpan rest_;
+  std::ptrdiff_t closers_left_;
+  Reply reply_;
+  std::string* paragraph_ = nullptr;  ///< The labelled text that further prose continues.
+  std::string path_above_;
+};
+
+}  // namespace
+
+Reply split_reply(std::string_view text) {
+  text = after_thinking(text);
+  if (starts_with_any(trim(text), {"<think>", "<thinking>"})) return {.is_cut_off = true};
+  const Lines lines = split_lines(text);
+  return ReplySplitter(lines).split();
+}
+
+}  // namespace autokernel::edit
