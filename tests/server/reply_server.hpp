@@ -62,7 +62,7 @@ struct ReplyServerOptions {
   bool has_models_endpoint = true;
   bool reports_usage = true;
   /// Answers, one call at a time, when the queue is empty. With no answer from it either, the
-  /// server says 402, which stops a run instead of letting it spin.
+  /// server says 402, which stops a run instead of letting it spin. It must not call the server.
   std::function<std::optional<ScriptStep>(const RecordedRequest&)> fallback;
 };
 
