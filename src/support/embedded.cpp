@@ -1,5 +1,7 @@
 #include "autokernel/support/embedded.hpp"
 
+#include <algorithm>
+
 // Laid out by cmake/Embed.cmake.
 extern "C" const char autokernel_embedded_table[];
 
@@ -44,6 +46,8 @@ std::vector<std::string> embedded_subfolders(std::string_view folder) {
       names.push_back(path.substr(0, slash));
     }
   }
+  // Paths sort differently from names: "a-b/" comes before "a/".
+  std::sort(names.begin(), names.end());
   return names;
 }
 

@@ -4,6 +4,7 @@
 #include <openssl/evp.h>
 #include <openssl/sha.h>
 
+#include <algorithm>
 #include <array>
 
 #include "autokernel/support/error.hpp"
@@ -35,8 +36,9 @@ std::string decode_base64(std::string_view text) {
   const int length = EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()), as_bytes(text),
                                      static_cast<int>(text.size()));
   const int padding = text.ends_with("==") ? 2 : text.ends_with('=') ? 1 : 0;
-  if (length < padding) throw Error("a message holds text that is not base64.");
-  bytes.resize(length - padding);
+  bytes.resize(std::max(length - padding, 0));
+  // OpenSSL passes over white space and misplaced padding, and then miscounts the bytes.
+  if (encode_base64(bytes) != text) throw Error("a message holds text that is not base64.");
   return bytes;
 }
 

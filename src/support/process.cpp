@@ -90,6 +90,8 @@ class Child {
     return waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
   }
 
+  void kill_group() const { kill(-pid_, SIGKILL); }
+
   /// Kills the group and returns the child's wait status.
   int finish() {
     int status = 0;
@@ -142,6 +144,7 @@ bool drain(Descriptor& pipe, std::string& text) {
 }  // namespace
 
 ProcessResult run_process(const ProcessRequest& request) {
+  if (request.command.empty()) throw Error("the command is empty. Name a program to run.");
   // A child may exit without reading its input.
   std::signal(SIGPIPE, SIG_IGN);
   Child child(request);
@@ -154,6 +157,8 @@ ProcessResult run_process(const ProcessRequest& request) {
   for (bool more = true; more;) {
     throw_if_stopped();
     const bool ended = child.has_ended();
+    // A grandchild that goes on writing would keep the pipes from ever running dry.
+    if (ended) child.kill_group();
     std::array<pollfd, 3> pipes{{{child.input.writer.get(), POLLOUT, 0},
                                  {child.output.reader.get(), POLLIN, 0},
                                  {child.errors.reader.get(), POLLIN, 0}}};

@@ -64,8 +64,9 @@ std::string from_utf16(std::string bytes) {
 
 std::string normalize_text(std::string_view bytes) {
   const bool is_utf16 = bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
-  std::string text = valid_utf8(is_utf16 ? from_utf16(std::string(bytes)) : bytes);
-  while (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  const std::string utf8 = valid_utf8(is_utf16 ? from_utf16(std::string(bytes)) : bytes);
+  std::string_view text = utf8;
+  while (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   return replace_all(replace_all(text, "\r\n", "\n"), "\r", "\n");
 }
 
