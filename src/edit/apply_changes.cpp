@@ -148,25 +148,31 @@ class Draft {
     return names;
   }
 
-  std::string likeliest_file(const Hunk& hunk) const {
-    const Lines holders = files_holding(hunk);
-    if (holders.size() == 1) return holders.front();
-    if (holders.size() > 1) {
-      throw Refusal(
-          "a hunk names no file and fits both {} and {}. Put `--- a/NAME` and `+++ b/NAME` "
-          "above it.",
-          holders[0], holders[1]);
-    }
+  Lines closest_files(const Hunk& hunk) const {
     const Lines old_side = hunk.old_side();
-    std::string likeliest(kKernelEntryFile);
-    std::size_t best = 0;
+    Lines names;
+    std::size_t best = 1;
     for (const auto& [name, document] : files_) {
       const std::size_t shared = closest_place(document, old_side).shared_bytes;
-      if (shared > best) likeliest = name;
+      if (shared > best) names.clear();
       best = std::max(best, shared);
+      if (shared == best) names.push_back(name);
     }
-    require_file(likeliest);
-    return likeliest;
+    return names;
+  }
+
+  std::string likeliest_file(const Hunk& hunk) const {
+    Lines names = files_holding(hunk);
+    if (names.empty()) names = closest_files(hunk);
+    if (names.size() > 1) {
+      throw Refusal(
+          "a hunk names no file and could be meant for {} or {}. Put `--- a/NAME` and `+++ b/NAME` "
+          "above it.",
+          names[0], names[1]);
+    }
+    if (names.empty()) names.emplace_back(kKernelEntryFile);
+    require_file(names.front());
+    return names.front();
   }
 
   const SourceTree& kernel_;

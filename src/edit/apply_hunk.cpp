@@ -61,7 +61,7 @@ std::optional<std::size_t> apply_piece(Document& document, const Hunk& hunk,
   if (pieces.empty()) return std::nullopt;
 
   // On a copy, so that a failure is described against the file that the author saw.
-  document.spend(8 * document.lines().size());
+  for (const SourceLine& line : document.lines()) document.spend(8 + line.text.size() / 64);
   Document trial = document;
   std::optional<std::size_t> end = previous_end;
   for (const Hunk& piece : pieces) {

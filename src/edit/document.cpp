@@ -124,7 +124,7 @@ std::string Document::text() const {
 }
 
 void Document::begin_change() {
-  spend(lines_.size());
+  spend(10 + lines_.size());
   for (std::size_t i = 0; i < lines_.size(); ++i) lines_[i].number_before_change = i + 1;
 }
 
@@ -170,6 +170,7 @@ std::vector<Match> Document::find_at_level(const std::vector<SourceLine>& wanted
 std::size_t Document::rewrite(const Match& match, const Hunk& hunk) {
   const LinePlaces places = place_lines(lines_, match, hunk);
   const IndentShift shift = hunk_indent_shift(lines_, hunk, places);
+  spend(shift.real.size());
   std::size_t first = match.first;
   for (const auto& place : places) first = std::min(first, place.value_or(first));
   std::vector<SourceLine> result;

@@ -39,7 +39,7 @@ std::string_view base_name(std::string_view path) {
   return path.substr(path.rfind('/') + 1);
 }
 
-/// A file that is both shown and patched, and that exists, is shown only to explain the patch.
+/// Part of a file that the reply also patches is shown only to explain the patch.
 void drop_illustrations(std::vector<FileChange>& changes, const SourceTree& kernel) {
   std::set<std::string> patched;
   for (const FileChange& change : changes) {
@@ -47,8 +47,10 @@ void drop_illustrations(std::vector<FileChange>& changes, const SourceTree& kern
   }
   std::erase_if(changes, [&](const FileChange& change) {
     const auto file = kernel.find(change.new_path);
-    return change.kind == FileChange::Kind::whole_file && file != kernel.end() &&
-           patched.contains(file->first) && is_excerpt(change.content, file->second);
+    if (change.kind != FileChange::Kind::whole_file || file == kernel.end()) return false;
+    return patched.contains(file->first) &&
+           (is_excerpt(change.content, file->second) ||
+            2 * join_lines(change.content).size() < file->second.size());
   });
 }
 

@@ -10,14 +10,14 @@ namespace {
 constexpr std::string_view kNameDecoration = " \t#*`'\":[]<>=";
 
 bool leaves_folder(std::string_view path) {
-  return starts_with_any(path, {"/", "~"}) || contains_any(path, {"\\", ":", "//"}) ||
+  return path.starts_with('/') || contains_any(path, {"\\", ":", "//", "~"}) ||
          contains_any('/' + std::string(path) + '/', {"/../"});
 }
 
 /// Wider than is_kernel_file_name, so that an attempt on another file is refused and not missed,
 /// but narrow enough to pass over `threadIdx.x` and `mma.sync`.
 bool looks_like_path(std::string_view word) {
-  if (word.find_first_of(" \t<>\"(;") != word.npos) return false;
+  if (word.size() > kPathLimitBytes || word.find_first_of(" \t<>\"(;") != word.npos) return false;
   if (word.size() > 3 && !word.starts_with("//") && starts_with_any(word, {"/", "../", "~/"})) {
     return word[1] != '*';
   }

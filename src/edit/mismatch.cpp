@@ -1,6 +1,7 @@
 #include "autokernel/edit/mismatch.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <unordered_map>
 
 #include "autokernel/edit/line_text.hpp"
@@ -13,8 +14,10 @@ constexpr std::ptrdiff_t kShownAroundLines = 5;
 constexpr std::size_t kShownLineBytes = 200;
 constexpr std::size_t kShownMatches = 6;
 
-/// The bytes that two lines share at their starts and at their ends.
-std::size_t shared_ends(std::string_view a, std::string_view b) {
+/// All of `b` if `a` holds it, else the bytes that the two share at their starts and ends.
+std::size_t shared_text(std::string_view a, std::string_view b) {
+  if (!a.empty() && !b.empty() && memmem(a.data(), a.size(), b.data(), b.size()) != nullptr)
+    return b.size();
   const std::size_t head = std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first - a.begin();
   a.remove_prefix(head);
   b.remove_prefix(head);
@@ -61,7 +64,7 @@ Resemblance closest_place(const Document& document, LineSpan wanted) {
     if (const auto twin = offsets.find(lines[i].loose_hash); twin != offsets.end()) {
       votes[wanted.size() + i - twin->second] += text.size();
     } else {
-      votes[wanted.size() + i - longest] += shared_ends(text, probe);
+      votes[wanted.size() + i - longest] += shared_text(text, probe);
     }
   }
   const auto best = std::max_element(votes.begin(), votes.end());

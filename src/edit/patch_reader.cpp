@@ -22,7 +22,7 @@ std::string header_path(std::string_view text) {
   text = strip(text, " \t");
   text = text.substr(0, text.find('\t'));
   const std::string path = path_on_line(text);
-  return path.empty() ? std::string(strip(text, " `\"'")) : path;
+  return path.empty() ? shorten(strip(text, " `\"'"), kPathLimitBytes) : path;
 }
 
 /// Removing "-- i;" and adding "++ i;" looks much like a pair of file headers.
@@ -155,7 +155,10 @@ class PatchReader {
     }
     const std::string path = path_on_line(line);
     if (path.empty() || starts_with_any(line, {"-", "+"})) return false;
-    begin_unified_file(path, path);
+    // The name may turn out to head a whole file, so the change begins only with a hunk.
+    end_file();
+    path_ = path;
+    is_in_body_ = true;
     return true;
   }
 

@@ -14,6 +14,10 @@ std::string_view first_text_line(LineSpan lines) {
   return line == lines.end() ? std::string_view() : *line;
 }
 
+bool has_preamble(std::string_view text) {
+  return contains_any(text, {"#include", "#pragma once"});
+}
+
 void undo_copying_damage(Lines& lines) {
   if (all_have_line_numbers(lines)) {
     for (std::string& line : lines) line = std::string(after_line_number(line).value_or(""));
@@ -35,7 +39,8 @@ std::optional<FileChange> read_whole_file(const Block& block) {
   if (!path_inside.empty() && !is_comment) change.content.erase(change.content.begin());
   undo_copying_damage(change.content);
   // Illustrations often say in a comment where they are from.
-  if (block.path.empty() && (path_inside.empty() || (is_comment && is_excerpt(block.lines, "")))) {
+  if (block.path.empty() &&
+      (path_inside.empty() || (is_comment && is_excerpt(LineSpan(block.lines).subspan(1), "")))) {
     return std::nullopt;
   }
   change.old_path = change.new_path = block.path.empty() ? path_inside : block.path;
@@ -59,9 +64,10 @@ std::string recognize_whole_file(const Block& block, const SourceTree& kernel) {
 
 bool is_excerpt(LineSpan lines, std::string_view old_text) {
   const std::string text = join_lines(lines);
-  if (contains_any(text, {"#include", "#pragma once"})) return false;
+  if (has_preamble(text)) return false;
+  if (!indentation(first_text_line(lines)).empty()) return true;
   // A true rewrite this much shorter has moved code to files that it would have to include.
-  return !indentation(first_text_line(lines)).empty() || 4 * text.size() < old_text.size();
+  return 4 * text.size() < (has_preamble(old_text) ? 3 : 1) * old_text.size();
 }
 
 }  // namespace autokernel::edit

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <set>
 #include <string>
 #include <string_view>
@@ -9,6 +10,8 @@
 #include "autokernel/support/source_tree.hpp"
 
 namespace autokernel::edit {
+
+inline constexpr std::size_t kPathLimitBytes = 400;
 
 /// The path on a line that holds nothing else but decoration, such as "**File: `a.cuh`**", or "".
 std::string path_on_line(std::string_view line);
