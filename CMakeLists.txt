@@ -46,7 +46,7 @@ add_module(export src/export autokernel_harness)
 add_module(loop src/loop autokernel_edit autokernel_model autokernel_store)
 add_module(cli src/cli autokernel_loop CLI11::CLI11)
 
-embed_folders(autokernel_support kernels prompts harness include/autokernel/device
+embed_folders(autokernel_support kernels prompts harness include/autokernel/device include/autokernel/harness
   src/export/templates)
 target_compile_definitions(autokernel_support PUBLIC AUTOKERNEL_VERSION="${PROJECT_VERSION}")
 

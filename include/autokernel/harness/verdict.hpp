@@ -22,6 +22,8 @@ enum class Outcome {
 
 /// The enumerator's name.
 std::string_view to_string(Outcome outcome);
+/// The inverse. Throws Error.
+Outcome parse_outcome(std::string_view name);
 
 /// One size in one timed run. Times are medians per call.
 struct SizeTiming {

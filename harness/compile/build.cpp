@@ -1,0 +1,117 @@
+#include "autokernel/harness/build.hpp"
+
+#include <future>
+#include <nlohmann/json.hpp>
+
+#include "autokernel/harness/compiler.hpp"
+#include "autokernel/harness/confinement.hpp"
+#include "autokernel/harness/rejection.hpp"
+#include "autokernel/harness/worker_client.hpp"
+#include "autokernel/support/embedded.hpp"
+#include "autokernel/support/error.hpp"
+#include "autokernel/support/hash.hpp"
+#include "autokernel/support/text.hpp"
+
+namespace autokernel {
+namespace {
+
+constexpr std::size_t kLogLimitBytes = 8 << 10;
+
+CompileOutput compile_in_worker(const CompileInput& input, bool for_host, const Machine& machine,
+                                const JudgeOptions& options) {
+  const nlohmann::json result = run_job({{"job", "compile"},
+                                         {"entry", input.entry},
+                                         {"files", input.files},
+                                         {"for_host", for_host},
+                                         {"capability", machine.capability}},
+                                        options, options.compile_timeout);
+  return {decode_base64(result.at("binary").get<std::string>()), result.at("log")};
+}
+
+/// Drops what says nothing about the kernel, or differs from one compilation to the next.
+std::string tidy_log(const std::string& log) {
+  std::string kept;
+  bool is_about_plan = false;
+  for (const std::string& line : split_lines(log)) {
+    const auto has = [&line](std::string_view text) {
+      return line.find(text) != std::string::npos;
+    };
+    if (has("Compiling entry function")) is_about_plan = has(kPlanKernel);
+    const bool is_noise = trim(line).empty() || has("Compile time =") || has(" 0 bytes gmem") ||
+                          has("Function properties for");
+    if (!is_noise && (!is_about_plan || has("error"))) kept += line + '\n';
+  }
+  return shorten(printable(kept), kLogLimitBytes);
+}
+
+std::string first_error(const std::string& log) {
+  for (const std::string& line : split_lines(log)) {
+    if (line.find("error") != std::string::npos) return shorten(single_line(line), 300);
+  }
+  return shorten(single_line(log), 300);
+}
+
+}  // namespace
+
+KernelBuild build_kernel(const Target& target, const SourceTree& kernel, const Machine& machine,
+                         const JudgeOptions& options) {
+  CompileInput input{embedded_file("harness/device/plan_entry.cu"), contract_headers(target)};
+  input.files.insert(kernel.begin(), kernel.end());
+  KernelBuild build{.verdict = {.harness_hash = harness_hash()}};
+  Verdict& verdict = build.verdict;
+  try {
+    check_directives(kernel);
+    std::future<CompileOutput> for_host;
+    if (machine.is_cpu) {
+      for_host = std::async(std::launch::async, [&] {
+        JudgeOptions quiet = options;
+        quiet.on_stage = nullptr;
+        return compile_in_worker(input, true, machine, quiet);
+      });
+    }
+    const CompileOutput for_gpu = compile_in_worker(input, false, machine, options);
+    verdict.compiler_log = tidy_log(for_gpu.log);
+    if (for_gpu.binary.empty()) {
+      throw Rejection(Outcome::compile_error, "{}", first_error(for_gpu.log));
+    }
+    const CubinContents contents = read_cubin(for_gpu.binary);
+    verdict.code_hash = contents.code_hash;
+    inspect_cubin(contents);
+    build.binaries.cubin = for_gpu.binary;
+    if (!machine.is_cpu) return build;
+
+    const CompileOutput host = for_host.get();
+    if (host.binary.empty()) {
+      verdict.compiler_log = tidy_log(host.log);
+      throw Rejection(Outcome::compile_error,
+                      "The CPU device runs only portable CUDA, without PTX: {}",
+                      first_error(host.log));
+    }
+    build.binaries.host_library = host.binary;
+  } catch (const Rejection& rejection) {
+    verdict.outcome = rejection.outcome();
+    verdict.reason = rejection.what();
+  }
+  return build;
+}
+
+Binaries build_target(const Target& target, const Machine& machine, const JudgeOptions& options) {
+  CompileInput input{embedded_file("harness/device/judge_entry.cu"), target_headers(target)};
+  input.files.insert(target.files.begin(), target.files.end());
+  // The limit on candidates may be tight, and says nothing about the target.
+  const JudgeOptions patient{.worker_command = options.worker_command};
+  CompileOutput output;
+  try {
+    output = compile_in_worker(input, machine.is_cpu, machine, patient);
+  } catch (const Rejection& rejection) {
+    output.log = rejection.what();
+  }
+  if (output.binary.empty()) {
+    throw Error("the target {} does not compile. Run `autokernel doctor` to check the toolkit.\n{}",
+                target.name, tidy_log(output.log));
+  }
+  return machine.is_cpu ? Binaries{.host_library = output.binary}
+                        : Binaries{.cubin = output.binary};
+}
+
+}  // namespace autokernel

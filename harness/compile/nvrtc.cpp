@@ -1,0 +1,160 @@
+#include <fmt/format.h>
+#include <nvrtc.h>
+#include <sys/resource.h>
+
+#include <cstdlib>
+#include <vector>
+
+#include "autokernel/harness/compiler.hpp"
+#include "autokernel/harness/confinement.hpp"
+#include "autokernel/harness/shared_library.hpp"
+#include "autokernel/support/error.hpp"
+
+namespace autokernel {
+namespace {
+
+constexpr rlim_t kCompilerMemoryBytes = 8ULL << 30;
+constexpr const char* kInstallAdvice =
+    "Run scripts/setup, or install the CUDA Toolkit (12.0 or later) and set CUDA_HOME to its "
+    "folder.";
+
+std::vector<fs::path> toolkit_roots() {
+  std::vector<fs::path> roots;
+  for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
+    if (const char* root = std::getenv(variable); root && *root) roots.emplace_back(root);
+  }
+  roots.insert(roots.end(), {AUTOKERNEL_BUILD_CUDA_ROOT, "/usr/local/cuda", "/opt/cuda", "/usr"});
+  return roots;
+}
+
+class Nvrtc {
+ public:
+  Nvrtc() {
+    // The headers come from the same root as the library, since the two must match.
+    for (const fs::path& root : toolkit_roots()) {
+      if (std::error_code ignored; !fs::exists(root / "include/cuda_bf16.h", ignored)) continue;
+      if (open_library_in(root)) {
+        include_folder = root / "include";
+        return;
+      }
+    }
+    throw Error("NVRTC and the CUDA headers were not found. {}", kInstallAdvice);
+  }
+
+  template <typename Function, typename... Args>
+  nvrtcResult call(const char* name, Args... args) const {
+    return library.need<Function*>(name)(args...);
+  }
+
+  SharedLibrary library;
+  fs::path include_folder;
+  int major = 0;
+  int minor = 0;
+
+ private:
+  bool open_library_in(const fs::path& root) {
+    for (const char* folder : {"lib64", "lib", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu"}) {
+      for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) {
+        library = SharedLibrary(root / folder / name);
+        if (!library.is_open()) continue;
+        call<decltype(nvrtcVersion)>("nvrtcVersion", &major, &minor);
+        // NVRTC opens this by name as it compiles, when it can no longer open files.
+        const SharedLibrary builtins(root / folder /
+                                     fmt::format("libnvrtc-builtins.so.{}.{}", major, minor));
+        if (builtins.is_open()) return true;
+      }
+    }
+    return false;
+  }
+};
+
+#define AK_NVRTC(function, ...) nvrtc_.call<decltype(function)>(#function, __VA_ARGS__)
+
+class Program {
+ public:
+  Program(const Nvrtc& nvrtc, const CompileInput& input) : nvrtc_(nvrtc) {
+    std::vector<const char*> names;
+    std::vector<const char*> texts;
+    for (const auto& [name, text] : input.files) {
+      names.push_back(name.c_str());
+      texts.push_back(text.c_str());
+    }
+    check(AK_NVRTC(nvrtcCreateProgram, &program_, input.entry.c_str(), "entry.cu",
+                   static_cast<int>(names.size()), texts.data(), names.data()));
+  }
+  ~Program() { destroy_(&program_); }
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+
+  CompileOutput compile(const std::vector<std::string>& options) const {
+    std::vector<const char*> words;
+    words.reserve(options.size());
+    for (const std::string& option : options) words.push_back(option.c_str());
+    const nvrtcResult result =
+        AK_NVRTC(nvrtcCompileProgram, program_, static_cast<int>(words.size()), words.data());
+
+    CompileOutput output;
+    std::size_t bytes = 0;
+    check(AK_NVRTC(nvrtcGetProgramLogSize, program_, &bytes));
+    output.log.resize(bytes);
+    check(AK_NVRTC(nvrtcGetProgramLog, program_, output.log.data()));
+    std::erase(output.log, '\0');
+    if (result == NVRTC_ERROR_INVALID_OPTION) {
+      throw Error(
+          "NVRTC {}.{} cannot compile for this GPU ({}). Install a CUDA Toolkit that "
+          "supports it.",
+          nvrtc_.major, nvrtc_.minor, options.front());
+    }
+    if (result != NVRTC_SUCCESS) return output;
+    check(AK_NVRTC(nvrtcGetCUBINSize, program_, &bytes));
+    output.binary.resize(bytes);
+    check(AK_NVRTC(nvrtcGetCUBIN, program_, output.binary.data()));
+    return output;
+  }
+
+ private:
+  static void check(nvrtcResult result) {
+    if (result != NVRTC_SUCCESS) {
+      throw Error("NVRTC failed with code {}. {}", static_cast<int>(result), kInstallAdvice);
+    }
+  }
+
+  const Nvrtc& nvrtc_;
+  decltype(&nvrtcDestroyProgram) destroy_ =
+      nvrtc_.library.need<decltype(&nvrtcDestroyProgram)>("nvrtcDestroyProgram");
+  nvrtcProgram program_ = nullptr;
+};
+
+#undef AK_NVRTC
+
+}  // namespace
+
+Toolkit find_toolkit() {
+  const Nvrtc nvrtc;
+  return {.nvrtc_version = fmt::format("{}.{}", nvrtc.major, nvrtc.minor),
+          .nvrtc_path = nvrtc.library.path(),
+          .include_folder = nvrtc.include_folder,
+          .confines_compiler = has_landlock()};
+}
+
+CompileOutput compile_for_gpu(const CompileInput& input, int capability) {
+  const Nvrtc nvrtc;
+  const std::string includes = nvrtc.include_folder;
+  // The "a" targets have the instructions that only one generation has, such as wgmma.
+  std::vector<std::string> options = {
+      fmt::format("-arch=sm_{}{}", capability, capability >= 90 ? "a" : ""),
+      "-std=c++20",
+      "-default-device",
+      "--ptxas-options=-v",
+      "-I" + includes,
+      "-I" + includes + "/cccl"};
+  // NVRTC's cache would start the driver, and a hit has no ptxas report.
+  if (nvrtc.major * 100 + nvrtc.minor >= 1209) options.emplace_back("--no-cache");
+
+  const rlimit memory{kCompilerMemoryBytes, kCompilerMemoryBytes};
+  setrlimit(RLIMIT_AS, &memory);
+  confine_to_reading(includes);
+  return Program(nvrtc, input).compile(options);
+}
+
+}  // namespace autokernel

@@ -1,0 +1,28 @@
+#pragma once
+
+// The conversions of the toolkit's header, which takes the host compiler seconds to read.
+
+struct __nv_bfloat16 {
+  __nv_bfloat16() = default;
+  // Rounds to nearest, ties to even.
+  __nv_bfloat16(float value) {
+    const unsigned wide = __float_as_uint(value);
+    bits = value != value ? 0x7FFF : (wide + 0x7FFF + (wide >> 16 & 1)) >> 16;
+  }
+  operator float() const { return __uint_as_float(static_cast<unsigned>(bits) << 16); }
+
+  unsigned short bits;
+};
+
+struct alignas(4) __nv_bfloat162 {
+  __nv_bfloat16 x, y;
+};
+
+inline __nv_bfloat16 __float2bfloat16(float value) { return value; }
+inline __nv_bfloat16 __float2bfloat16_rn(float value) { return value; }
+inline float __bfloat162float(__nv_bfloat16 value) { return value; }
+inline __nv_bfloat162 __floats2bfloat162_rn(float x, float y) { return {x, y}; }
+inline __nv_bfloat162 __float22bfloat162_rn(float2 pair) { return {pair.x, pair.y}; }
+inline float2 __bfloat1622float2(__nv_bfloat162 pair) { return {pair.x, pair.y}; }
+inline float __low2float(__nv_bfloat162 pair) { return pair.x; }
+inline float __high2float(__nv_bfloat162 pair) { return pair.y; }

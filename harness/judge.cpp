@@ -1,0 +1,187 @@
+#include "autokernel/harness/judge.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <future>
+#include <nlohmann/json.hpp>
+
+#include "autokernel/harness/build.hpp"
+#include "autokernel/harness/keep_rule.hpp"
+#include "autokernel/harness/rejection.hpp"
+#include "autokernel/harness/worker_client.hpp"
+#include "autokernel/support/error.hpp"
+#include "autokernel/support/hash.hpp"
+
+namespace autokernel {
+namespace {
+
+nlohmann::json encode_binaries(const Binaries& binaries) {
+  return {{"cubin", encode_base64(binaries.cubin)},
+          {"host_library", encode_base64(binaries.host_library)}};
+}
+
+class WorkerJudge : public Judge {
+ public:
+  WorkerJudge(Target target, JudgeOptions options)
+      : target_(std::move(target)),
+        options_(std::move(options)),
+        machine_(probe_machine(options_)) {
+    target_binaries_ = std::async(std::launch::async,
+                                  [this] { return build_target(target_, machine_, options_); });
+  }
+
+  const Machine& machine() const override { return machine_; }
+
+  Verdict check(const SourceTree& kernel, std::uint64_t seed) override {
+    return judge(kernel, [&](const Binaries& binaries, Verdict& verdict) {
+      measure({.candidate = binaries, .seed = seed, .check = true}, verdict);
+    });
+  }
+
+  Verdict bench(const SourceTree& kernel, std::uint64_t seed, bool sustained) override {
+    return judge(kernel, [&](const Binaries& binaries, Verdict& verdict) {
+      measure({.candidate = binaries,
+               .seed = seed,
+               .check = true,
+               .time = true,
+               .sustained = sustained},
+              verdict);
+    });
+  }
+
+  Verdict compare(const SourceTree& candidate, const SourceTree& parent, std::uint64_t seed,
+                  const std::set<std::string>& judged_code) override {
+    const KernelBuild rival = build(parent);
+    if (rival.verdict.outcome != Outcome::passed) {
+      throw Error(
+          "the parent kernel no longer compiles: {} Check the toolkit with `autokernel doctor`.",
+          rival.verdict.reason);
+    }
+    return judge(candidate, [&](const Binaries& binaries, Verdict& verdict) {
+      if (verdict.code_hash == rival.verdict.code_hash) {
+        throw Rejection(Outcome::duplicate, "It compiles to the same machine code as its parent.");
+      }
+      if (judged_code.contains(verdict.code_hash)) {
+        throw Rejection(Outcome::duplicate, "The same machine code has been judged before.");
+      }
+      for (const bool is_first : {true, false}) {
+        measure({.candidate = binaries,
+                 .parent = &rival.binaries,
+                 .seed = derive_seed(seed, is_first ? "first run" : "second run"),
+                 .check = is_first,
+                 .time = true},
+                verdict);
+        const RunDecision decision = decide(verdict.runs.back());
+        if (!decision.passed) {
+          throw Rejection(is_first ? Outcome::not_faster : Outcome::unconfirmed, "{}{}",
+                          is_first ? "" : "Second run: ", decision.reason);
+        }
+        verdict.reason = decision.reason;
+      }
+    });
+  }
+
+ private:
+  struct Measurement {
+    const Binaries& candidate;
+    const Binaries* parent = nullptr;
+    std::uint64_t seed = 0;
+    bool check = false;
+    bool time = false;
+    bool sustained = false;
+  };
+
+  /// Builds the kernel and, if that passes, puts it through `stages`.
+  template <typename Stages>
+  Verdict judge(const SourceTree& kernel, Stages stages) {
+    const Stopwatch watch;
+    const KernelBuild built = build(kernel);
+    Verdict verdict = built.verdict;
+    try {
+      if (verdict.outcome == Outcome::passed) stages(built.binaries, verdict);
+    } catch (const Rejection& rejection) {
+      verdict.outcome = rejection.outcome();
+      verdict.reason = rejection.what();
+    }
+    verdict.seconds = watch.elapsed().count();
+    return verdict;
+  }
+
+  /// The last few builds are kept, since a parent comes back for every experiment.
+  KernelBuild build(const SourceTree& kernel) {
+    constexpr std::size_t kKeptBuilds = 4;
+    const std::string hash = hash_tree(kernel);
+    const auto found = std::find_if(builds_.begin(), builds_.end(),
+                                    [&](const auto& entry) { return entry.first == hash; });
+    KernelBuild result =
+        found != builds_.end() ? found->second : build_kernel(target_, kernel, machine_, options_);
+    if (found != builds_.end()) builds_.erase(found);
+    if (result.verdict.outcome == Outcome::passed) builds_.emplace_back(hash, result);
+    if (builds_.size() > kKeptBuilds) builds_.pop_front();
+    return result;
+  }
+
+  /// Each call is a new process, with new allocations.
+  void measure(const Measurement& measurement, Verdict& verdict) const {
+    nlohmann::json job = {{"job", "measure"},
+                          {"device", options_.device.index},
+                          {"target_files", target_.files},
+                          {"parameters", target_.parameters},
+                          {"target", encode_binaries(target_binaries_.get())},
+                          {"candidate", encode_binaries(measurement.candidate)},
+                          {"seed", measurement.seed},
+                          {"check", measurement.check},
+                          {"time", measurement.time},
+                          {"sustained", measurement.sustained}};
+    if (measurement.parent != nullptr) job["parent"] = encode_binaries(*measurement.parent);
+    const nlohmann::json result = run_job(job, options_, options_.call_timeout);
+    if (measurement.check) verdict.worst_error = result.at("worst_error").get<double>();
+    if (measurement.time) verdict.runs.push_back(result.at("run"));
+  }
+
+  Target target_;
+  JudgeOptions options_;
+  Machine machine_;
+  std::deque<std::pair<std::string, KernelBuild>> builds_;
+  /// Compiled beside the first kernel. Last, so that it ends before what it reads.
+  std::shared_future<Binaries> target_binaries_;
+};
+
+}  // namespace
+
+std::unique_ptr<Judge> make_judge(const Target& target, JudgeOptions options) {
+  return std::make_unique<WorkerJudge>(target, std::move(options));
+}
+
+Verdict compile_only(const Target& target, const SourceTree& kernel, int capability,
+                     const JudgeOptions& options) {
+  const Stopwatch watch;
+  Verdict verdict = build_kernel(target, kernel, {.capability = capability}, options).verdict;
+  verdict.seconds = watch.elapsed().count();
+  return verdict;
+}
+
+Machine probe_machine(const JudgeOptions& options) {
+  Machine machine = run_job({{"job", "machine"}, {"device", options.device.index}}, options,
+                            options.call_timeout);
+  machine.nvrtc = probe_toolkit(options).nvrtc_version;
+  machine.harness_hash = harness_hash();
+  return machine;
+}
+
+bool has_gpu(const JudgeOptions& options) {
+  try {
+    run_job({{"job", "machine"}, {"device", 0}}, options, options.call_timeout);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+Toolkit probe_toolkit(const JudgeOptions& options) {
+  const nlohmann::json result = run_job({{"job", "toolkit"}}, options, options.call_timeout);
+  return {result.at("nvrtc_version"), result.at("nvrtc_path"), result.at("include_folder"),
+          result.at("confines_compiler")};
+}
+
+}  // namespace autokernel

@@ -1,0 +1,97 @@
+// Reasons give shares and never counts, which could give a hidden size away.
+#include "autokernel/harness/findings.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "autokernel/harness/rejection.hpp"
+#include "autokernel/support/error.hpp"
+
+namespace autokernel {
+namespace {
+
+const char* where_rows_are_wrong(const ak::Findings& findings) {
+  constexpr int kQuarter = 250;
+  const bool starts_late = findings.first_wrong_from_end < kQuarter;
+  const bool ends_early = findings.last_wrong < kQuarter;
+  if (starts_late) return "Only the last rows are wrong";
+  if (ends_early) return "Only the first rows are wrong";
+  if (findings.rows_wrong == findings.rows_checked) return "Every row is wrong";
+  return findings.rows_wrong * 20 < findings.rows_checked ? "A few rows are wrong"
+                                                          : "Many rows are wrong";
+}
+
+double worst_error_of(const ak::Findings& findings, std::size_t family) {
+  return std::bit_cast<float>(findings.worst_error_bits[family]);
+}
+
+std::string failed_families(const ak::Findings& findings, const Target& target) {
+  std::vector<std::string> failures;
+  for (std::size_t i = 0; i < target.families.size(); ++i) {
+    const double error = worst_error_of(findings, i);
+    const InputFamily& family = target.families[i];
+    if (error <= static_cast<float>(family.tolerance)) continue;
+    failures.push_back(std::isinf(error)
+                           ? fmt::format("NaN or overflow with {}", family.name)
+                           : fmt::format("{:.3g}% error with {} (limit {:g}%)", error * 100,
+                                         family.name, family.tolerance * 100));
+  }
+  return fmt::format("{}", fmt::join(failures, "; "));
+}
+
+}  // namespace
+
+double judge_findings(const ak::Findings& findings, const Target& target) {
+  if (findings.overwritten > 0) {
+    throw Rejection(Outcome::violation,
+                    "The kernel wrote before the start of an output, scratch or the counters.");
+  }
+  if (findings.unwritten > 0) {
+    throw Rejection(Outcome::incorrect, "Part of the output was never written.");
+  }
+  if (findings.rows_wrong > 0) {
+    throw Rejection(Outcome::incorrect, "{}: {}.", where_rows_are_wrong(findings),
+                    failed_families(findings, target));
+  }
+  if (findings.not_finite > 0) {
+    throw Rejection(Outcome::incorrect, "A few output values are NaN or infinite.");
+  }
+  if (findings.unrepeatable > 0) {
+    throw Rejection(
+        Outcome::incorrect,
+        "Two calls on equal inputs gave different outputs. Look for a race or a read of "
+        "memory that nothing wrote.");
+  }
+  if (findings.dirty_counters > 0) {
+    throw Rejection(Outcome::violation, "The kernel left counters that are not zero. Reset them.");
+  }
+  if (findings.rows_checked == 0) {
+    throw Error("the target {} compared no row. Mend its compare_outputs.", target.name);
+  }
+  double worst = 0;
+  for (std::size_t i = 0; i < target.families.size(); ++i) {
+    worst = std::max(worst, worst_error_of(findings, i));
+  }
+  return worst;
+}
+
+void check_physical_floor(double total_us, int calls, const ak::Description& work,
+                          const Machine& machine) {
+  if (machine.is_cpu) return;
+  // Twice the dense 16-bit rate of the generation's fastest card, which leaves room for any boost.
+  const double operations_per_clock = machine.capability < 100 ? 8192 : 32768;
+  const double compute_seconds =
+      calls * work.operations / (operations_per_clock * machine.multiprocessors * machine.clock_hz);
+  // The last outputs may still be in the L2, and the memory may be overclocked.
+  const double memory_seconds = (calls * work.bytes - static_cast<double>(machine.l2_bytes)) /
+                                (1.25 * machine.memory_bytes_per_second);
+  if (total_us < 1e6 * std::max(compute_seconds, memory_seconds)) {
+    throw Rejection(Outcome::violation,
+                    "The kernel ran faster than this card can compute or read, so it skips work.");
+  }
+}
+
+}  // namespace autokernel

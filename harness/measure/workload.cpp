@@ -1,0 +1,166 @@
+#include "autokernel/harness/workload.hpp"
+
+#include <algorithm>
+#include <cstddef>
+
+#include "autokernel/harness/findings.hpp"
+
+namespace autokernel {
+namespace {
+
+/// NaN in every float format, so that reading the slack before a tensor spoils the result.
+constexpr unsigned char kPoison = 0xFF;
+constexpr long long kCounterBytes = ak::kCounters * sizeof(unsigned);
+constexpr long long kTensorAlignment = 128;
+constexpr long long kScratchAlignment = 256;
+/// Long enough for the host to queue a graph behind it.
+constexpr Seconds kShortestPause{300e-6};
+
+ak::Element element_of(const TensorInfo& tensor) {
+  return tensor.type == "f32" ? ak::Element::f32 : ak::Element::bf16;
+}
+
+std::unique_ptr<Buffer> allocate_poisoned(Device& device, const ak::Extent& extent) {
+  std::unique_ptr<Buffer> buffer = device.allocate(extent);
+  for (long long piece = 0; piece < extent.pieces; ++piece) {
+    device.set_bytes(buffer->address + piece * extent.piece_stride_bytes - buffer->slack_bytes,
+                     kPoison, buffer->slack_bytes + extent.bytes);
+  }
+  return buffer;
+}
+
+}  // namespace
+
+Workload::Workload(const TargetKernels& target, Case size, int copies, long long scratch_bytes)
+    : target_(target),
+      device_(target.device()),
+      size_(std::move(size)),
+      scratch_bytes_(round_up(std::max(scratch_bytes, 1LL), kScratchAlignment)),
+      scratch_(allocate_poisoned(device_, {scratch_bytes_})),
+      counters_(allocate_poisoned(device_, {kCounterBytes})),
+      findings_(device_.allocate({round_up(sizeof(ak::Findings), kScratchAlignment)})) {
+  for (std::size_t i = 0; i < target.target().tensors.size(); ++i) {
+    const ak::Extent extent = size_.described.description.tensors[i];
+    const long long stride = round_up(extent.bytes, kTensorAlignment);
+    tensors_.push_back(
+        {extent, stride,
+         allocate_poisoned(device_, {stride * copies, extent.pieces, extent.piece_stride_bytes})});
+  }
+  device_.set_bytes(counters_->address, 0, kCounterBytes);
+}
+
+int Workload::possible_copies(const Case& size, int wanted) {
+  const auto& tensors = size.described.description.tensors;
+  const auto is_in_pieces = [](const ak::Extent& extent) { return extent.pieces > 1; };
+  return std::any_of(std::begin(tensors), std::end(tensors), is_in_pieces) ? 1 : wanted;
+}
+
+ak::Address Workload::kernel_address(std::size_t tensor, int copy) const {
+  const Buffer& buffer = *tensors_[tensor].buffer;
+  return (target_.target().tensors[tensor].is_output ? buffer.address : buffer.read_only_address) +
+         copy * tensors_[tensor].copy_stride_bytes;
+}
+
+Workload::Calls Workload::record(const LoadedKernel& kernel, const ak::Plan& plan,
+                                 int count) const {
+  std::vector<KernelLaunch> launches;
+  for (int copy = 0; copy < count; ++copy) {
+    ak::TensorMaps maps{};
+    for (int i = 0; i < plan.tensor_map_count; ++i) {
+      const ak::TensorMapConfig& map = plan.tensor_maps[i];
+      maps.map[i] = device_.encode(map, map.tensor == ak::kScratchTensor
+                                            ? scratch_->address
+                                            : kernel_address(static_cast<int>(map.tensor), copy));
+    }
+    std::string pointers;
+    for (std::size_t i = 0; i < tensors_.size(); ++i) pointers += bytes_of(kernel_address(i, copy));
+    for (int i = 0; i < plan.launch_count; ++i) {
+      const ak::LaunchConfig& config = plan.launches[i].config;
+      // The members of ak::Call, in order.
+      launches.push_back({kernel.module(), launch_name(plan.launches[i]), config,
+                          bytes_of(scratch_->address) + bytes_of(counters_->address) +
+                              bytes_of(config.args) + pointers + size_.problem_bytes(),
+                          maps});
+    }
+  }
+  return {count, device_.record(launches)};
+}
+
+TrialResult Workload::run(const Calls& calls, const Trial& trial) const {
+  prepare(calls.count, trial);
+  target_.cool_down(std::max(trial.pause, kShortestPause));
+  const std::optional<double> total_us = calls.sequence->run();
+  TrialResult result{.worst_error = judge_findings(examine(calls.count, trial), target_.target())};
+  if (total_us) {
+    check_physical_floor(*total_us, calls.count, size_.described.description, device_.machine());
+    result.call_us = *total_us / calls.count;
+  }
+  return result;
+}
+
+ak::TrialRequest Workload::request_for(const Trial& trial) const {
+  ak::TrialRequest request{.size = size_.fields,
+                           .problem = size_.described.problem,
+                           .seed = trial.seed,
+                           .seed_step = trial.same_inputs ? 0U : 1U,
+                           .round = trial.round,
+                           .thorough = trial.thorough,
+                           .findings = findings_->address};
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    request.tensors[i] = tensors_[i].buffer->address;
+    request.copy_stride_bytes[i] = tensors_[i].copy_stride_bytes;
+  }
+  return request;
+}
+
+void Workload::prepare(int count, const Trial& trial) const {
+  target_.spread("fill_trial", request_for(trial), count);
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    if (!target_.target().tensors[i].is_output) continue;
+    device_.set_bytes(tensors_[i].buffer->address, kPoison, count * tensors_[i].copy_stride_bytes);
+  }
+  // Scrambled from another seed than the inputs, since the kernel can read it.
+  target_.spread("scramble", ak::SpanRequest{.begin = scratch_->address,
+                                             .bytes = scratch_bytes_,
+                                             .value = derive_seed(trial.seed, "scratch")});
+}
+
+void Workload::count_changed(ak::Address begin, long long bytes, unsigned char expected,
+                             std::size_t finding) const {
+  target_.spread("count_changed", ak::SpanRequest{.begin = begin,
+                                                  .bytes = bytes,
+                                                  .value = expected,
+                                                  .result = findings_->address + finding});
+}
+
+// The reference is computed only now, so there was nothing for the kernel to find or spoil.
+ak::Findings Workload::examine(int count, const Trial& trial) const {
+  const auto check_slack = [this](const Buffer& buffer) {
+    count_changed(buffer.address - buffer.slack_bytes, buffer.slack_bytes, kPoison,
+                  offsetof(ak::Findings, overwritten));
+  };
+  device_.set_bytes(findings_->address, 0, sizeof(ak::Findings));
+  // Equal inputs give equal rows to look at, and the comparison of the copies covers the rest.
+  target_.spread("compare_trial", request_for(trial), trial.same_inputs ? 1 : count);
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    const TensorInfo& info = target_.target().tensors[i];
+    if (!info.is_output) continue;
+    ak::SpanRequest span{.begin = tensors_[i].buffer->address,
+                         .bytes = tensors_[i].extent.bytes,
+                         .copy_stride_bytes = tensors_[i].copy_stride_bytes,
+                         .element = element_of(info),
+                         .result = findings_->address};
+    target_.spread("count_not_finite", span, count);
+    if (trial.same_inputs && count > 1) {
+      span.result += offsetof(ak::Findings, unrepeatable);
+      target_.spread("count_unrepeatable", span, count - 1);
+    }
+    check_slack(*tensors_[i].buffer);
+  }
+  check_slack(*scratch_);
+  check_slack(*counters_);
+  count_changed(counters_->address, kCounterBytes, 0, offsetof(ak::Findings, dirty_counters));
+  return read_value<ak::Findings>(device_, findings_->address);
+}
+
+}  // namespace autokernel

@@ -1,0 +1,109 @@
+#include <fmt/core.h>
+#include <sys/resource.h>
+
+#include <cstdio>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "autokernel/harness/compiler.hpp"
+#include "autokernel/harness/rejection.hpp"
+#include "autokernel/harness/stages.hpp"
+#include "autokernel/harness/worker_client.hpp"
+#include "autokernel/support/error.hpp"
+#include "autokernel/support/hash.hpp"
+
+namespace autokernel {
+namespace {
+
+void send(const char* key, const nlohmann::json& value) {
+  fmt::print("{}\n", nlohmann::json{{key, value}}.dump(-1, ' ', false,
+                                                       nlohmann::json::error_handler_t::replace));
+  std::fflush(stdout);
+}
+
+void send_stage(const std::string& stage) {
+  send("stage", stage);
+}
+
+std::unique_ptr<Device> open_device(const nlohmann::json& job) {
+  send_stage(kStartingStage);
+  const DeviceId id{job.at("device")};
+  return id.is_cpu() ? open_cpu() : open_gpu(id.index);
+}
+
+nlohmann::json toolkit_job() {
+  const Toolkit toolkit = find_toolkit();
+  return {{"nvrtc_version", toolkit.nvrtc_version},
+          {"nvrtc_path", toolkit.nvrtc_path},
+          {"include_folder", toolkit.include_folder},
+          {"confines_compiler", toolkit.confines_compiler}};
+}
+
+nlohmann::json compile_job(const nlohmann::json& job) {
+  send_stage("compiling");
+  const CompileInput input{job.at("entry"), job.at("files")};
+  const CompileOutput output = job.at("for_host").get<bool>()
+                                   ? compile_for_host(input)
+                                   : compile_for_gpu(input, job.at("capability"));
+  return {{"binary", encode_base64(output.binary)}, {"log", output.log}};
+}
+
+Binaries decode_binaries(const nlohmann::json& json) {
+  return {decode_base64(json.at("cubin").get<std::string>()),
+          decode_base64(json.at("host_library").get<std::string>())};
+}
+
+nlohmann::json measure_job(const nlohmann::json& job) {
+  const std::unique_ptr<Device> device = open_device(job);
+  const Target target = parse_target(job.at("target_files"), job.at("parameters"));
+  const TargetKernels target_kernels(*device, target, decode_binaries(job.at("target")).runnable());
+  device->finish();
+
+  send_stage("loading the kernel");
+  const LoadedKernel candidate(target_kernels, decode_binaries(job.at("candidate")));
+  std::optional<LoadedKernel> parent;
+  if (job.contains("parent")) parent.emplace(target_kernels, decode_binaries(job["parent"]));
+
+  const auto seed = job.at("seed").get<std::uint64_t>();
+  nlohmann::json result = nlohmann::json::object();
+  if (job.at("check").get<bool>()) {
+    result["worst_error"] =
+        check_kernel(target_kernels, candidate, derive_seed(seed, "check"), send_stage);
+  }
+  if (job.at("time").get<bool>()) {
+    const TimingJob timing{&candidate, parent ? &*parent : nullptr, derive_seed(seed, "time"),
+                           job.at("sustained")};
+    result["run"] = time_kernels(target_kernels, timing, send_stage);
+  }
+  return result;
+}
+
+nlohmann::json do_job(const nlohmann::json& job) {
+  if (job.at("harness_hash") != harness_hash()) {
+    throw Error("the worker is another build of autokernel. Use the same build on both sides.");
+  }
+  const std::string kind = job.at("job");
+  if (kind == "toolkit") return toolkit_job();
+  if (kind == "machine") return open_device(job)->machine();
+  if (kind == "compile") return compile_job(job);
+  return measure_job(job);
+}
+
+}  // namespace
+
+int run_worker() {
+  // Crashing is part of the job.
+  const rlimit no_core{0, 0};
+  setrlimit(RLIMIT_CORE, &no_core);
+  try {
+    send("result", do_job(nlohmann::json::parse(std::cin)));
+  } catch (const Rejection& rejection) {
+    send("rejection", {{"outcome", to_string(rejection.outcome())}, {"reason", rejection.what()}});
+  } catch (const std::exception& error) {
+    send("error", error.what());
+    return 2;
+  }
+  return 0;
+}
+
+}  // namespace autokernel

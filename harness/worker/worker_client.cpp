@@ -1,0 +1,111 @@
+#include "autokernel/harness/worker_client.hpp"
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "autokernel/harness/rejection.hpp"
+#include "autokernel/support/embedded.hpp"
+#include "autokernel/support/error.hpp"
+#include "autokernel/support/hash.hpp"
+#include "autokernel/support/process.hpp"
+#include "autokernel/support/text.hpp"
+
+namespace autokernel {
+namespace {
+
+/// Starting a driver can take long on a large machine, whatever the patience with kernels.
+constexpr Seconds kStartingPatience{180};
+
+/// A list of what a worker needs, not of secrets, so that no key can get through under any name.
+bool worker_needs(std::string_view variable) {
+  constexpr std::array<std::string_view, 8> kNeeded = {"PATH",
+                                                       "LD_LIBRARY_PATH",
+                                                       "TMPDIR",
+                                                       "CUDA_HOME",
+                                                       "CUDA_PATH",
+                                                       "CUDA_VISIBLE_DEVICES",
+                                                       "CUDA_DEVICE_ORDER",
+                                                       "CUDA_MPS_PIPE_DIRECTORY"};
+  return std::find(kNeeded.begin(), kNeeded.end(), variable) != kNeeded.end();
+}
+
+[[noreturn]] void blame_silence(const ProcessResult& process, const std::string& stage,
+                                Seconds patience) {
+  const bool timed_out = process.end == ProcessResult::End::timed_out;
+  const std::string how = timed_out ? "it did not answer"
+                          : process.end == ProcessResult::End::signalled
+                              ? strsignal(process.code)
+                              : fmt::format("exit code {}", process.code);
+  if (stage == kStartingStage) {
+    throw Error("the harness's worker failed to start ({}). Run `autokernel doctor`. {}", how,
+                shorten(single_line(process.errors), 300));
+  }
+  if (stage == "compiling") {
+    if (timed_out) {
+      throw Rejection(Outcome::timeout, "Compiling took over {:g} s. Unroll and instantiate less.",
+                      patience.count());
+    }
+    throw Rejection(Outcome::compile_error,
+                    "The compiler crashed or ran out of memory ({}). Unroll and instantiate less.",
+                    how);
+  }
+  if (timed_out) {
+    throw Rejection(
+        Outcome::timeout,
+        "While {}: The kernel did not finish within {:g} s. Look for a barrier that not "
+        "all threads reach or a wait that never ends.",
+        stage, patience.count());
+  }
+  throw Rejection(Outcome::crashed, "While {}: The kernel crashed ({}).{}", stage, how,
+                  process.code == SIGSEGV
+                      ? " Look for an access outside a tensor or scratch, or a write to an input."
+                      : "");
+}
+
+}  // namespace
+
+nlohmann::json run_job(const nlohmann::json& job, const JudgeOptions& options, Seconds patience) {
+  nlohmann::json request = job;
+  request["harness_hash"] = harness_hash();
+  std::string stage = kStartingStage;
+  nlohmann::json answer = nlohmann::json::object();
+  const auto on_line = [&](std::string_view line, Seconds& time_left) {
+    nlohmann::json message = nlohmann::json::parse(line, nullptr, false);
+    if (!message.is_object()) return;
+    if (!message.contains("stage")) {
+      answer = std::move(message);
+      return;
+    }
+    if (message["stage"] != stage && options.on_stage) options.on_stage(message["stage"]);
+    stage = message["stage"];
+    time_left = stage == kStartingStage ? kStartingPatience : patience;
+  };
+  const ProcessResult process = run_process({.command = options.worker_command,
+                                             .environment = environment_where(worker_needs),
+                                             .input = request.dump(),
+                                             .timeout = kStartingPatience,
+                                             .on_line = on_line});
+
+  if (answer.contains("result")) return answer["result"];
+  if (answer.contains("error")) throw Error("{}", answer["error"].get<std::string>());
+  if (!answer.contains("rejection")) blame_silence(process, stage, patience);
+  const nlohmann::json& rejection = answer["rejection"];
+  const auto reason = rejection.at("reason").get<std::string>();
+  if (stage == kStartingStage) {
+    throw Error("the harness's own kernels failed: {} Check the card with nvidia-smi.", reason);
+  }
+  throw Rejection(parse_outcome(rejection.at("outcome").get<std::string>()), "While {}: {}", stage,
+                  reason);
+}
+
+const std::string& harness_hash() {
+  static const std::string hash = sha256(hash_tree(embedded_tree("harness")) +
+                                         hash_tree(embedded_tree("include/autokernel/device")) +
+                                         hash_tree(embedded_tree("include/autokernel/harness")));
+  return hash;
+}
+
+}  // namespace autokernel

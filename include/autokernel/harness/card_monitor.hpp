@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+
+#include "autokernel/harness/shared_library.hpp"
+
+namespace autokernel {
+
+/// Reads a card's state through NVML, and changes nothing. Without NVML it reports nothing.
+class CardMonitor {
+ public:
+  explicit CardMonitor(const std::string& pci_bus_id);
+
+  std::string driver_version() const;
+  std::string conditions() const;
+
+  /// To be called while this process runs nothing on the card.
+  bool is_busy_elsewhere() const;
+
+ private:
+  /// Returns NVML's code, 0 being success.
+  template <typename... Args>
+  int call(const char* name, Args... args) const;
+
+  SharedLibrary library_{"libnvidia-ml.so.1"};
+  void* card_ = nullptr;
+};
+
+}  // namespace autokernel

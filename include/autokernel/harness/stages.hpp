@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+
+#include "autokernel/harness/judge.hpp"
+#include "autokernel/harness/loaded_kernel.hpp"
+
+// The two things that a worker does on a device. Both throw Rejection, and name the place in their
+// reports just before it, so that even a worker that dies has said where.
+namespace autokernel {
+
+/// Every input family at every public and hidden size. Returns the worst row's error.
+double check_kernel(const TargetKernels& target, const LoadedKernel& kernel, std::uint64_t seed,
+                    const StageReport& report);
+
+struct TimingJob {
+  const LoadedKernel* candidate = nullptr;
+  const LoadedKernel* parent = nullptr;  ///< Null to time the candidate alone.
+  std::uint64_t seed = 0;
+  bool sustained = false;
+};
+
+TimedRun time_kernels(const TargetKernels& target, const TimingJob& job, const StageReport& report);
+
+}  // namespace autokernel

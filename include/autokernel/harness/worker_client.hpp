@@ -1,0 +1,21 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "autokernel/harness/judge.hpp"
+
+// A worker reads one job as JSON and writes JSON lines: any number of {"stage"}, then one of
+// {"result"}, {"rejection"} and {"error"}.
+namespace autokernel {
+
+/// The stage in which a worker runs nothing of a candidate's, so a failure is the machine's.
+inline constexpr const char* kStartingStage = "opening the device";
+
+/// Runs a job in a fresh worker and returns its result. The worker has `patience` from each stage
+/// to the next. Throws Rejection if the job's kernel failed, hung or took the worker down.
+nlohmann::json run_job(const nlohmann::json& job, const JudgeOptions& options, Seconds patience);
+
+/// Identifies the source of the harness and its built-in targets.
+const std::string& harness_hash();
+
+}  // namespace autokernel

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "autokernel/harness/loaded_kernel.hpp"
+
+namespace autokernel {
+
+/// What one run of a kernel is given and how closely its result is looked at.
+struct Trial {
+  std::uint64_t seed = 0;
+  int round = ak::kPlainRound;
+  bool thorough = false;
+  bool same_inputs = false;  ///< Every call gets equal inputs, and must give equal outputs.
+  Seconds pause{0};          ///< Idle time before the first call.
+};
+
+struct TrialResult {
+  std::optional<double> call_us;  ///< Unset if the clock cannot be trusted.
+  double worst_error = 0;
+};
+
+/// Guarded tensors for a case, in as many copies as calls will follow each other. Checks and
+/// timing both run through here, so a kernel cannot tell them apart and no call goes unverified.
+class Workload {
+ public:
+  /// Calls of one kernel, each on a copy of its own.
+  struct Calls {
+    int count = 0;
+    std::unique_ptr<Sequence> sequence;
+  };
+
+  Workload(const TargetKernels& target, Case size, int copies, long long scratch_bytes);
+
+  /// 1 if the case's tensors are in pieces, else `wanted`.
+  static int possible_copies(const Case& size, int wanted);
+
+  Calls record(const LoadedKernel& kernel, const ak::Plan& plan, int count) const;
+
+  /// Makes inputs, runs the calls with a cold L2 and verifies them. Throws Rejection.
+  TrialResult run(const Calls& calls, const Trial& trial) const;
+
+ private:
+  struct Tensor {
+    ak::Extent extent;
+    long long copy_stride_bytes = 0;
+    std::unique_ptr<Buffer> buffer;
+  };
+
+  /// As the kernel sees it, so inputs are read-only.
+  ak::Address kernel_address(std::size_t tensor, int copy) const;
+  ak::TrialRequest request_for(const Trial& trial) const;
+  void prepare(int count, const Trial& trial) const;
+  ak::Findings examine(int count, const Trial& trial) const;
+  void count_changed(ak::Address begin, long long bytes, unsigned char expected,
+                     std::size_t finding) const;
+
+  const TargetKernels& target_;
+  Device& device_;
+  Case size_;
+  std::vector<Tensor> tensors_;
+  long long scratch_bytes_;
+  std::unique_ptr<Buffer> scratch_;
+  std::unique_ptr<Buffer> counters_;
+  std::unique_ptr<Buffer> findings_;
+};
+
+}  // namespace autokernel
