@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string_view>
+
+#include "autokernel/harness/target.hpp"
+
+// Each throws Error, naming the flag and the form that it takes.
+namespace autokernel {
+
+/// Decimal even with leading zeros, as in an experiment folder's name.
+int parse_count(std::string_view flag, std::string_view text, int least = 0);
+
+/// Finite and above zero.
+double parse_amount(std::string_view flag, std::string_view text);
+
+/// Adds name=value.
+void parse_parameter(std::string_view text, Parameters& parameters);
+
+}  // namespace autokernel

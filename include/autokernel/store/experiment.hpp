@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstdint>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "autokernel/harness/machine.hpp"
+#include "autokernel/harness/verdict.hpp"
+
+namespace autokernel {
+
+enum class Status {
+  baseline,
+  kept,
+  not_faster,
+  unconfirmed,
+  duplicate,
+  bad_edit,
+  compile_error,
+  violation,
+  incorrect,
+  crashed,
+  timeout,
+  refused,
+  model_error,
+};
+
+/// The enumerator's name.
+std::string_view to_string(Status status);
+
+/// The status of a candidate that Judge::compare gave this outcome.
+Status status_of(Outcome outcome);
+
+/// Whether the edit or its kernel is faulty, as opposed to slow or never written.
+bool is_repairable(Status status);
+
+/// What replies cost. A figure that the provider did not report stays unset.
+struct Usage {
+  std::optional<std::int64_t> input_tokens;
+  std::optional<std::int64_t> cache_read_tokens;
+  std::optional<std::int64_t> cache_write_tokens;
+  std::optional<std::int64_t> output_tokens;
+  std::optional<double> cost_usd;
+
+  Usage& operator+=(const Usage& other);
+};
+
+/// What became of one reply within an experiment.
+struct Attempt {
+  std::string reply_hash;
+  Status status = Status::bad_edit;
+  std::string reason;
+};
+
+/// The content of a verdict.json.
+struct Experiment {
+  int id = 0;
+  std::string utc;
+  std::optional<int> parent;  ///< Unset for the first baseline only.
+  Status status = Status::baseline;
+  std::optional<double> score;
+  std::string hypothesis;
+  std::string note;
+  std::string reason;
+  std::string provider;  ///< A provider's name, or "try". Empty for a baseline.
+  std::string model;
+  Usage usage;
+  double seconds = 0;
+  std::vector<Attempt> attempts;  ///< The first reply, then the repairs.
+  std::string source_hash;        ///< hash_tree of the kernel; empty if no edit gave one.
+  Machine machine;
+  std::optional<Verdict> verdict;  ///< Unset if the harness saw nothing.
+
+  /// Whether this experiment's kernel became the best one.
+  bool leads() const { return status == Status::baseline || status == Status::kept; }
+  bool has_diff() const { return status != Status::baseline && !source_hash.empty(); }
+
+  /// Over the parent in the timed run with this index, if there was such a run.
+  std::optional<double> speedup(std::size_t run_index) const;
+
+  /// The size in the last timed run; null if it was not timed there.
+  const SizeTiming* timing(std::string_view size_name) const;
+};
+
+/// The geometric mean over the size's pairs; unset if it has none.
+std::optional<double> size_speedup(const SizeTiming& timing);
+
+/// Such as "2026-03-01T22:10:05Z".
+std::string utc_now();
+
+void to_json(nlohmann::json& json, const Usage& usage);
+void to_json(nlohmann::json& json, const Experiment& experiment);
+void from_json(const nlohmann::json& json, Experiment& experiment);
+
+}  // namespace autokernel

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "autokernel/harness/target.hpp"
+#include "autokernel/store/experiment.hpp"
+#include "autokernel/support/files.hpp"
+
+namespace autokernel {
+
+/// Raised only when an older reader would misread a folder. Readers pass over unknown fields.
+inline constexpr int kRunFormat = 1;
+
+/// The content of run.json.
+struct RunInfo {
+  std::string target;
+  Parameters parameters;
+  std::vector<std::string> sizes;  ///< The scored sizes' names.
+  std::string from;                ///< The starting kernel's name.
+  Machine machine;                 ///< Of the first baseline.
+  std::uint64_t seed = 0;          ///< Secret: hidden sizes and inputs derive from it.
+};
+
+/// A run folder's records in memory. Nothing here writes.
+struct Run {
+  fs::path folder;
+  RunInfo info;
+  std::vector<Experiment> experiments;  ///< By rising id; the first is a baseline.
+
+  /// Throws Error if there is no such experiment.
+  const Experiment& at(int id) const;
+  const Experiment& best() const;
+
+  /// The latest baseline and what follows it: the figures that may be compared with each other.
+  std::span<const Experiment> since_baseline() const;
+
+  /// From the first baseline, through its descendants, to `id`.
+  std::vector<const Experiment*> lineage(int id) const;
+
+  /// The best kernel at each scored size. A change is not timed at a size that it does not
+  /// affect, so each figure comes from the latest ancestor that measured it.
+  std::vector<SizeTiming> best_timings() const;
+
+  Usage total_usage() const;
+  fs::path experiment_folder(int id) const;
+
+  /// The experiment's change.diff; empty if it has none.
+  std::string diff(const Experiment& experiment) const;
+};
+
+/// Unset unless the folder holds a run with its first baseline. Throws Error for a damaged record
+/// or a newer format.
+std::optional<Run> read_run(const fs::path& folder);
+
+}  // namespace autokernel

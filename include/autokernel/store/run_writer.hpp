@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "autokernel/store/journal.hpp"
+#include "autokernel/store/run.hpp"
+#include "autokernel/support/source_tree.hpp"
+
+namespace autokernel {
+
+/// Holds a run folder's run.lock. The system lets go of it however the process ends.
+class RunLock {
+ public:
+  /// Creates the folder. Throws Error if it is unwritable, locked, or holds something else.
+  explicit RunLock(const fs::path& folder);
+  ~RunLock();
+  RunLock(const RunLock&) = delete;
+  RunLock& operator=(const RunLock&) = delete;
+
+ private:
+  int descriptor_ = -1;
+};
+
+/// The one process that may change a run folder.
+class RunWriter {
+ public:
+  explicit RunWriter(const fs::path& folder);
+
+  /// False until the first baseline is recorded. Before that, only `run().folder` has a meaning.
+  bool has_started() const { return !run_.experiments.empty(); }
+  const Run& run() const { return run_; }
+
+  /// Writes run.json and base/. The first baseline must be recorded next.
+  void start(RunInfo info, const SourceTree& base);
+
+  /// Gives the experiment its id and time. Its files are gathered in the slot's pending folder,
+  /// which is then renamed, so a kill leaves either the journal or the experiment, never both.
+  const Experiment& record(Experiment experiment, const std::string& diff,
+                           const std::vector<Exchange>& exchanges, const std::string& slot);
+
+  /// Rewrites results.tsv and notes.md.
+  void write_ledger() const;
+
+  /// Makes best/ hold `kernel`. If the user has changed best/, it is moved aside first, and the
+  /// result says where to.
+  std::optional<fs::path> write_best(const SourceTree& kernel) const;
+
+ private:
+  RunLock lock_;
+  Run run_;
+};
+
+}  // namespace autokernel

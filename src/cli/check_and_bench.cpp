@@ -1,0 +1,71 @@
+#include <nlohmann/json.hpp>
+
+#include "autokernel/harness/shipped.hpp"
+#include "autokernel/support/error.hpp"
+#include "describe.hpp"
+#include "setup.hpp"
+
+namespace autokernel {
+namespace {
+
+using Examination = std::function<Verdict(Judge&, const SourceTree&)>;
+
+ExitCode examine_kernels(const Arguments& arguments, const Examination& examine) {
+  const Target target = chosen_target(arguments);
+  if (!arguments.device && !has_gpu()) {
+    throw Error(
+        "no NVIDIA GPU was found. Run `{} doctor` to see what is missing, or pass --device "
+        "cpu to run the kernel natively at small sizes.",
+        arguments.program);
+  }
+  Console console(arguments.json);
+  const auto judge = open_judge(target, arguments.device.value_or(DeviceId{}), console);
+  // A misspelt name should not wait for the kernels before it.
+  std::vector<SourceTree> kernels;
+  kernels.reserve(arguments.kernels.size());
+  for (const std::string& name : arguments.kernels) {
+    kernels.push_back(find_kernel(target.name, name, judge->machine()));
+  }
+
+  if (!arguments.json) {
+    console.print(fmt::format("Target    {}\nDevice    {}",
+                              describe_target(target.name, target.parameters),
+                              describe_machine(judge->machine())));
+  }
+  auto results = nlohmann::json::array();
+  bool have_all_passed = true;
+  for (std::size_t index = 0; index < kernels.size(); ++index) {
+    const std::string& name = arguments.kernels[index];
+    const Verdict verdict = examine(*judge, kernels[index]);
+    have_all_passed = have_all_passed && verdict.outcome == Outcome::passed;
+    results.push_back(
+        {{"kernel", name}, {"source_hash", hash_tree(kernels[index])}, {"verdict", verdict}});
+    if (arguments.json) continue;
+    console.print(fmt::format("\n{}: {} ({:.1f} s)\n{}", name, to_string(verdict.outcome),
+                              verdict.seconds, describe_verdict(verdict)));
+  }
+  console.show_stage("");
+  if (arguments.json) {
+    print_json({{"target", target.name},
+                {"parameters", target.parameters},
+                {"machine", judge->machine()},
+                {"kernels", results}});
+  }
+  return have_all_passed ? kSuccess : kNegativeVerdict;
+}
+
+}  // namespace
+
+ExitCode check_command(const Arguments& arguments) {
+  return examine_kernels(arguments, [](Judge& judge, const SourceTree& kernel) {
+    return judge.check(kernel, random_seed());
+  });
+}
+
+ExitCode bench_command(const Arguments& arguments) {
+  return examine_kernels(arguments, [&](Judge& judge, const SourceTree& kernel) {
+    return judge.bench(kernel, random_seed(), arguments.sustained);
+  });
+}
+
+}  // namespace autokernel

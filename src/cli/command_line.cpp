@@ -1,0 +1,229 @@
+#include "autokernel/cli/command_line.hpp"
+
+// The only file that includes CLI11, which is slow to compile.
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+
+#include "autokernel/cli/flag_values.hpp"
+#include "autokernel/support/error.hpp"
+#include "autokernel/support/stop.hpp"
+#include "commands.hpp"
+#include "console.hpp"
+
+namespace autokernel {
+namespace {
+
+using Command = ExitCode (*)(const Arguments&);
+
+/// Declares one command's flags.
+class Flags {
+ public:
+  Flags(CLI::App& app, Arguments& arguments) : app_(app), arguments_(arguments) {}
+
+  CLI::Option* value(const std::string& name, const std::string& form, const std::string& help,
+                     const std::function<void(const std::string&)>& take) {
+    const auto take_all = [name, take](const CLI::results_t& texts) {
+      for (const std::string& text : texts) {
+        // An unset shell variable must not silently pick the default.
+        if (text.empty()) throw Error("{} was given an empty value. Fill it in.", name);
+        take(text);
+      }
+      return true;
+    };
+    return app_.add_option(name, take_all, help)->type_name(form);
+  }
+
+  CLI::Option* text(const std::string& name, const std::string& form, const std::string& help,
+                    std::string& field) {
+    return value(name, form, help, [&field](const std::string& text) { field = text; });
+  }
+
+  template <typename Field>
+  CLI::Option* count(const std::string& name, const std::string& help, Field& field,
+                     int least = 0) {
+    return value(name, "N", help, [name, least, &field](const std::string& text) {
+      field = parse_count(name, text, least);
+    });
+  }
+
+  void amount(const std::string& name, const std::string& help, std::optional<double>& field) {
+    value(name, "NUMBER", help,
+          [name, &field](const std::string& text) { field = parse_amount(name, text); });
+  }
+
+  Flags& toggle(const std::string& name, const std::string& help, bool& field) {
+    app_.add_flag_callback(
+        name, [&field] { field = true; }, help);
+    return *this;
+  }
+
+  Flags& json() { return toggle("--json", "Print JSON", arguments_.json); }
+
+  Flags& target() {
+    text("--target", "NAME", "The operation (default: the run's own, or gqa-attn)",
+         arguments_.target);
+    return *this;
+  }
+
+  Flags& run_folder() {
+    text("--run", "DIR", "The run folder (default: results/<target>)", arguments_.run);
+    return target();
+  }
+
+  Flags& parameters() {
+    value("--set", "NAME=VALUE", "A parameter of the target; may be repeated",
+          [&parameters = arguments_.parameters](const std::string& text) {
+            parse_parameter(text, parameters);
+          })
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+    return *this;
+  }
+
+  Flags& device() {
+    value("--device", "N|cpu", "A GPU's number, or cpu for a rehearsal",
+          [&device = arguments_.device](const std::string& text) { device = parse_device(text); });
+    return *this;
+  }
+
+  Flags& host_code() {
+    return toggle("--allow-host-code", "Let a model's code run natively on --device cpu",
+                  arguments_.allow_host_code);
+  }
+
+  Flags& kernels() {
+    value("KERNEL", "TEXT", "A kernel's folder, a shipped kernel's name, or best",
+          [&kernels = arguments_.kernels](const std::string& text) { kernels.push_back(text); })
+        ->expected(1, -1)
+        ->allow_extra_args()
+        ->required();
+    return *this;
+  }
+
+ private:
+  CLI::App& app_;
+  Arguments& arguments_;
+};
+
+void add_provider_flags(Flags& flags, ProviderOptions& provider) {
+  flags.text("--provider", "NAME",
+             "anthropic, openai, command, files or sweep (default: the one with a key, else sweep)",
+             provider.name);
+  flags.text("--model", "NAME", "The model to ask", provider.model);
+  flags.text("--base-url", "URL", "The address of the model's server", provider.base_url);
+  flags.text("--effort", "LEVEL", "How hard the model thinks, in the provider's terms",
+             provider.effort);
+  flags.count("--max-output-tokens", "The longest reply", provider.max_output_tokens, 1);
+  flags.value("--price", "IN,CACHE_READ,CACHE_WRITE,OUT", "Dollars per million tokens",
+              [&provider](const std::string& text) { provider.prices = parse_prices(text); });
+  flags.text("--command", "LINE", "A shell command that reads a prompt and prints the reply",
+             provider.command);
+  flags.value("--replies", "DIR", "A folder of replies, taken in name order",
+              [&provider](const std::string& text) { provider.replies = text; });
+}
+
+void add_limit_flags(Flags& flags, Arguments& arguments) {
+  const Limits defaults;
+  flags.amount("--hours", fmt::format("Time for this call (default: {})", defaults.hours),
+               arguments.hours);
+  flags.count("--experiments",
+              fmt::format("Experiments in this call; 0 measures the baseline only (default: {})",
+                          defaults.experiments),
+              arguments.experiments);
+  flags.amount("--budget-usd",
+               fmt::format("Dollars for this call (default: {} where the cost is known)",
+                           *defaults.budget_usd),
+               arguments.budget_usd);
+  flags.count("--repairs", fmt::format("Repairs per experiment (default: {})", defaults.repairs),
+              arguments.repairs);
+}
+
+void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
+  const auto add = [&](const std::string& name, Command command, const std::string& help) {
+    CLI::App* subcommand = app.add_subcommand(name, help);
+    subcommand->callback([&chosen, command] { chosen = command; });
+    return Flags(*subcommand, arguments);
+  };
+
+  Flags run = add("run", run_command, "Start or resume the loop");
+  run.run_folder().parameters().device().host_code();
+  run.text("--from", "KERNEL", "best, a shipped kernel's name or a folder (default: best)",
+           arguments.from);
+  add_provider_flags(run, arguments.provider);
+  add_limit_flags(run, arguments);
+
+  add("try", try_command, "Judge your own change as the run's next experiment")
+      .run_folder()
+      .device()
+      .host_code()
+      .json()
+      .text("FILE", "TEXT", "A diff, a saved reply or a kernel's folder", arguments.file)
+      ->required();
+  add("prompt", prompt_command, "Print the prompt for the next experiment").run_folder().json();
+  add("replay", replay_command, "Rebuild an experiment from its diffs and judge it again")
+      .run_folder()
+      .device()
+      .host_code()
+      .json()
+      .toggle("--compile-only", "Only compile; needs no GPU", arguments.compile_only)
+      .count("ID", "The experiment; with --compile-only, all by default", arguments.id);
+  add("status", status_command, "Show the run at a glance").run_folder().json();
+  add("show", show_command, "Show one experiment's hypothesis, diff and verdict")
+      .run_folder()
+      .json()
+      .count("ID", "The experiment", arguments.id)
+      ->required();
+  add("check", check_command, "Check that kernels are correct")
+      .kernels()
+      .target()
+      .parameters()
+      .device()
+      .json();
+  add("bench", bench_command, "Check and time kernels")
+      .kernels()
+      .target()
+      .parameters()
+      .device()
+      .json()
+      .toggle("--sustained", "Time without rests, at the card's power limit", arguments.sustained);
+  add("doctor", doctor_command, "Say what is missing and how to fix it").device().json();
+}
+
+ExitCode parse_and_run(int argc, const char* const* argv) {
+  Arguments arguments{.program = argv[0]};
+  Command chosen = nullptr;
+  CLI::App app("Improves a CUDA kernel by asking a model for diffs and judging each one.",
+               "autokernel");
+  app.set_version_flag("--version", "autokernel " AUTOKERNEL_VERSION);
+  app.require_subcommand(0, 1);
+  add_commands(app, arguments, chosen);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return kSuccess;
+  } catch (const CLI::ParseError& error) {
+    const auto commands = app.get_subcommands();
+    throw Error("{}. See `{} {}--help`.", error.what(), arguments.program,
+                commands.empty() ? "" : commands.front()->get_name() + ' ');
+  }
+  if (chosen == nullptr) throw Error("name a command.\n\n{}", app.help());
+  return chosen(arguments);
+}
+
+}  // namespace
+
+int run_command_line(int argc, const char* const* argv) {
+  stop_on_signals();
+  try {
+    return parse_and_run(argc, argv);
+  } catch (const Stopped&) {
+    print_line("autokernel: interrupted.", stderr);
+    return kInterrupted;
+  } catch (const std::exception& error) {
+    print_line(fmt::format("autokernel: {}", error.what()), stderr);
+    return kUsageOrEnvironment;
+  }
+}
+
+}  // namespace autokernel

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "autokernel/harness/machine.hpp"
+#include "autokernel/harness/target.hpp"
+#include "autokernel/loop/search.hpp"
+#include "autokernel/model/provider.hpp"
+
+namespace autokernel {
+
+enum ExitCode {
+  kSuccess = 0,
+  kNegativeVerdict = 1,
+  kUsageOrEnvironment = 2,
+  kInterrupted = 130,  ///< As shells report Ctrl-C.
+};
+
+/// What the command line said. A flag that was not given is empty or unset.
+struct Arguments {
+  std::string program;  ///< As it was typed, for the commands that we suggest.
+  std::string run;
+  std::string target;
+  Parameters parameters;
+  std::optional<DeviceId> device;
+  bool allow_host_code = false;
+  bool json = false;
+
+  std::string from;
+  ProviderOptions provider;
+  std::optional<double> hours;
+  std::optional<int> experiments;
+  std::optional<double> budget_usd;
+  int repairs = Limits{}.repairs;
+
+  std::optional<int> id;
+  std::string file;
+  std::vector<std::string> kernels;
+  bool sustained = false;
+  bool compile_only = false;
+};
+
+// Each is in a file of its own, and throws Error for bad usage or a broken environment.
+ExitCode run_command(const Arguments& arguments);
+ExitCode try_command(const Arguments& arguments);
+ExitCode prompt_command(const Arguments& arguments);
+ExitCode replay_command(const Arguments& arguments);
+ExitCode status_command(const Arguments& arguments);
+ExitCode show_command(const Arguments& arguments);
+ExitCode check_command(const Arguments& arguments);
+ExitCode bench_command(const Arguments& arguments);
+ExitCode doctor_command(const Arguments& arguments);
+
+}  // namespace autokernel

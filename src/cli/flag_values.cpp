@@ -1,0 +1,49 @@
+#include "autokernel/cli/flag_values.hpp"
+
+#include <charconv>
+#include <cmath>
+#include <optional>
+
+#include "autokernel/support/error.hpp"
+#include "autokernel/support/text.hpp"
+
+namespace autokernel {
+namespace {
+
+template <typename Number>
+std::optional<Number> whole_text_as(std::string_view text) {
+  text = trim(text);
+  Number number{};
+  const char* end = text.data() + text.size();
+  const auto result = std::from_chars(text.data(), end, number);
+  if (result.ec != std::errc() || result.ptr != end || !std::isfinite(number)) return std::nullopt;
+  return number;
+}
+
+}  // namespace
+
+int parse_count(std::string_view flag, std::string_view text, int least) {
+  constexpr int kMost = 1'000'000'000;
+  const auto count = whole_text_as<int>(text);
+  if (count && *count >= least && *count <= kMost) return *count;
+  throw Error("{} takes a whole number from {} to {}, not '{}'.", flag, least, kMost, text);
+}
+
+double parse_amount(std::string_view flag, std::string_view text) {
+  if (const auto amount = whole_text_as<double>(text); amount && *amount > 0) return *amount;
+  throw Error("{} takes a number above 0 with no unit, such as 2.5, not '{}'.", flag, text);
+}
+
+void parse_parameter(std::string_view text, Parameters& parameters) {
+  const std::size_t equals = text.find('=');
+  const std::string name(trim(text.substr(0, equals)));
+  const auto value = whole_text_as<std::int64_t>(text.substr(equals + 1));
+  if (equals == std::string_view::npos || name.empty() || !value) {
+    throw Error("--set takes name=value with a whole number, such as head_dim=64, not '{}'.", text);
+  }
+  if (parameters.try_emplace(name, *value).first->second != *value) {
+    throw Error("--set gives {} two values. Keep one.", name);
+  }
+}
+
+}  // namespace autokernel

@@ -1,0 +1,24 @@
+#include "autokernel/loop/prompt.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "autokernel/loop/lineage.hpp"
+#include "setup.hpp"
+
+namespace autokernel {
+
+ExitCode prompt_command(const Arguments& arguments) {
+  const Run run = open_run(arguments);
+  const Target target = load_target(run.info.target, run.info.parameters);
+  const SourceTree kernel = rebuild_kernel(run, run.best().id);
+  const auto notice = [](const std::string& text) { print_line(text, stderr); };
+  const Prompt prompt = experiment_prompt({run, target, kernel, read_steer(run, notice)});
+  if (arguments.json) {
+    print_json({{"system", prompt.system}, {"user", prompt.user}});
+  } else {
+    print_line(prompt.joined());
+  }
+  return kSuccess;
+}
+
+}  // namespace autokernel

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "autokernel/harness/judge.hpp"
+#include "autokernel/loop/lab.hpp"
+#include "commands.hpp"
+#include "console.hpp"
+
+// From flags to the run, target and device that they mean. All of it throws Error.
+namespace autokernel {
+
+/// The target that the flags name, for a command with no run.
+Target chosen_target(const Arguments& arguments);
+
+/// --run, or the default folder for a GPU's run or a rehearsal.
+fs::path chosen_folder(const Arguments& arguments, bool is_cpu);
+
+/// Reads the run that the flags name. With no flags, that is the GPU's run, else the rehearsal.
+Run open_run(const Arguments& arguments);
+
+/// Refuses a --target, --set or --device that contradicts the run.
+void require_agreement(const Arguments& arguments, const Run& run);
+
+/// --device, or the kind of device that the run was made on.
+DeviceId device_for(const Arguments& arguments, const Run& run);
+
+/// Call before a model's code is judged on `device`.
+void require_host_code_consent(const Arguments& arguments, DeviceId device);
+
+/// Its stages appear on the console.
+std::unique_ptr<Judge> open_judge(const Target& target, DeviceId device, Console& console);
+
+Observer console_observer(Console& console);
+
+/// Says why a run cannot go on from its kernel.
+ExitCode report_failed_baseline(const Verdict& verdict, Console& console);
+
+}  // namespace autokernel

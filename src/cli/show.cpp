@@ -1,0 +1,50 @@
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "autokernel/support/text.hpp"
+#include "describe.hpp"
+#include "setup.hpp"
+
+namespace autokernel {
+namespace {
+
+void print_field(std::string_view label, const std::string& text) {
+  if (!text.empty()) print_line(fmt::format("{:<11} {}", label, single_line(text)));
+}
+
+}  // namespace
+
+ExitCode show_command(const Arguments& arguments) {
+  const Run run = open_run(arguments);
+  const Experiment& experiment = run.at(arguments.id.value());
+  const std::string diff = run.diff(experiment);
+  if (arguments.json) {
+    nlohmann::json json = experiment;
+    json["diff"] = diff;
+    print_json(json);
+    return kSuccess;
+  }
+
+  print_field("Experiment", fmt::format("{}, {}", experiment.id, to_string(experiment.status)));
+  if (experiment.parent) print_field("Parent", std::to_string(*experiment.parent));
+  if (experiment.score) print_field("Score", fmt::format("{:.3f}", *experiment.score));
+  print_field("Recorded",
+              fmt::format("{}, after {}", experiment.utc, describe_duration(experiment.seconds)));
+  print_field("Device", describe_machine(experiment.machine));
+  print_field("Model", experiment.model);
+  print_field("Spent", describe_usage(experiment.usage));
+  print_field("Hypothesis", experiment.hypothesis);
+  print_field("Note", experiment.note);
+  const std::vector<Attempt>& attempts = experiment.attempts;
+  for (std::size_t index = 0; attempts.size() > 1 && index < attempts.size(); ++index) {
+    print_field(fmt::format("Reply {}", index + 1),
+                fmt::format("{}: {}", to_string(attempts[index].status), attempts[index].reason));
+  }
+  if (!diff.empty()) print_line('\n' + diff);
+  print_line('\n' +
+             (experiment.verdict ? describe_verdict(*experiment.verdict) : experiment.reason));
+  return kSuccess;
+}
+
+}  // namespace autokernel

@@ -1,0 +1,55 @@
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "describe.hpp"
+#include "setup.hpp"
+
+namespace autokernel {
+namespace {
+
+constexpr std::size_t kLatestRows = 10;
+
+nlohmann::json status_json(const Run& run) {
+  std::map<std::string, int> counts;
+  for (const Experiment& experiment : run.experiments) {
+    ++counts[std::string(to_string(experiment.status))];
+  }
+  nlohmann::json json;
+  json["run"] = run.folder.string();
+  json["target"] = run.info.target;
+  json["parameters"] = run.info.parameters;
+  json["machine"] = run.since_baseline().front().machine;
+  json["statuses"] = counts;
+  json["last_id"] = run.experiments.back().id;
+  json["best_id"] = run.best().id;
+  json["score"] = *run.best().score;
+  for (const SizeTiming& size : run.best_timings()) json["best_us"][size.name] = *size.candidate_us;
+  json["usage"] = run.total_usage();
+  return json;
+}
+
+}  // namespace
+
+ExitCode status_command(const Arguments& arguments) {
+  const Run run = open_run(arguments);
+  if (arguments.json) {
+    print_json(status_json(run));
+    return kSuccess;
+  }
+  print_line(
+      fmt::format("Run       {} (from {}, last experiment at {})\nTarget    {}\nDevice    {}",
+                  run.folder.string(), run.info.from, run.experiments.back().utc,
+                  describe_target(run.info.target, run.info.parameters),
+                  describe_machine(run.since_baseline().front().machine)));
+  print_line(describe_progress(run));
+  print_line("\nThe best kernel\n" + describe_timings(run.best_timings()));
+  print_line("\nThe latest experiments\n" + row_heading());
+  const std::span all(run.experiments);
+  for (const Experiment& experiment : all.last(std::min(kLatestRows, all.size()))) {
+    print_line(describe_row(experiment));
+  }
+  return kSuccess;
+}
+
+}  // namespace autokernel

@@ -1,0 +1,114 @@
+#include "autokernel/loop/knobs.hpp"
+
+#include <algorithm>
+#include <cctype>
+
+#include "autokernel/support/error.hpp"
+#include "autokernel/support/text.hpp"
+
+namespace autokernel {
+namespace {
+
+bool is_word_character(unsigned char c) {
+  return std::isalnum(c) != 0 || c == '_';
+}
+
+bool is_knob_literal(std::string_view word) {
+  if (word == "true" || word == "false") return true;
+  if (word.starts_with('-')) word.remove_prefix(1);
+  return !word.empty() && std::isdigit(static_cast<unsigned char>(word.front())) != 0 &&
+         std::ranges::all_of(word, is_word_character);
+}
+
+/// The literals at the start of `list`. Whatever follows them is a remark.
+std::vector<std::string> leading_literals(std::string_view list) {
+  constexpr std::string_view kSeparators = " \t,;";
+  std::vector<std::string> literals;
+  for (auto start = list.find_first_not_of(kSeparators); start != std::string_view::npos;
+       start = list.find_first_not_of(kSeparators)) {
+    list.remove_prefix(start);
+    const std::string_view word = list.substr(0, list.find_first_of(kSeparators));
+    if (!is_knob_literal(word)) break;
+    literals.emplace_back(word);
+    list.remove_prefix(word.size());
+  }
+  return literals;
+}
+
+/// `value_offset` counts from the start of the line.
+std::optional<Knob> parse_knob_line(std::string_view line) {
+  constexpr std::string_view kMark = "knob:";
+  const std::size_t slashes = line.find("//");
+  if (slashes == std::string_view::npos) return std::nullopt;
+  std::string_view comment = line.substr(slashes);
+  comment.remove_prefix(std::min(comment.find_first_not_of("/< \t"), comment.size()));
+  if (!comment.starts_with(kMark)) return std::nullopt;
+
+  const std::string_view code = line.substr(0, slashes);
+  const std::size_t equals = code.find('=', code.find("constexpr"));
+  const std::size_t semicolon = code.find(';', equals);
+  if (semicolon == std::string_view::npos) return std::nullopt;
+
+  const std::string_view declaration = trim(code.substr(0, equals));
+  const std::string_view value = trim(code.substr(equals + 1, semicolon - equals - 1));
+  const auto name = std::find_if_not(declaration.rbegin(), declaration.rend(), is_word_character);
+  Knob knob{.name = std::string(name.base(), declaration.end()),
+            .value = std::string(value),
+            .choices = leading_literals(comment.substr(kMark.size()))};
+  if (knob.name.empty() || value.empty() || knob.choices.empty()) return std::nullopt;
+  knob.value_offset = value.data() - line.data();
+  return knob;
+}
+
+std::size_t first_changed_knob(const std::vector<Knob>& now, const std::vector<Knob>& before) {
+  for (std::size_t index = 0; now.size() == before.size() && index < now.size(); ++index) {
+    if (now[index].value != before[index].value) return index;
+  }
+  return 0;
+}
+
+}  // namespace
+
+std::vector<Knob> find_knobs(const SourceTree& kernel) {
+  std::vector<Knob> knobs;
+  for (const auto& [file, text] : kernel) {
+    std::size_t line_offset = 0;
+    for (const std::string& line : split_lines(text)) {
+      if (std::optional<Knob> knob = parse_knob_line(line)) {
+        knob->file = file;
+        knob->value_offset += line_offset;
+        knobs.push_back(std::move(*knob));
+      }
+      line_offset += line.size() + 1;
+    }
+  }
+  return knobs;
+}
+
+void require_knobs(const SourceTree& kernel) {
+  if (!find_knobs(kernel).empty()) return;
+  throw Error(
+      "the kernel has no knobs, so the sweep provider has nothing to try. Mark a constant like "
+      "this: `constexpr int kTileKeys = 64;  // knob: 32 64 128`, or choose a model with "
+      "--provider.");
+}
+
+std::optional<KnobChange> next_knob_change(const SourceTree& best, const SourceTree& previous_best,
+                                           const std::set<std::string>& judged) {
+  const std::vector<Knob> knobs = find_knobs(best);
+  const std::size_t first = first_changed_knob(knobs, find_knobs(previous_best));
+  for (std::size_t step = 0; step < knobs.size(); ++step) {
+    const Knob& knob = knobs[(first + step) % knobs.size()];
+    for (const std::string& choice : knob.choices) {
+      if (choice == knob.value) continue;
+      SourceTree kernel = best;
+      kernel[knob.file].replace(knob.value_offset, knob.value.size(), choice);
+      if (judged.contains(hash_tree(kernel))) continue;
+      return KnobChange{fmt::format("Set {} from {} to {}.", knob.name, knob.value, choice),
+                        std::move(kernel)};
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace autokernel

@@ -1,0 +1,185 @@
+#include "autokernel/loop/lab.hpp"
+
+#include <cmath>
+#include <random>
+
+#include "autokernel/edit/edit.hpp"
+#include "autokernel/loop/lineage.hpp"
+#include "autokernel/support/error.hpp"
+#include "autokernel/support/hash.hpp"
+
+namespace autokernel {
+namespace {
+
+constexpr int kJudgeTries = 3;
+
+Finding baseline_finding(const SourceTree& kernel, const Verdict& verdict, std::string hypothesis) {
+  return {{.status = Status::baseline,
+           .score = 1.0,
+           .hypothesis = std::move(hypothesis),
+           .seconds = verdict.seconds,
+           .source_hash = hash_tree(kernel),
+           .verdict = verdict}};
+}
+
+double geometric_mean_us(const Verdict& verdict) {
+  double log_sum = 0;
+  int count = 0;
+  for (const SizeTiming& size : verdict.runs.at(0).sizes) {
+    if (!size.scored || !size.candidate_us) continue;
+    log_sum += std::log(*size.candidate_us);
+    ++count;
+  }
+  return count > 0 ? std::exp(log_sum / count) : 1;
+}
+
+std::string machine_change(const Machine& before, const Machine& now) {
+  if (before.name != now.name) return fmt::format("the card is now {}", now.name);
+  if (before.driver != now.driver) return fmt::format("the driver is now {}", now.driver);
+  if (before.nvrtc != now.nvrtc) return fmt::format("NVRTC is now {}", now.nvrtc);
+  if (before.harness_hash != now.harness_hash) return "the harness has changed";
+  return "the device's properties have changed";
+}
+
+}  // namespace
+
+Lab::Lab(RunWriter& writer, Judge& judge, const Target& target, Observer observer)
+    : writer_(writer),
+      judge_(judge),
+      target_(target),
+      observer_(std::move(observer)),
+      secret_seed_(writer.has_started() ? writer.run().info.seed : random_seed()) {}
+
+Verdict Lab::start(const SourceTree& kernel, const std::string& name) {
+  Verdict verdict = bench(kernel);
+  if (verdict.outcome != Outcome::passed) return verdict;
+
+  RunInfo info{.target = target_.name,
+               .parameters = target_.parameters,
+               .from = name,
+               .machine = judge_.machine(),
+               .seed = secret_seed_};
+  const SizeSet& sizes = info.machine.is_cpu ? target_.cpu_sizes : target_.gpu_sizes;
+  for (const NamedSize& size : sizes.scored) info.sizes.push_back(size.name);
+  writer_.start(std::move(info), kernel);
+  best_kernel_ = kernel;
+  publish(baseline_finding(kernel, verdict, fmt::format("The starting kernel, {}.", name)), "");
+  return verdict;
+}
+
+Verdict Lab::resume() {
+  if (run().info.machine.is_cpu != judge_.machine().is_cpu) {
+    throw Error("CPU and GPU figures cannot share {}. Name another folder with --run.",
+                run().folder.string());
+  }
+  best_kernel_ = rebuild_kernel(run(), run().best().id);
+  write_best();
+  writer_.write_ledger();
+  const bool is_same_machine = run().since_baseline().front().machine == judge_.machine();
+  return is_same_machine ? Verdict{} : measure_on_new_machine();
+}
+
+Verdict Lab::measure_on_new_machine() {
+  const std::string change =
+      machine_change(run().since_baseline().front().machine, judge_.machine());
+  observer_.notice(fmt::format("Measuring a new baseline, because {}.", change));
+  Verdict verdict = bench(best_kernel_);
+  if (verdict.outcome != Outcome::passed) return verdict;
+
+  Finding finding = baseline_finding(best_kernel_, verdict,
+                                     fmt::format("The best kernel again, because {}.", change));
+  finding.experiment.parent = run().best().id;
+  // The old score is the old machine's, so the starting kernel is measured here too.
+  const SourceTree base = rebuild_kernel(run(), run().experiments.front().id);
+  if (base != best_kernel_) {
+    const Verdict start = bench(base);
+    finding.experiment.seconds += start.seconds;
+    if (start.outcome == Outcome::passed) {
+      finding.experiment.score = geometric_mean_us(start) / geometric_mean_us(verdict);
+    } else {
+      finding.experiment.reason = fmt::format(
+          "The starting kernel is now {}, so scores count from here.", to_string(start.outcome));
+    }
+  }
+  publish(std::move(finding), "");
+  return verdict;
+}
+
+Verdict Lab::compare(const SourceTree& candidate) {
+  if (candidate == best_kernel_) {
+    return {.outcome = Outcome::duplicate, .reason = "The edit leaves the best kernel as it is."};
+  }
+  const std::set<std::string> judged = judged_code(run().since_baseline());
+  return ask_judge(
+      [&](std::uint64_t seed) { return judge_.compare(candidate, best_kernel_, seed, judged); });
+}
+
+const Experiment& Lab::record(Finding finding) {
+  Experiment& experiment = finding.experiment;
+  const Experiment& parent = run().best();
+  experiment.parent = parent.id;
+  if (const auto speedup = experiment.speedup(1)) experiment.score = *parent.score * *speedup;
+  const std::string diff = finding.kernel ? make_diff(best_kernel_, *finding.kernel) : "";
+  if (!diff.empty()) experiment.source_hash = hash_tree(*finding.kernel);
+  if (experiment.status == Status::kept) best_kernel_ = finding.kernel.value();
+  return publish(std::move(finding), diff);
+}
+
+const Experiment& Lab::try_kernel(const SourceTree& candidate, const std::string& hypothesis,
+                                  const std::string& provider) {
+  const Stopwatch watch;
+  const Verdict verdict = compare(candidate);
+  return record({{.status = status_of(verdict.outcome),
+                  .hypothesis = hypothesis,
+                  .reason = verdict.reason,
+                  .provider = provider,
+                  .model = provider,
+                  .seconds = watch.elapsed().count(),
+                  .verdict = verdict},
+                 candidate});
+}
+
+Verdict Lab::ask_judge(const std::function<Verdict(std::uint64_t)>& call) {
+  for (int tries = 1;; ++tries) {
+    throw_if_stopped();
+    const std::string digest =
+        sha256(fmt::format("{} {} {}", secret_seed_, run().experiments.size(), judge_calls_++));
+    try {
+      return call(std::stoull(digest.substr(0, 16), nullptr, 16));
+    } catch (const Error& error) {
+      if (tries == kJudgeTries) throw;
+      observer_.notice(fmt::format("The harness failed and will try again: {}", error.what()));
+    }
+  }
+}
+
+Verdict Lab::bench(const SourceTree& kernel) {
+  observer_.stage("measuring the baseline");
+  return ask_judge([&](std::uint64_t seed) { return judge_.bench(kernel, seed, false); });
+}
+
+const Experiment& Lab::publish(Finding finding, const std::string& diff) {
+  finding.experiment.machine = judge_.machine();
+  const Experiment& experiment =
+      writer_.record(std::move(finding.experiment), diff, finding.exchanges, finding.slot);
+  if (experiment.leads()) write_best();
+  writer_.write_ledger();
+  observer_.recorded(experiment);
+  return experiment;
+}
+
+void Lab::write_best() {
+  if (const auto moved_to = writer_.write_best(best_kernel_)) {
+    observer_.notice(fmt::format(
+        "best/ had been edited, so it was moved to {} and rebuilt. To have those edits judged, "
+        "give that folder to `autokernel try`.",
+        moved_to->string()));
+  }
+}
+
+std::uint64_t random_seed() {
+  std::random_device device;
+  return std::uniform_int_distribution<std::uint64_t>()(device);
+}
+
+}  // namespace autokernel

@@ -1,0 +1,100 @@
+#include "autokernel/store/run.hpp"
+
+#include <algorithm>
+
+#include "records.hpp"
+
+namespace autokernel {
+namespace {
+
+void verify_chain(const Run& run) {
+  for (const Experiment& experiment : run.experiments) {
+    const bool is_first = &experiment == &run.experiments.front();
+    const bool is_linked = is_first ? experiment.status == Status::baseline && !experiment.parent
+                                    : experiment.parent && *experiment.parent < experiment.id;
+    if (!is_linked || (experiment.leads() && !experiment.score)) {
+      throw Error(
+          "{} does not follow from the experiments before it. Restore them from a copy, "
+          "or start a new run with --run DIR.",
+          run.experiment_folder(experiment.id).string());
+    }
+  }
+}
+
+}  // namespace
+
+const Experiment& Run::at(int id) const {
+  const auto found = std::ranges::lower_bound(experiments, id, {}, &Experiment::id);
+  if (found == experiments.end() || found->id != id) {
+    throw Error("{} has no experiment {}; its last is {}. See results.tsv there for the ids.",
+                folder.string(), id, experiments.back().id);
+  }
+  return *found;
+}
+
+const Experiment& Run::best() const {
+  return *std::find_if(experiments.rbegin(), experiments.rend(),
+                       [](const Experiment& experiment) { return experiment.leads(); });
+}
+
+std::span<const Experiment> Run::since_baseline() const {
+  std::size_t first = experiments.size() - 1;
+  while (experiments[first].status != Status::baseline) --first;
+  return std::span(experiments).subspan(first);
+}
+
+std::vector<const Experiment*> Run::lineage(int id) const {
+  std::vector<const Experiment*> chain = {&at(id)};
+  while (chain.back()->parent) chain.push_back(&at(*chain.back()->parent));
+  std::reverse(chain.begin(), chain.end());
+  return chain;
+}
+
+std::vector<SizeTiming> Run::best_timings() const {
+  const std::vector<const Experiment*> chain = lineage(best().id);
+  std::vector<SizeTiming> timings;
+  for (const std::string& size : info.sizes) {
+    const SizeTiming* latest = nullptr;
+    for (const Experiment* ancestor : chain) {
+      const SizeTiming* timing = ancestor->timing(size);
+      if (timing != nullptr || ancestor->status == Status::baseline) latest = timing;
+    }
+    if (latest != nullptr) timings.push_back(*latest);
+  }
+  return timings;
+}
+
+Usage Run::total_usage() const {
+  Usage total;
+  for (const Experiment& experiment : experiments) total += experiment.usage;
+  return total;
+}
+
+fs::path Run::experiment_folder(int id) const {
+  return folder / "experiments" / fmt::format("{:04}", id);
+}
+
+std::string Run::diff(const Experiment& experiment) const {
+  // As text, so that a checkout with CRLF line ends still replays.
+  return experiment.has_diff() ? read_text(experiment_folder(experiment.id) / "change.diff") : "";
+}
+
+std::optional<Run> read_run(const fs::path& folder) {
+  std::error_code missing;
+  if (!fs::exists(folder / "run.json", missing)) return std::nullopt;
+  Run run{.folder = folder, .info = read_record<RunInfo>(folder / "run.json")};
+  for (const auto& entry : fs::directory_iterator(folder / "experiments", missing)) {
+    const fs::path record = entry.path() / "verdict.json";
+    if (!fs::exists(record, missing)) continue;
+    auto experiment = read_record<Experiment>(record);
+    // A copy such as "0007 (copy)" is not a second experiment 7.
+    if (entry.path() != run.experiment_folder(experiment.id)) continue;
+    run.experiments.push_back(std::move(experiment));
+  }
+  if (run.experiments.empty()) return std::nullopt;
+  std::ranges::sort(run.experiments, {}, &Experiment::id);
+  verify_chain(run);
+  return run;
+}
+
+}  // namespace autokernel

@@ -1,0 +1,98 @@
+#include "autokernel/store/run_writer.hpp"
+
+#include <algorithm>
+
+#include "autokernel/store/ledger.hpp"
+#include "records.hpp"
+
+namespace autokernel {
+namespace {
+
+void write_exchanges(const fs::path& folder, const std::vector<Exchange>& exchanges) {
+  for (std::size_t index = 0; index < exchanges.size(); ++index) {
+    const std::string suffix = index == 0 ? ".md" : fmt::format("-{}.md", index + 1);
+    const Exchange& exchange = exchanges[index];
+    if (!exchange.prompt.empty()) write_file(folder / ("prompt" + suffix), exchange.prompt);
+    write_file(folder / ("reply" + suffix), exchange.reply);
+  }
+}
+
+/// Removes what an interrupted `record` left behind.
+void clear_all_but_journal(const fs::path& folder) {
+  std::error_code missing;
+  for (const auto& entry : fs::directory_iterator(folder, missing)) {
+    if (entry.path().filename() != kJournalFile) fs::remove_all(entry.path());
+  }
+}
+
+/// Empty if the folder holds no readable kernel.
+std::string hash_of_folder(const fs::path& folder) {
+  try {
+    return hash_tree(read_kernel_folder(folder));
+  } catch (const Error&) {
+    return "";
+  }
+}
+
+}  // namespace
+
+RunWriter::RunWriter(const fs::path& folder)
+    : lock_(folder), run_(read_run(folder).value_or(Run{.folder = folder})) {}
+
+void RunWriter::start(RunInfo info, const SourceTree& base) {
+  run_.info = std::move(info);
+  write_record(run_.folder / "run.json", run_.info);
+  write_kernel_folder(run_.folder / "base", base);
+}
+
+const Experiment& RunWriter::record(Experiment experiment, const std::string& diff,
+                                    const std::vector<Exchange>& exchanges,
+                                    const std::string& slot) {
+  experiment.id = has_started() ? run_.experiments.back().id + 1 : 0;
+  while (fs::exists(run_.experiment_folder(experiment.id))) ++experiment.id;
+  experiment.utc = utc_now();
+
+  const fs::path staging = pending_folder(run_.folder, slot);
+  clear_all_but_journal(staging);
+  write_exchanges(staging, exchanges);
+  if (!diff.empty()) write_file(staging / "change.diff", diff);
+  write_record(staging / "verdict.json", experiment);
+
+  const fs::path folder = run_.experiment_folder(experiment.id);
+  std::error_code error;
+  fs::create_directories(folder.parent_path(), error);
+  if (!error) fs::rename(staging, folder, error);
+  if (error) {
+    throw Error("cannot create {}: {}. Make room or mend the permissions, then run again.",
+                folder.string(), error.message());
+  }
+  fs::remove(folder / kJournalFile, error);
+  fs::remove(staging.parent_path(), error);  // Stays while it holds another experiment.
+  return run_.experiments.emplace_back(std::move(experiment));
+}
+
+void RunWriter::write_ledger() const {
+  write_file(run_.folder / "results.tsv", results_table(run_));
+  write_file(run_.folder / "notes.md", notes_page(run_));
+}
+
+std::optional<fs::path> RunWriter::write_best(const SourceTree& kernel) const {
+  const fs::path best = run_.folder / "best";
+  const std::string found = hash_of_folder(best);
+  if (found == hash_tree(kernel)) return std::nullopt;
+
+  const bool is_ours = std::ranges::any_of(run_.experiments, [&](const Experiment& experiment) {
+    return experiment.leads() && experiment.source_hash == found;
+  });
+  std::optional<fs::path> moved_to;
+  if (!is_ours && fs::exists(best) && !fs::is_empty(best)) {
+    for (int number = 1; !moved_to || fs::exists(*moved_to); ++number) {
+      moved_to = run_.folder / fmt::format("best-edited-{}", number);
+    }
+    fs::rename(best, *moved_to);
+  }
+  write_kernel_folder(best, kernel);
+  return moved_to;
+}
+
+}  // namespace autokernel
