@@ -5,6 +5,6 @@
 
 int main(int argc, char** argv) {
   // The harness starts this binary as its worker, which must inherit no setup.
-  if (argc == 2 && std::string_view(argv[1]) == "worker") return autokernel::run_worker();
+  if (argc > 1 && std::string_view(argv[1]) == "worker") return autokernel::run_worker();
   return autokernel::run_command_line(argc, argv);
 }

@@ -116,7 +116,12 @@ ExitCode run_command(const Arguments& arguments) {
     return ending == Ending::model_failures ? kUsageOrEnvironment : kSuccess;
   } catch (const Error& error) {
     console.print('\n' + describe_progress(run));
-    throw Error("{}\nNothing recorded is lost: the same command resumes the run.", error.what());
+    const fs::path pending = pending_folder(run.folder, "").parent_path();
+    throw Error("{}\nNothing is lost: the same command resumes the run.{}", error.what(),
+                fs::exists(pending)
+                    ? fmt::format(" It takes up the replies in {}, unless you delete that folder.",
+                                  pending.string())
+                    : "");
   }
 }
 

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <deque>
+
+#include "autokernel/loop/lab.hpp"
+#include "autokernel/model/provider.hpp"
+#include "autokernel/support/error.hpp"
+
+namespace autokernel {
+
+/// Reads a kernel's fate from its text: `us = N` is its time, and a word such as WRONG a fault.
+class FakeJudge : public Judge {
+ public:
+  Machine card{.name = "Card A", .capability = 90, .harness_hash = "one"};
+  double slowness = 1;
+  std::function<void()> on_call = [] {};
+  std::vector<std::uint64_t> seeds;
+
+  const Machine& machine() const override { return card; }
+
+  Verdict check(const SourceTree& kernel, std::uint64_t seed) override {
+    on_call();
+    seeds.push_back(seed);
+    const std::string& text = kernel.at("kernel.cu");
+    if (text.find("TYPO") != std::string::npos) {
+      return {Outcome::compile_error, "It does not compile.", "kernel.cu(2): TYPO is undefined"};
+    }
+    if (text.find("WRONG") != std::string::npos) {
+      return {Outcome::incorrect, "The last rows are wrong.", "", hash_tree(kernel)};
+    }
+    return {Outcome::passed, "", "ptxas: 40 registers", hash_tree(kernel)};
+  }
+
+  Verdict bench(const SourceTree& kernel, std::uint64_t seed, bool) override {
+    Verdict verdict = check(kernel, seed);
+    verdict.runs = {{{{"only", true, 1e9, 1e6, time_us(kernel)}}}};
+    return verdict;
+  }
+
+  Verdict compare(const SourceTree& candidate, const SourceTree& parent, std::uint64_t seed,
+                  const std::set<std::string>& judged_code) override {
+    Verdict verdict = check(candidate, seed);
+    if (judged_code.contains(verdict.code_hash)) return {Outcome::duplicate, "Seen before."};
+    if (verdict.outcome != Outcome::passed) return verdict;
+    const double speedup = time_us(parent) / time_us(candidate);
+    const TimedRun run{
+        {{"only", true, 1e9, 1e6, time_us(candidate), time_us(parent), {std::log(speedup)}}},
+        speedup};
+    verdict.runs.assign(speedup > 1 ? 2 : 1, run);
+    if (speedup <= 1) verdict.outcome = Outcome::not_faster;
+    return verdict;
+  }
+
+ private:
+  /// The sum of every `us = N`, so that several knobs can each play a part.
+  double time_us(const SourceTree& kernel) const {
+    const std::string& text = kernel.at("kernel.cu");
+    double sum = 0;
+    for (auto at = text.find("us = "); at != std::string::npos; at = text.find("us = ", at + 1)) {
+      sum += std::stod(text.substr(at + 5));
+    }
+    return sum * slowness;
+  }
+};
+
+class FakeProvider : public Provider {
+ public:
+  std::deque<Reply> replies;
+  std::vector<Prompt> prompts;
+  std::function<void()> on_ask = [] {};
+
+  void add(std::string text, Reply::Kind kind = Reply::Kind::complete) {
+    replies.push_back({kind, std::move(text), "the detail", TokenCounts{10, 0, 0, 5}, 1.0});
+  }
+
+  std::string model() const override { return "fake"; }
+  bool knows_cost() const override { return true; }
+  void verify() override {}
+
+  Reply ask(const Prompt& prompt, const Notice&) override {
+    on_ask();
+    if (replies.empty()) return {Reply::Kind::exhausted};
+    prompts.push_back(prompt);
+    Reply reply = std::move(replies.front());
+    replies.pop_front();
+    return reply;
+  }
+};
+
+inline SourceTree kernel_with(const std::string& line) {
+  return {{"kernel.cu", "// A toy.\n" + line + "\n"}};
+}
+
+/// A reply that replaces the kernel's second line.
+inline std::string reply_changing(const std::string& from, const std::string& to) {
+  return fmt::format(
+      "Hypothesis: Try {1}\n\n```diff\n--- a/kernel.cu\n+++ b/kernel.cu\n@@ -1,2 +1,2 @@\n"
+      " // A toy.\n-{0}\n+{1}\n```\n\nNote: Remember {1}\n",
+      from, to);
+}
+
+}  // namespace autokernel
