@@ -50,10 +50,8 @@ embed_folders(autokernel_support kernels prompts harness include/autokernel/devi
   src/export/templates)
 target_compile_definitions(autokernel_support PUBLIC AUTOKERNEL_VERSION="${PROJECT_VERSION}")
 
-if(EXISTS ${PROJECT_SOURCE_DIR}/src/main.cpp)
-  add_executable(autokernel src/main.cpp)
-  target_link_libraries(autokernel PRIVATE autokernel_cli)
-endif()
+add_executable(autokernel src/main.cpp)
+target_link_libraries(autokernel PRIVATE autokernel_cli)
 
 if(AUTOKERNEL_TESTS)
   enable_testing()

@@ -25,7 +25,8 @@ CompileOutput compile_in_worker(const CompileInput& input, bool for_host, const 
                                          {"for_host", for_host},
                                          {"capability", machine.capability}},
                                         options, options.compile_timeout);
-  return {decode_base64(result.at("binary").get<std::string>()), result.at("log")};
+  return {decode_base64(result.at("binary").get<std::string>()), result.at("log"),
+          result.at("unreachable_globals")};
 }
 
 /// Drops what says nothing about the kernel, or differs from one compilation to the next.
@@ -37,7 +38,7 @@ std::string tidy_log(const std::string& log) {
       return line.find(text) != std::string::npos;
     };
     if (has("Compiling entry function")) is_about_plan = has(kPlanKernel);
-    const bool is_noise = trim(line).empty() || has("Compile time =") || has(" 0 bytes gmem") ||
+    const bool is_noise = trim(line).empty() || has("Compile time =") || has(" bytes gmem") ||
                           has("Function properties for");
     if (!is_noise && (!is_about_plan || has("error"))) kept += line + '\n';
   }
@@ -76,7 +77,7 @@ KernelBuild build_kernel(const Target& target, const SourceTree& kernel, const M
     }
     const CubinContents contents = read_cubin(for_gpu.binary);
     verdict.code_hash = contents.code_hash;
-    inspect_cubin(contents);
+    inspect_cubin(contents, for_gpu.unreachable_globals);
     build.binaries.cubin = for_gpu.binary;
     if (!machine.is_cpu) return build;
 

@@ -4,7 +4,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cstring>
+#include <unordered_map>
 
 #include "autokernel/harness/rejection.hpp"
 #include "autokernel/support/error.hpp"
@@ -109,6 +111,7 @@ bool is_writable_global(const Section& section) {
 CubinContents read_cubin(std::string_view cubin) {
   const std::vector<Section> sections = read_sections(cubin);
   CubinContents contents;
+  std::set<std::size_t> named_sections;
   for (const Section& table : sections) {
     if (table.header.sh_type != SHT_SYMTAB) continue;
     for (std::size_t at = 0; at < table.bytes.size(); at += sizeof(Elf64_Sym)) {
@@ -123,12 +126,14 @@ CubinContents read_cubin(std::string_view cubin) {
       } else if (symbol.st_size > 0 && symbol.st_shndx < sections.size() &&
                  is_writable_global(sections[symbol.st_shndx])) {
         contents.writable_globals.push_back(name);
+        named_sections.insert(symbol.st_shndx);
       }
     }
   }
-  if (contents.writable_globals.empty() &&
-      std::any_of(sections.begin(), sections.end(), is_writable_global)) {
-    contents.writable_globals.emplace_back("unnamed data");
+  for (std::size_t i = 0; i < sections.size(); ++i) {
+    if (is_writable_global(sections[i]) && !named_sections.contains(i)) {
+      contents.writable_globals.emplace_back("unnamed data");
+    }
   }
   std::string listing;
   for (const auto& [name, kernel] : contents.kernels) listing += name + kernel.code_hash;
@@ -136,7 +141,30 @@ CubinContents read_cubin(std::string_view cubin) {
   return contents;
 }
 
-void inspect_cubin(const CubinContents& contents) {
+std::set<std::string> find_unreachable_globals(std::string_view ptx) {
+  const auto is_in_name = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '_' || letter == '$';
+  };
+  std::unordered_map<std::string_view, int> mentions;
+  for (auto at = ptx.begin(); (at = std::find_if(at, ptx.end(), is_in_name)) != ptx.end();) {
+    const auto end = std::find_if_not(at, ptx.end(), is_in_name);
+    ++mentions[{at, end}];
+    at = end;
+  }
+  std::set<std::string> unreachable;
+  for (const std::string& line : split_lines(ptx)) {
+    const std::size_t equals = line.find(" = ");
+    if (!line.starts_with(".global ") || equals == std::string::npos) continue;
+    const std::size_t begin = line.rfind(' ', equals - 1) + 1;
+    const std::string name = line.substr(begin, std::min(line.find('[', begin), equals) - begin);
+    const auto found = mentions.find(name);
+    if (found != mentions.end() && found->second == 1) unreachable.insert(name);
+  }
+  return unreachable;
+}
+
+void inspect_cubin(const CubinContents& contents,
+                   const std::set<std::string>& unreachable_globals) {
   const auto list = [](const std::vector<std::string>& names) {
     return shorten(single_line(fmt::format("{}", fmt::join(names, ", "))), 200);
   };
@@ -146,11 +174,13 @@ void inspect_cubin(const CubinContents& contents) {
                     "device-side launches.",
                     list(contents.undefined_symbols));
   }
-  if (!contents.writable_globals.empty()) {
+  std::vector<std::string> globals = contents.writable_globals;
+  std::erase_if(globals, [&](const auto& name) { return unreachable_globals.contains(name); });
+  if (!globals.empty()) {
     throw Rejection(Outcome::violation,
                     "The kernel has data in global memory ({}), which could carry results between "
                     "calls. Use scratch or the counters, and __constant__ for a table.",
-                    list(contents.writable_globals));
+                    list(globals));
   }
 }
 

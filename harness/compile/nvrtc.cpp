@@ -7,6 +7,7 @@
 
 #include "autokernel/harness/compiler.hpp"
 #include "autokernel/harness/confinement.hpp"
+#include "autokernel/harness/cubin.hpp"
 #include "autokernel/harness/shared_library.hpp"
 #include "autokernel/support/error.hpp"
 
@@ -109,6 +110,10 @@ class Program {
     check(AK_NVRTC(nvrtcGetCUBINSize, program_, &bytes));
     output.binary.resize(bytes);
     check(AK_NVRTC(nvrtcGetCUBIN, program_, output.binary.data()));
+    check(AK_NVRTC(nvrtcGetPTXSize, program_, &bytes));
+    std::string ptx(bytes, '\0');
+    check(AK_NVRTC(nvrtcGetPTX, program_, ptx.data()));
+    output.unreachable_globals = find_unreachable_globals(ptx);
     return output;
   }
 
@@ -141,13 +146,10 @@ CompileOutput compile_for_gpu(const CompileInput& input, int capability) {
   const Nvrtc nvrtc;
   const std::string includes = nvrtc.include_folder;
   // The "a" targets have the instructions that only one generation has, such as wgmma.
+  // -default-device is left out, since it accepts source that nvcc would refuse after an export.
   std::vector<std::string> options = {
-      fmt::format("-arch=sm_{}{}", capability, capability >= 90 ? "a" : ""),
-      "-std=c++20",
-      "-default-device",
-      "--ptxas-options=-v",
-      "-I" + includes,
-      "-I" + includes + "/cccl"};
+      fmt::format("-arch=sm_{}{}", capability, capability >= 90 ? "a" : ""), "-std=c++20",
+      "--ptxas-options=-v", "-I" + includes, "-I" + includes + "/cccl"};
   // NVRTC's cache would start the driver, and a hit has no ptxas report.
   if (nvrtc.major * 100 + nvrtc.minor >= 1209) options.emplace_back("--no-cache");
 

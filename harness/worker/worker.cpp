@@ -45,7 +45,9 @@ nlohmann::json compile_job(const nlohmann::json& job) {
   const CompileOutput output = job.at("for_host").get<bool>()
                                    ? compile_for_host(input)
                                    : compile_for_gpu(input, job.at("capability"));
-  return {{"binary", encode_base64(output.binary)}, {"log", output.log}};
+  return {{"binary", encode_base64(output.binary)},
+          {"log", output.log},
+          {"unreachable_globals", output.unreachable_globals}};
 }
 
 Binaries decode_binaries(const nlohmann::json& json) {

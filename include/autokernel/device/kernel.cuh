@@ -2,7 +2,7 @@
 
 // The kernel contract. A kernel's kernel.cu includes this file and defines:
 //
-//   void plan(const ak::Problem& problem, const ak::Gpu& gpu, ak::Plan& plan);
+//   __host__ __device__ void plan(const ak::Problem& problem, const ak::Gpu& gpu, ak::Plan& plan);
 //   extern "C" __global__ void name(const __grid_constant__ ak::Call call);
 //   extern "C" __global__ void name(const __grid_constant__ ak::Call call,
 //                                   const __grid_constant__ ak::TensorMaps maps);
@@ -24,7 +24,7 @@ using uint32_t = unsigned;
 using int64_t = long;
 using uint64_t = unsigned long;
 using uintptr_t = unsigned long;
-#define INFINITY __builtin_huge_valf()
+#define INFINITY __builtin_bit_cast(float, 0x7F800000)
 #else
 #include <math.h>
 #include <stdint.h>

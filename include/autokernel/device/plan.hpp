@@ -2,6 +2,13 @@
 
 // How a kernel asks to be launched. Device code and the harness share these layouts, so this file
 // includes nothing.
+
+#ifdef __CUDACC__
+#define AK_ANYWHERE __host__ __device__
+#else
+#define AK_ANYWHERE
+#endif
+
 namespace ak {
 
 constexpr int kMaxLaunches = 8;
@@ -19,7 +26,7 @@ struct Gpu {
 };
 
 struct Dim {
-  constexpr Dim(long long x = 1, long long y = 1, long long z = 1) : x(x), y(y), z(z) {}
+  AK_ANYWHERE constexpr Dim(long long x = 1, long long y = 1, long long z = 1) : x(x), y(y), z(z) {}
   long long x, y, z;
 };
 
@@ -56,7 +63,7 @@ struct TensorMapConfig {
 struct KernelName {
   constexpr KernelName() = default;
   template <int kLength>
-  constexpr KernelName(const char (&text)[kLength]) {
+  AK_ANYWHERE constexpr KernelName(const char (&text)[kLength]) {
     static_assert(kLength <= sizeof words, "a kernel's name has at most 63 characters");
     for (int i = 0; i < kLength; ++i) words[i / 8] |= (text[i] & 0xFFULL) << (i % 8 * 8);
   }
@@ -71,13 +78,13 @@ struct Launch {
 struct Plan {
   // Launches run in this order on one stream.
   template <KernelName kName>
-  constexpr void launch(const LaunchConfig& config) {
+  AK_ANYWHERE constexpr void launch(const LaunchConfig& config) {
     if (launch_count < kMaxLaunches) launches[launch_count] = {kName, config};
     ++launch_count;
   }
 
   // The first call makes TensorMaps::map[0], and so on.
-  constexpr void add_tensor_map(const TensorMapConfig& config) {
+  AK_ANYWHERE constexpr void add_tensor_map(const TensorMapConfig& config) {
     if (tensor_map_count < kMaxTensorMaps) tensor_maps[tensor_map_count] = config;
     ++tensor_map_count;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 
 #include "autokernel/harness/judge.hpp"
@@ -15,6 +16,7 @@ struct CompileInput {
 struct CompileOutput {
   std::string binary;  ///< Empty if compiling failed.
   std::string log;
+  std::set<std::string> unreachable_globals;  ///< See find_unreachable_globals.
 };
 
 /// Throws Error, naming what to install, if NVRTC or the CUDA headers are missing.

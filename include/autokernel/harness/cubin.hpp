@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,7 +24,11 @@ struct CubinContents {
 /// Throws Error if `cubin` is not a well-formed ELF file.
 CubinContents read_cubin(std::string_view cubin);
 
+/// NVRTC gives every constexpr variable a place in global memory, used or not. These are the
+/// initialised globals that the PTX names only where it defines them, so no code has their address.
+std::set<std::string> find_unreachable_globals(std::string_view ptx);
+
 /// Throws Rejection if the code could keep state between calls or call out of itself.
-void inspect_cubin(const CubinContents& contents);
+void inspect_cubin(const CubinContents& contents, const std::set<std::string>& unreachable_globals);
 
 }  // namespace autokernel

@@ -9,7 +9,7 @@ constexpr int kTileKeys = 32;      // knob: 8 16 32
 constexpr int kBlockQueries = kThreads / kLanesPerQuery;
 constexpr int kLaneChannels = ak::kHeadDim / kLanesPerQuery;
 
-void plan(const ak::Problem& problem, const ak::Gpu&, ak::Plan& plan) {
+__host__ __device__ void plan(const ak::Problem& problem, const ak::Gpu&, ak::Plan& plan) {
   plan.launch<"attention">({
       .grid = {ak::ceil_div(problem.q_len, kBlockQueries), ak::kQHeads, problem.batch},
       .block = kThreads,
