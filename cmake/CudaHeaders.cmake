@@ -4,8 +4,9 @@ find_package(CUDAToolkit QUIET)
 
 # NVIDIA's wheels, which scripts/setup unpacks into .toolkit, have no nvcc for find_package to see.
 find_path(AUTOKERNEL_CUDA_INCLUDE_DIR nvrtc.h
-  HINTS ${CUDAToolkit_INCLUDE_DIRS} ${PROJECT_SOURCE_DIR}/.toolkit/include
-        $ENV{CUDA_HOME}/include $ENV{CUDA_PATH}/include /usr/local/cuda/include)
+  HINTS ${PROJECT_SOURCE_DIR}/.toolkit ENV CUDA_HOME ENV CUDA_PATH ${CUDAToolkit_INCLUDE_DIRS}
+        /usr/local/cuda /opt/cuda
+  PATH_SUFFIXES include)
 if(NOT AUTOKERNEL_CUDA_INCLUDE_DIR OR NOT EXISTS ${AUTOKERNEL_CUDA_INCLUDE_DIR}/cuda.h)
   message(FATAL_ERROR "cuda.h and nvrtc.h were not found. Run scripts/setup, or install the CUDA "
                       "Toolkit (12.0 or later) and set CUDA_HOME to its folder.")

@@ -3,7 +3,7 @@ include(GoogleTest)
 
 # One executable per folder, built from its *.cpp and linked with LIBRARIES.
 function(add_suite name)
-  cmake_parse_arguments(SUITE "" "" "LIBRARIES" ${ARGN})
+  cmake_parse_arguments(SUITE "" "" "LIBRARIES;PROPERTIES" ${ARGN})
   file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
   if(NOT sources)
     return()
@@ -15,13 +15,13 @@ function(add_suite name)
     AUTOKERNEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}" AUTOKERNEL_BINARY_DIR="${PROJECT_BINARY_DIR}")
   target_link_libraries(${name}_tests PRIVATE ${SUITE_LIBRARIES} GTest::gmock GTest::gtest_main)
   gtest_discover_tests(${name}_tests NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60
-    PROPERTIES TIMEOUT 600 LABELS "${name}")
+    PROPERTIES TIMEOUT 600 LABELS "${name}" ${SUITE_PROPERTIES})
 endfunction()
 
 add_suite(support LIBRARIES autokernel_support)
 add_suite(edit LIBRARIES autokernel_edit)
 add_suite(harness LIBRARIES autokernel_harness autokernel_edit)
-add_suite(gpu LIBRARIES autokernel_harness autokernel_edit)
+add_suite(gpu LIBRARIES autokernel_harness autokernel_edit PROPERTIES RUN_SERIAL ON)
 add_suite(store LIBRARIES autokernel_store)
 add_suite(loop LIBRARIES autokernel_loop)
 
@@ -34,4 +34,11 @@ add_suite(cli LIBRARIES autokernel_cli $<TARGET_NAME_IF_EXISTS:reply_server>)
 add_dependencies(cli_tests autokernel)
 if(TARGET reply_server)
   target_compile_definitions(cli_tests PRIVATE AUTOKERNEL_HAS_REPLY_SERVER)
+endif()
+
+if(EXISTS ${PROJECT_SOURCE_DIR}/results/reference/run.json)
+  add_test(NAME ReferenceRun.CompilesAsRecorded WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    COMMAND autokernel replay --compile-only --run results/reference)
+  set_tests_properties(ReferenceRun.CompilesAsRecorded PROPERTIES
+    TIMEOUT 900 LABELS reference COST 100)
 endif()

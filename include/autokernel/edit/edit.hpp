@@ -9,8 +9,6 @@
 
 namespace autokernel {
 
-inline constexpr std::size_t kReplyLimitBytes = 2 << 20;
-
 /// What a reply proposes. Exactly one of `kernel` and `error` is set.
 struct Proposal {
   std::string hypothesis;            ///< Empty if the reply has none.

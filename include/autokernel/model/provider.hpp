@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "autokernel/support/files.hpp"
+#include "autokernel/support/source_tree.hpp"
 #include "autokernel/support/stop.hpp"
 
 namespace autokernel {
@@ -27,9 +27,6 @@ struct TokenCounts {
   std::int64_t cache_write = 0;
   std::int64_t output = 0;
 };
-
-/// Several times the largest kernel, and more than 128,000 tokens can spell.
-inline constexpr std::size_t kReplyLimitBytes = 2 << 20;
 
 struct Reply {
   enum class Kind {

@@ -16,6 +16,9 @@ inline constexpr std::string_view kKernelEntryFile = "kernel.cu";
 inline constexpr std::size_t kKernelLimitBytes = 512 << 10;
 inline constexpr std::size_t kKernelLimitFiles = 32;
 
+/// Several times the largest kernel, and more than 128,000 tokens can spell.
+inline constexpr std::size_t kReplyLimitBytes = 2 << 20;
+
 /// Whether a kernel may hold a file of this name: no folder, only letters, digits, '_', '-' and
 /// '.', no leading '.' or '-', and ending in .cu, .cuh, .h or .hpp.
 bool is_kernel_file_name(std::string_view name);
