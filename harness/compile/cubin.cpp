@@ -153,10 +153,10 @@ std::set<std::string> find_unreachable_globals(std::string_view ptx) {
   }
   std::set<std::string> unreachable;
   for (const std::string& line : split_lines(ptx)) {
-    const std::size_t equals = line.find(" = ");
-    if (!line.starts_with(".global ") || equals == std::string::npos) continue;
-    const std::size_t begin = line.rfind(' ', equals - 1) + 1;
-    const std::string name = line.substr(begin, std::min(line.find('[', begin), equals) - begin);
+    if (!line.starts_with(".global ")) continue;
+    const std::string_view definition =
+        trim(std::string_view(line).substr(0, line.find_first_of("[=;")));
+    const std::string name(definition.substr(definition.rfind(' ') + 1));
     const auto found = mentions.find(name);
     if (found != mentions.end() && found->second == 1) unreachable.insert(name);
   }

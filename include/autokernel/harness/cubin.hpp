@@ -25,7 +25,7 @@ struct CubinContents {
 CubinContents read_cubin(std::string_view cubin);
 
 /// NVRTC gives every constexpr variable a place in global memory, used or not. These are the
-/// initialised globals that the PTX names only where it defines them, so no code has their address.
+/// globals that the PTX names only where it defines them, so no code has their address.
 std::set<std::string> find_unreachable_globals(std::string_view ptx);
 
 /// Throws Rejection if the code could keep state between calls or call out of itself.
