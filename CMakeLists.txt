@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
-project(autokernel VERSION 0.1.0 LANGUAGES CXX)
+project(autokernel VERSION 0.1.0 LANGUAGES CXX
+  DESCRIPTION "Improves a CUDA kernel by asking a model for diffs and judging each one")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -18,6 +19,7 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
 
 option(AUTOKERNEL_TESTS "Build the tests" ON)
 option(AUTOKERNEL_WERROR "Treat warnings in the sources as errors" OFF)
+option(AUTOKERNEL_PORTABLE "Compile fmt in, as each distribution has another version of it" OFF)
 
 find_package(CLI11 REQUIRED)
 find_package(CURL REQUIRED)
@@ -42,7 +44,8 @@ function(add_module name folder)
 endfunction()
 
 add_module(support src/support
-  fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads)
+  $<IF:$<BOOL:${AUTOKERNEL_PORTABLE}>,fmt::fmt-header-only,fmt::fmt>
+  nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads)
 add_module(edit src/edit autokernel_support)
 add_module(model src/model autokernel_support CURL::libcurl)
 add_module(harness harness autokernel_support cuda_headers ${CMAKE_DL_LIBS})
@@ -57,6 +60,7 @@ target_compile_definitions(autokernel_support PUBLIC AUTOKERNEL_VERSION="${PROJE
 
 add_executable(autokernel src/main.cpp)
 target_link_libraries(autokernel PRIVATE autokernel_cli)
+include(cmake/Package.cmake)
 
 if(AUTOKERNEL_TESTS)
   enable_testing()

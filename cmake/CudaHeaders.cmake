@@ -2,6 +2,9 @@
 # only their headers, and remembers where it saw them as the first place to look.
 find_package(CUDAToolkit QUIET)
 
+if(AUTOKERNEL_CUDA_INCLUDE_DIR AND NOT EXISTS ${AUTOKERNEL_CUDA_INCLUDE_DIR}/nvrtc.h)
+  unset(AUTOKERNEL_CUDA_INCLUDE_DIR CACHE)
+endif()
 # NVIDIA's wheels, which scripts/setup unpacks into .toolkit, have no nvcc for find_package to see.
 find_path(AUTOKERNEL_CUDA_INCLUDE_DIR nvrtc.h
   HINTS ${PROJECT_SOURCE_DIR}/.toolkit ENV CUDA_HOME ENV CUDA_PATH ${CUDAToolkit_INCLUDE_DIRS}
@@ -9,7 +12,7 @@ find_path(AUTOKERNEL_CUDA_INCLUDE_DIR nvrtc.h
   PATH_SUFFIXES include)
 if(NOT AUTOKERNEL_CUDA_INCLUDE_DIR OR NOT EXISTS ${AUTOKERNEL_CUDA_INCLUDE_DIR}/cuda.h)
   message(FATAL_ERROR "cuda.h and nvrtc.h were not found. Run scripts/setup, or install the CUDA "
-                      "Toolkit (12.0 or later) and set CUDA_HOME to its folder.")
+                      "Toolkit (12 or 13) and set CUDA_HOME to its folder.")
 endif()
 cmake_path(GET AUTOKERNEL_CUDA_INCLUDE_DIR PARENT_PATH cuda_root)
 

@@ -36,6 +36,11 @@ if(TARGET reply_server)
   target_compile_definitions(cli_tests PRIVATE AUTOKERNEL_HAS_REPLY_SERVER)
 endif()
 
+add_suite(install LIBRARIES autokernel_harness)
+add_test(NAME Packages.WorkFromAnEmptyFolder
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/packages_test.sh ${PROJECT_BINARY_DIR})
+set_tests_properties(Packages.WorkFromAnEmptyFolder PROPERTIES TIMEOUT 600 LABELS install)
+
 if(EXISTS ${PROJECT_SOURCE_DIR}/results/reference/run.json)
   add_test(NAME ReferenceRun.CompilesAsRecorded WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
     COMMAND autokernel replay --compile-only --run results/reference)

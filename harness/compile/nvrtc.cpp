@@ -2,44 +2,33 @@
 #include <nvrtc.h>
 #include <sys/resource.h>
 
-#include <cstdlib>
 #include <vector>
 
 #include "autokernel/harness/compiler.hpp"
 #include "autokernel/harness/confinement.hpp"
 #include "autokernel/harness/cubin.hpp"
 #include "autokernel/harness/shared_library.hpp"
+#include "autokernel/harness/toolkit_search.hpp"
 #include "autokernel/support/error.hpp"
 
 namespace autokernel {
 namespace {
 
 constexpr rlim_t kCompilerMemoryBytes = 8ULL << 30;
-constexpr const char* kInstallAdvice =
-    "Run scripts/setup, or install the CUDA Toolkit (12.0 or later) and set CUDA_HOME to its "
-    "folder.";
-
-std::vector<fs::path> toolkit_roots() {
-  std::vector<fs::path> roots;
-  for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
-    if (const char* root = std::getenv(variable); root && *root) roots.emplace_back(root);
-  }
-  roots.insert(roots.end(), {AUTOKERNEL_BUILD_CUDA_ROOT, "/usr/local/cuda", "/opt/cuda", "/usr"});
-  return roots;
-}
 
 class Nvrtc {
  public:
   Nvrtc() {
-    // The headers come from the same root as the library, since the two must match.
+    std::string failure;
     for (const fs::path& root : toolkit_roots()) {
-      if (std::error_code ignored; !fs::exists(root / "include/cuda_bf16.h", ignored)) continue;
-      if (open_library_in(root)) {
-        include_folder = root / "include";
-        return;
+      for (const ToolkitFiles& files : toolkits_in(root)) {
+        include_folder = files.include_folder;
+        failure = open_libraries(files.nvrtc);
+        if (failure.empty()) return;
       }
     }
-    throw Error("NVRTC and the CUDA headers were not found. {}", kInstallAdvice);
+    if (!failure.empty()) throw Error("NVRTC cannot be loaded ({}). {}", failure, kToolkitAdvice);
+    throw Error("NVRTC and the CUDA headers were not found. {}", kToolkitAdvice);
   }
 
   template <typename Function, typename... Args>
@@ -53,19 +42,14 @@ class Nvrtc {
   int minor = 0;
 
  private:
-  bool open_library_in(const fs::path& root) {
-    for (const char* folder : {"lib64", "lib", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu"}) {
-      for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) {
-        library = SharedLibrary(root / folder / name);
-        if (!library.is_open()) continue;
-        call<decltype(nvrtcVersion)>("nvrtcVersion", &major, &minor);
-        // NVRTC opens this by name as it compiles, when it can no longer open files.
-        const SharedLibrary builtins(root / folder /
-                                     fmt::format("libnvrtc-builtins.so.{}.{}", major, minor));
-        if (builtins.is_open()) return true;
-      }
-    }
-    return false;
+  /// The loader's complaint, or nothing.
+  std::string open_libraries(const fs::path& path) {
+    library = SharedLibrary(path);
+    if (!library.is_open()) return library.failure();
+    call<decltype(nvrtcVersion)>("nvrtcVersion", &major, &minor);
+    // NVRTC opens this by name as it compiles, when it can no longer open files.
+    const std::string builtins = fmt::format("libnvrtc-builtins.so.{}.{}", major, minor);
+    return SharedLibrary(path.parent_path() / builtins).failure();
   }
 };
 
@@ -120,7 +104,7 @@ class Program {
  private:
   static void check(nvrtcResult result) {
     if (result != NVRTC_SUCCESS) {
-      throw Error("NVRTC failed with code {}. {}", static_cast<int>(result), kInstallAdvice);
+      throw Error("NVRTC failed with code {}. {}", static_cast<int>(result), kToolkitAdvice);
     }
   }
 
