@@ -67,6 +67,10 @@ struct KernelName {
     static_assert(kLength <= sizeof words, "a kernel's name has at most 63 characters");
     for (int i = 0; i < kLength; ++i) words[i / 8] |= (text[i] & 0xFFULL) << (i % 8 * 8);
   }
+  // nvcc hands a name to the host compiler in this form.
+  AK_ANYWHERE constexpr KernelName(const unsigned long long (&packed)[8]) {
+    for (int i = 0; i < 8; ++i) words[i] = packed[i];
+  }
   unsigned long long words[8] = {};
 };
 
