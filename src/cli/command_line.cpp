@@ -6,10 +6,12 @@
 #include <CLI/Formatter.hpp>
 
 #include "autokernel/cli/flag_values.hpp"
+#include "autokernel/export/model_config.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/stop.hpp"
 #include "commands.hpp"
 #include "console.hpp"
+#include "setup.hpp"
 
 namespace autokernel {
 namespace {
@@ -77,6 +79,8 @@ class Flags {
             parse_parameter(text, parameters);
           })
         ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+    text("--model-config", "FILE", "Take the parameters from a Hugging Face config.json",
+         arguments_.model_config);
     return *this;
   }
 
@@ -138,6 +142,20 @@ void add_limit_flags(Flags& flags, Arguments& arguments) {
               arguments.repairs);
 }
 
+void add_export_flags(Flags flags, Arguments& arguments) {
+  flags.text("--out", "DIR", "A new or empty folder to write", arguments.out)->required();
+  flags.text("--kernel", "KERNEL",
+             "best, a shipped kernel's name or a folder (default: the run's best)",
+             arguments.kernel);
+  flags.run_folder().parameters().device().json();
+  flags.text("--name", "NAME", "The library's and package's name (default: the target's)",
+             arguments.name);
+  flags.value(
+      "--capability", "N", "The GPU to build for, such as 90 (default: the one at hand)",
+      [&arguments](const std::string& text) { arguments.capability = parse_capability(text); });
+  flags.toggle("--no-bench", "Leave the card without measurements", arguments.skip_bench);
+}
+
 void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
   const auto add = [&](const std::string& name, Command command, const std::string& help) {
     CLI::App* subcommand = app.add_subcommand(name, help);
@@ -186,6 +204,9 @@ void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
       .device()
       .json()
       .toggle("--sustained", "Time without rests, at the card's power limit", arguments.sustained);
+  add_export_flags(
+      add("export", export_command, "Write a kernel as a C library and a PyTorch package"),
+      arguments);
   add("doctor", doctor_command, "Say what is missing and how to fix it").device().json();
 }
 
@@ -208,6 +229,10 @@ ExitCode parse_and_run(int argc, const char* const* argv) {
                 commands.empty() ? "" : commands.front()->get_name() + ' ');
   }
   if (chosen == nullptr) throw Error("name a command.\n\n{}", app.help());
+  if (!arguments.model_config.empty()) {
+    apply_model_config(arguments.model_config, chosen_target({.target = arguments.target}).name,
+                       arguments.parameters);
+  }
   return chosen(arguments);
 }
 

@@ -23,7 +23,8 @@ struct Arguments {
   std::string program;  ///< As it was typed, for the commands that we suggest.
   std::string run;
   std::string target;
-  Parameters parameters;
+  Parameters parameters;  ///< From --set and --model-config.
+  std::string model_config;
   std::optional<DeviceId> device;
   bool allow_host_code = false;
   bool json = false;
@@ -40,6 +41,12 @@ struct Arguments {
   std::vector<std::string> kernels;
   bool sustained = false;
   bool compile_only = false;
+
+  std::string out;
+  std::string kernel;
+  std::string name;
+  std::optional<int> capability;
+  bool skip_bench = false;
 };
 
 // Each is in a file of its own, and throws Error for bad usage or a broken environment.
@@ -51,6 +58,7 @@ ExitCode status_command(const Arguments& arguments);
 ExitCode show_command(const Arguments& arguments);
 ExitCode check_command(const Arguments& arguments);
 ExitCode bench_command(const Arguments& arguments);
+ExitCode export_command(const Arguments& arguments);
 ExitCode doctor_command(const Arguments& arguments);
 
 }  // namespace autokernel

@@ -34,6 +34,16 @@ double parse_amount(std::string_view flag, std::string_view text) {
   throw Error("{} takes a number above 0 with no unit, such as 2.5, not '{}'.", flag, text);
 }
 
+int parse_capability(std::string_view text) {
+  std::string_view digits = trim(text);
+  if (digits.starts_with("sm")) digits.remove_prefix(digits.starts_with("sm_") ? 3 : 2);
+  if (digits.ends_with('a')) digits.remove_suffix(1);
+  const auto capability = whole_text_as<int>(replace_all(digits, ".", ""));
+  if (capability && *capability >= 80 && *capability <= 199) return *capability;
+  throw Error("--capability takes a compute capability from 8.0 on, such as 90 or 8.6, not '{}'.",
+              text);
+}
+
 void parse_parameter(std::string_view text, Parameters& parameters) {
   const std::size_t equals = text.find('=');
   const std::string name(trim(text.substr(0, equals)));

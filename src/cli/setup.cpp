@@ -51,7 +51,8 @@ void require_agreement(const Arguments& arguments, const Run& run) {
   for (const auto& [name, value] : arguments.parameters) {
     if (const auto own = info.parameters.find(name);
         own == info.parameters.end() || own->second != value) {
-      throw contradiction(fmt::format("--set {}={}", name, value), own_target);
+      const char* flag = arguments.model_config.empty() ? "--set" : "--model-config's";
+      throw contradiction(fmt::format("{} {}={}", flag, name, value), own_target);
     }
   }
   if (arguments.device && arguments.device->is_cpu() != info.machine.is_cpu) {

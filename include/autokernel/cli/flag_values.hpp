@@ -13,6 +13,9 @@ int parse_count(std::string_view flag, std::string_view text, int least = 0);
 /// Finite and above zero.
 double parse_amount(std::string_view flag, std::string_view text);
 
+/// 90 for "90", "9.0" or "sm_90a".
+int parse_capability(std::string_view text);
+
 /// Adds name=value.
 void parse_parameter(std::string_view text, Parameters& parameters);
 

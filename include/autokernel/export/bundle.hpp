@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "autokernel/harness/judge.hpp"
+
+// A kernel with all that it needs to be used without autokernel.
+namespace autokernel {
+
+/// Raised only when an older reader would misread card.json.
+inline constexpr int kCardFormat = 1;
+
+/// The harness's bench of the kernel, made for this export.
+struct CardMeasurement {
+  Machine machine;
+  Verdict verdict;
+  std::string utc;
+};
+
+struct Bundle {
+  Target target;
+  SourceTree kernel;
+  std::string name;    ///< Of the library, its C functions and the Python package.
+  std::string origin;  ///< Where the kernel came from, in words.
+  int capability = 0;
+  std::vector<std::string> entry_points;  ///< The kernel's __global__ functions.
+  std::optional<CardMeasurement> measurement;
+  std::string why_not_measured;
+};
+
+/// The name of a target's export unless another is chosen: "gqa_attn" for gqa-attn.
+std::string default_bundle_name(const Target& target);
+
+/// Throws Error if the target has no templates, or C, CMake or Python could not use the name.
+void require_exportable(const Target& target, const std::string& name);
+
+/// Throws Error unless `folder` is missing or empty and can be written.
+void require_room_for_bundle(const fs::path& folder);
+
+/// Compiles and inspects the kernel, and fills in entry_points if the verdict is `passed`.
+Verdict find_entry_points(Bundle& bundle, const JudgeOptions& options = {});
+
+/// card.md for people and card.json for programs.
+SourceTree card_files(const Bundle& bundle);
+
+/// Every file of the export, by its path there.
+SourceTree bundle_files(const Bundle& bundle);
+
+}  // namespace autokernel

@@ -1,0 +1,95 @@
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "autokernel/export/bundle.hpp"
+#include "autokernel/support/text.hpp"
+
+namespace autokernel {
+namespace {
+
+/// As a code span, which Markdown shows as it is.
+std::string literal(const std::string& text) {
+  return '`' + replace_all(replace_all(single_line(text), "`", "'"), "|", "\\|") + '`';
+}
+
+std::string speed_table(const TimedRun& run) {
+  std::string table = "| Size | Microseconds | TFLOP/s | GB/s |\n|---|--:|--:|--:|\n";
+  for (const SizeTiming& size : run.sizes) {
+    if (!size.candidate_us) continue;
+    const double us = *size.candidate_us;
+    table += fmt::format("| {} | {:.1f} | {:.1f} | {:.0f} |\n", size.name, us,
+                         size.operations / us / 1e6, size.bytes / us / 1e3);
+  }
+  return table;
+}
+
+std::string measured_part(const CardMeasurement& measurement) {
+  const Machine& machine = measurement.machine;
+  const TimedRun& run = measurement.verdict.runs.at(0);
+  return fmt::format(
+      "| GPU | {}, driver {} |\n"
+      "| Measured | {} |\n"
+      "| Worst error | {:.2f}% of a row's norm, over the harness's public and hidden sizes |\n\n"
+      "{}\n"
+      "Medians from `autokernel bench`, run for this export on the kernel as NVRTC {} compiles "
+      "it: graphs of calls on inputs that are not in the L2, with rests between samples.{}\n",
+      machine.name, machine.driver, measurement.utc, measurement.verdict.worst_error.value() * 100,
+      speed_table(run), machine.nvrtc,
+      run.conditions.empty() ? "" : " Conditions: " + run.conditions + '.');
+}
+
+std::string unmeasured_part(const Bundle& bundle, const std::string& flags) {
+  return fmt::format(
+      "| GPU | not measured |\n"
+      "| Speeds | not measured |\n"
+      "| Worst error | not measured |\n\n"
+      "This export compiled the kernel but neither checked nor timed it: {}. To do both, run "
+      "this here, on a machine with the GPU:\n\n"
+      "    autokernel bench ./kernel --target {}{}\n",
+      bundle.why_not_measured, bundle.target.name, flags);
+}
+
+std::string card_text(const Bundle& bundle) {
+  std::vector<std::string> settings;
+  std::string flags;
+  for (const auto& [name, value] : bundle.target.parameters) {
+    settings.push_back(fmt::format("{}={}", name, value));
+    flags += " --set " + settings.back();
+  }
+  return fmt::format(
+      "# {}\n\n{}.\n\n| | |\n|---|---|\n"
+      "| Parameters | {} |\n"
+      "| Kernel | {} |\n"
+      "| Kernel's hash | `{}` |\n"
+      "| Runs on | compute capability {}.{} |\n{}",
+      bundle.name, bundle.target.summary, fmt::join(settings, ", "), literal(bundle.origin),
+      hash_tree(bundle.kernel), bundle.capability / 10, bundle.capability % 10,
+      bundle.measurement ? measured_part(*bundle.measurement) : unmeasured_part(bundle, flags));
+}
+
+nlohmann::json card_json(const Bundle& bundle) {
+  nlohmann::json card = {{"format", kCardFormat},
+                         {"autokernel", AUTOKERNEL_VERSION},
+                         {"name", bundle.name},
+                         {"target", bundle.target.name},
+                         {"parameters", bundle.target.parameters},
+                         {"origin", valid_utf8(bundle.origin)},
+                         {"source_hash", hash_tree(bundle.kernel)},
+                         {"capability", bundle.capability},
+                         {"measurement", nullptr}};
+  if (const auto& measurement = bundle.measurement) {
+    card["measurement"] = {{"utc", measurement->utc},
+                           {"machine", measurement->machine},
+                           {"verdict", measurement->verdict}};
+  }
+  return card;
+}
+
+}  // namespace
+
+SourceTree card_files(const Bundle& bundle) {
+  return {{"card.md", card_text(bundle)}, {"card.json", card_json(bundle).dump(2) + '\n'}};
+}
+
+}  // namespace autokernel

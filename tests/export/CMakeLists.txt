@@ -1,0 +1,25 @@
+# An export is built as a user would build it, then used from C and from Python.
+set(clients ${CMAKE_CURRENT_BINARY_DIR}/clients)
+
+add_test(NAME Exported.BuildsWithNvcc COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/build_clients.sh
+  $<TARGET_FILE:autokernel> ${clients} --kernel best)
+set_tests_properties(Exported.BuildsWithNvcc PROPERTIES
+  FIXTURES_SETUP exported LABELS export SKIP_RETURN_CODE 77 TIMEOUT 600 COST 50)
+
+function(add_client_test name label)
+  add_test(NAME Exported.${name} COMMAND ${ARGN})
+  set_tests_properties(Exported.${name} PROPERTIES
+    FIXTURES_REQUIRED exported LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 600)
+  if(label STREQUAL gpu)
+    set_tests_properties(Exported.${name} PROPERTIES RUN_SERIAL ON)
+  endif()
+endfunction()
+
+# A program is missing only where the build was skipped.
+set(if_built sh -c [[test -x "$0" && exec "$0" || exit 77]])
+set(python ${CMAKE_CURRENT_SOURCE_DIR}/run_python.sh ${clients}/export)
+add_client_test(RefusesBadCalls export env CUDA_VISIBLE_DEVICES= ${if_built} ${clients}/refusals)
+add_client_test(AttendsFromC gpu ${if_built} ${clients}/attend)
+add_client_test(KeepsCountersPrivate gpu ${if_built} ${clients}/counters)
+add_client_test(WorksInPyTorch gpu ${python} test_operator.py)
+add_client_test(WorksInTransformers gpu ${python} test_transformers.py)

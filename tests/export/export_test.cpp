@@ -1,0 +1,101 @@
+#include <nlohmann/json.hpp>
+
+#include "autokernel/export/bundle.hpp"
+#include "cli/product.hpp"
+
+namespace autokernel {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+
+Bundle naive_bundle(const std::string& name) {
+  return {.target = load_target("gqa-attn", {{"kv_heads", 4}}),
+          .kernel = embedded_tree("kernels/gqa-attn/naive"),
+          .name = name,
+          .origin = "a|b`\n<c>",
+          .capability = 90,
+          .entry_points = {"attention"},
+          .why_not_measured = "no NVIDIA GPU was found"};
+}
+
+TEST(Bundle, AnotherNameReachesEveryFileButTheKernel) {
+  Bundle bundle = naive_bundle("draft");
+  bundle.kernel["note.cuh"] = "// gqa_attn @name@\n";
+  SourceTree files = bundle_files(bundle);
+  EXPECT_EQ(files.extract("kernel/note.cuh").mapped(), bundle.kernel["note.cuh"]);
+  for (const auto& [path, text] : files) {
+    EXPECT_THAT(path + text, Not(testing::ContainsRegex("gqa_attn|GQA_ATTN|@[a-z_]+@"))) << path;
+  }
+  EXPECT_THAT(files.at("include/draft.h"), HasSubstr("draft_forward("));
+  EXPECT_THAT(files.at("draft/_library.py"), HasSubstr("libdraft.so"));
+  EXPECT_THAT(files.at("CMakeLists.txt"), HasSubstr("code=sm_90a"));
+  EXPECT_THAT(files.at("src/autokernel/parameters.cuh"), HasSubstr("kKvHeads = 4;"));
+}
+
+TEST(Card, SaysPlainlyWhatWasNotMeasured) {
+  const SourceTree files = card_files(naive_bundle("gqa_attn"));
+  EXPECT_THAT(files.at("card.md"), HasSubstr("| Worst error | not measured |"));
+  EXPECT_THAT(files.at("card.md"), HasSubstr("no NVIDIA GPU was found"));
+  EXPECT_THAT(files.at("card.md"), HasSubstr("| Kernel | `a\\|b' <c>` |"));
+  EXPECT_TRUE(nlohmann::json::parse(files.at("card.json")).at("measurement").is_null());
+}
+
+TEST(Card, GivesTheBenchsFigures) {
+  Bundle bundle = naive_bundle("gqa_attn");
+  const SizeTiming size{.name = "small", .operations = 5e9, .bytes = 2e7, .candidate_us = 10};
+  bundle.measurement = {{.name = "Some GPU"}, {.worst_error = 0.0042, .runs = {{.sizes = {size}}}}};
+  const std::string card = card_files(bundle).at("card.md");
+  EXPECT_THAT(card, testing::AllOf(HasSubstr("Some GPU"), HasSubstr("0.42%"),
+                                   HasSubstr("| small | 10.0 | 500.0 | 2000 |"),
+                                   HasSubstr(hash_tree(bundle.kernel))));
+  EXPECT_THAT(card, Not(HasSubstr("not measured")));
+}
+
+using Export = Product;
+
+TEST_F(Export, WritesTheRunsBestKernelWithItsParameters) {
+  const SourceTree kernel = naive_with("kTileKeys = 32", "kTileKeys = 16");
+  write_kernel_folder(path("mine"), kernel);
+  output_of(
+      "autokernel run --device cpu --from mine --experiments 0 --set q_heads=2 --set kv_heads=1");
+  const auto card =
+      nlohmann::json::parse(output_of("autokernel export --out 'a b/c' --capability 8.6 --json"));
+  EXPECT_EQ(read_kernel_folder(path("a b/c/kernel")), kernel);
+  EXPECT_EQ(card.at("source_hash"), hash_tree(kernel));
+  EXPECT_EQ(card.at("parameters").at("q_heads"), 2);
+  EXPECT_EQ(card.at("capability"), 86);
+  EXPECT_TRUE(card.at("measurement").is_null());
+  expect_refusal("autokernel export --out d --set q_heads=4", "contradicts the run");
+}
+
+TEST_F(Export, WritesNothingForAKernelThatDoesNotCompile) {
+  write_kernel_folder(path("broken"), misspelt());
+  EXPECT_THAT(output_of("autokernel export --kernel broken --out out", 1),
+              HasSubstr("no_such_function"));
+  EXPECT_FALSE(fs::exists(path("out")));
+}
+
+TEST_F(Export, RefusesBadFlagsAndLosesNoFile) {
+  write_file(path("full/notes.txt"), "mine");
+  const std::pair<const char*, const char*> cases[] = {
+      {"--kernel naive", "--out is required"},
+      {"--out out", "there is no run"},
+      {"--out full --kernel naive", "not an empty folder"},
+      {"--out full/notes.txt/out --kernel naive", "not a writable folder"},
+      {"--out out --kernel fastest", "there is no kernel 'fastest'"},
+      {"--out out --kernel naive --run night", "Leave one of them out"},
+      {"--out out --kernel naive --name my-kernel", "cannot name a C function"},
+      {"--out out --kernel naive --name torch", "Choose another"},
+      {"--out out --kernel naive --capability 75", "from 8.0 on"},
+      {"--out out --kernel naive --set head_dim=96", "head_dim=96 is not supported"},
+  };
+  for (const auto& [flags, message] : cases) {
+    expect_refusal(std::string("autokernel export ") + flags, message);
+  }
+  EXPECT_EQ(read_file(path("full/notes.txt")), "mine");
+  EXPECT_FALSE(fs::exists(path("out")));
+}
+
+}  // namespace
+}  // namespace autokernel

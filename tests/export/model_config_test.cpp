@@ -1,0 +1,143 @@
+#include "autokernel/export/model_config.hpp"
+
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "autokernel/support/error.hpp"
+#include "cli/product.hpp"
+
+namespace autokernel {
+namespace {
+
+using testing::HasSubstr;
+
+constexpr const char* kHeads = R"("num_attention_heads": 28, "num_key_value_heads": 4)";
+
+std::string config_with(const std::string& more) {
+  return fmt::format("{{\n{},\n\"hidden_size\": 3584{}{}\n}}\n", kHeads, more.empty() ? "" : ",",
+                     more);
+}
+
+Parameters heads(int q_heads, int kv_heads, int head_dim) {
+  return {{"q_heads", q_heads}, {"kv_heads", kv_heads}, {"head_dim", head_dim}};
+}
+
+std::string refusal_of(const std::string& text) {
+  try {
+    parse_model_config(text, "config.json");
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "";
+}
+
+TEST(ModelConfig, FindsTheHeadsOfEachFamily) {
+  const std::pair<std::string, Parameters> cases[] = {
+      {config_with(""), heads(28, 4, 128)},
+      {config_with(R"("head_dim": 64)"), heads(28, 4, 64)},
+      {config_with(R"("head_dim": null)"), heads(28, 4, 128)},
+      {R"({"num_attention_heads": 32.0, "hidden_size": 4096})", heads(32, 32, 128)},
+      {R"({"n_head": 12, "n_embd": 768})", heads(12, 12, 64)},
+      {R"({"n_head": 71, "hidden_size": 4544, "multi_query": true, "num_kv_heads": 71})",
+       heads(71, 1, 64)},
+      {R"({"n_head": 128, "hidden_size": 8192, "multi_query": true, "num_kv_heads": 8,
+           "new_decoder_architecture": true})",
+       heads(128, 8, 64)},
+      {R"({"n_heads": 48, "d_model": 6144, "attn_config": {"kv_n_heads": 8}})", heads(48, 8, 128)},
+      {R"({"num_attention_heads": 16, "hidden_size": 1024, "text_config": )" + config_with("") +
+           "}",
+       heads(28, 4, 128)},
+      {R"({"thinker_config": {"text_config": )" + config_with("") + "}}", heads(28, 4, 128)},
+      {"\xEF\xBB\xBF" + replace_all(config_with(""), "\n", "\r\n"), heads(28, 4, 128)},
+  };
+  for (const auto& [text, expected] : cases) {
+    EXPECT_EQ(parse_model_config(text, "config.json"), expected) << text;
+  }
+}
+
+TEST(ModelConfig, AcceptsFeaturesThatAreOff) {
+  for (const char* setting : {
+           R"("sliding_window": null, "alibi": false, "attn_logit_softcapping": 0.0)",
+           R"("sliding_window": 4096, "use_sliding_window": false)",
+           R"("sliding_window": 8192, "max_position_embeddings": 8192)",
+           R"("sliding_window": 128, "layer_types": ["full_attention", "linear_attention"])",
+           R"("query_pre_attn_scalar": 128, "v_head_dim": 128)",
+           R"("attention_multiplier": 0.08838834764831845)",
+           R"("time_step_limit": [0.0, Infinity])",
+       }) {
+    EXPECT_EQ(refusal_of(config_with(setting)), "") << setting;
+  }
+}
+
+TEST(ModelConfig, RefusesOtherAttentionByName) {
+  const std::pair<const char*, const char*> cases[] = {
+      {R"("sliding_window": 4096, "max_position_embeddings": 32768)", "sliding_window = 4096"},
+      {R"("layer_types": ["full_attention", "sliding_attention"])", "layer_types"},
+      {R"("attention_chunk_size": 8192)", "chunked windows"},
+      {R"("attn_logit_softcapping": 50.0)", "soft-capping"},
+      {R"("kv_lora_rank": 512)", "latent attention"},
+      {R"("alibi": true)", "ALiBi"},
+      {R"("attn_config": {"alibi": true})", "ALiBi"},
+      {R"("model_type": "gpt_oss")", "sinks"},
+      {R"("query_pre_attn_scalar": 168)", "a scale other than"},
+      {R"("attention_multiplier": 0.0078125)", "a scale other than"},
+      {R"("v_head_dim": 64)", "v_head_dim = 64"},
+      {R"("is_encoder_decoder": true)", "cross-attention"},
+      {R"("architectures": ["BertForMaskedLM"])", "not causal"},
+  };
+  for (const auto& [setting, message] : cases) {
+    EXPECT_THAT(refusal_of(config_with(setting)),
+                testing::AllOf(HasSubstr(message), HasSubstr("--set q_heads=28 --set kv_heads=4")));
+  }
+}
+
+TEST(ModelConfig, RefusesWhatIsNotAConfig) {
+  const std::pair<std::string, const char*> cases[] = {
+      {"", "not JSON"},
+      {"{\n\"a\": }", "line 2"},
+      {"[1]", "no num_attention_heads"},
+      {std::string(100000, '['), "nested too deeply"},
+      {R"({"num_attention_heads": 32})", "no head_dim"},
+      {R"({"num_attention_heads": 3, "hidden_size": 100})", "no head_dim"},
+      {R"({"num_attention_heads": 0})", "num_attention_heads = 0"},
+      {R"({"num_attention_heads": [32, 16]})", "num_attention_heads = [32,16]"},
+      {config_with(R"("head_dim": 63.5)"), "head_dim = 63.5"},
+      {config_with(R"("head_dim": 1e300)"), "not a whole number"},
+  };
+  for (const auto& [text, message] : cases) EXPECT_THAT(refusal_of(text), HasSubstr(message));
+}
+
+TEST(ModelConfig, AnyValueOfAnyKeyGivesParametersOrAnError) {
+  const std::vector<const char*> keys = {
+      "text_config", "attn_config", "head_dim",   "layer_types",   "sliding_window",
+      "multi_query", "v_head_dim",  "model_type", "architectures", "max_position_embeddings"};
+  const std::vector<const char*> values = {"null", "true", "-1",   "0",        "7",
+                                           "1e99", "[]",   "[{}]", R"("a\n")", "{}"};
+  std::mt19937 random(1);
+  const auto setting = [&] {
+    const char* key = keys[random() % keys.size()];
+    return fmt::format("\"{}\": {}", key, values[random() % values.size()]);
+  };
+  for (int i = 0; i < 500; ++i) {
+    const std::string text = config_with(setting() + ", " + setting());
+    EXPECT_NO_THROW(refusal_of(text)) << text;
+  }
+}
+
+using ModelConfigFlag = Product;
+
+TEST_F(ModelConfigFlag, TakesAFileOrItsFolderAndMustAgreeWithSet) {
+  write_file(path("my mod\xC3\xA8le/config.json"), config_with(""));
+  write_file(path("wide.json"), config_with(R"("head_dim": 256)"));
+  EXPECT_THAT(output_of("autokernel export --kernel naive --out a --model-config my*"),
+              HasSubstr("head_dim=128 kv_heads=4 q_heads=28"));
+  expect_refusal("autokernel check naive --model-config my*/config.json --set kv_heads=7",
+                 "--set kv_heads=7 contradicts");
+  expect_refusal("autokernel run --model-config wide.json",
+                 "wide.json does not fit gqa-attn: head_dim=256 is not supported");
+  expect_refusal("autokernel bench naive --model-config missing.json", "missing.json");
+}
+
+}  // namespace
+}  // namespace autokernel

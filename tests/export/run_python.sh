@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Usage: run_python.sh EXPORT_DIR TEST_FILE
+# Runs one of the Python tests here on a built export, or skips it if it cannot run.
+set -euo pipefail
+export PYTHONPATH=$1${PYTHONPATH:+:$PYTHONPATH}
+
+if [[ ! -f $1/build/libgqa_attn.so ]]; then
+  echo "skipped: the export was not built"
+  exit 77
+fi
+if ! python3 -c 'import sys, importlib.util as u
+sys.exit(not (u.find_spec("torch") and u.find_spec("transformers")))'; then
+  echo "skipped: python3 lacks torch or transformers"
+  exit 77
+fi
+exec python3 "$(dirname "$(realpath "$0")")/$2" -v
