@@ -52,10 +52,11 @@ add_module(harness harness autokernel_support cuda_headers ${CMAKE_DL_LIBS})
 add_module(store src/store autokernel_harness)
 add_module(export src/export autokernel_harness)
 add_module(loop src/loop autokernel_edit autokernel_model autokernel_store)
-add_module(cli src/cli autokernel_export autokernel_loop CLI11::CLI11)
+add_module(report src/report autokernel_store)
+add_module(cli src/cli autokernel_export autokernel_loop autokernel_report CLI11::CLI11)
 
 embed_folders(autokernel_support kernels prompts harness include/autokernel/device include/autokernel/harness
-  src/export/templates)
+  src/export/templates src/report/style)
 target_compile_definitions(autokernel_support PUBLIC AUTOKERNEL_VERSION="${PROJECT_VERSION}")
 
 add_executable(autokernel src/main.cpp)

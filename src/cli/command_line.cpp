@@ -140,6 +140,13 @@ void add_limit_flags(Flags& flags, Arguments& arguments) {
                arguments.budget_usd);
   flags.count("--repairs", fmt::format("Repairs per experiment (default: {})", defaults.repairs),
               arguments.repairs);
+  flags.count("--parallel",
+              fmt::format("Requests in flight at once (default: {})", defaults.parallel),
+              arguments.parallel, 1);
+  flags.count("--tune",
+              fmt::format("Trials of the knobs that a change declares; 0 for none (default: {})",
+                          defaults.tune),
+              arguments.tune);
 }
 
 void add_export_flags(Flags flags, Arguments& arguments) {
@@ -168,6 +175,8 @@ void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
   run.text("--from", "KERNEL", "best, a shipped kernel's name or a folder (default: best)",
            arguments.from);
   add_provider_flags(run, arguments.provider);
+  run.text("--helper-model", "NAME", "A cheaper model that condenses what the run has learnt",
+           arguments.helper_model);
   add_limit_flags(run, arguments);
 
   add("try", try_command, "Judge your own change as the run's next experiment")
@@ -191,6 +200,10 @@ void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
       .json()
       .count("ID", "The experiment", arguments.id)
       ->required();
+  add("report", report_command, "Write the run's report as one HTML file")
+      .run_folder()
+      .text("--out", "FILE", "Where to write it (default: report.html in the run folder)",
+            arguments.out);
   add("check", check_command, "Check that kernels are correct")
       .kernels()
       .target()
@@ -210,8 +223,8 @@ void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
   add("doctor", doctor_command, "Say what is missing and how to fix it").device().json();
 }
 
-ExitCode parse_and_run(int argc, const char* const* argv) {
-  Arguments arguments{.program = argv[0]};
+ExitCode parse_and_run(int argc, const char* const* argv, JudgeFactory judge_factory) {
+  Arguments arguments{.program = argv[0], .judge_factory = judge_factory};
   Command chosen = nullptr;
   CLI::App app("Improves a CUDA kernel by asking a model for diffs and judging each one.",
                "autokernel");
@@ -238,10 +251,10 @@ ExitCode parse_and_run(int argc, const char* const* argv) {
 
 }  // namespace
 
-int run_command_line(int argc, const char* const* argv) {
+int run_command_line(int argc, const char* const* argv, JudgeFactory judge_factory) {
   stop_on_signals();
   try {
-    return parse_and_run(argc, argv);
+    return parse_and_run(argc, argv, judge_factory);
   } catch (const Stopped&) {
     print_line("autokernel: interrupted.", stderr);
     return kInterrupted;

@@ -4,9 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "autokernel/cli/command_line.hpp"
 #include "autokernel/harness/machine.hpp"
 #include "autokernel/harness/target.hpp"
-#include "autokernel/loop/search.hpp"
+#include "autokernel/loop/limits.hpp"
 #include "autokernel/model/provider.hpp"
 
 namespace autokernel {
@@ -21,6 +22,7 @@ enum ExitCode {
 /// What the command line said. A flag that was not given is empty or unset.
 struct Arguments {
   std::string program;  ///< As it was typed, for the commands that we suggest.
+  JudgeFactory judge_factory = make_judge;
   std::string run;
   std::string target;
   Parameters parameters;  ///< From --set and --model-config.
@@ -35,6 +37,9 @@ struct Arguments {
   std::optional<int> experiments;
   std::optional<double> budget_usd;
   int repairs = Limits{}.repairs;
+  int parallel = Limits{}.parallel;
+  std::optional<int> tune;
+  std::string helper_model;
 
   std::optional<int> id;
   std::string file;
@@ -56,6 +61,7 @@ ExitCode prompt_command(const Arguments& arguments);
 ExitCode replay_command(const Arguments& arguments);
 ExitCode status_command(const Arguments& arguments);
 ExitCode show_command(const Arguments& arguments);
+ExitCode report_command(const Arguments& arguments);
 ExitCode check_command(const Arguments& arguments);
 ExitCode bench_command(const Arguments& arguments);
 ExitCode export_command(const Arguments& arguments);

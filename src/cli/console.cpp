@@ -64,6 +64,7 @@ void Console::print(std::string_view text) {
 
 void Console::show_stage(const std::string& stage) {
   const std::lock_guard lock(mutex_);
+  if (stage == stage_) return;
   if (stage.empty()) erase_status();
   stage_ = single_line(stage);
   draw_status();

@@ -6,7 +6,6 @@
 #include <cctype>
 #include <map>
 
-#include "autokernel/loop/prompt.hpp"
 #include "autokernel/support/text.hpp"
 
 namespace autokernel {
@@ -17,45 +16,12 @@ constexpr std::string_view kRowFormat = "{:>4}  {:<13}  {:>8}  {:>8}  {:>7}  {}"
 
 }  // namespace
 
-std::string describe_duration(double seconds) {
-  const auto whole = static_cast<long>(seconds);
-  if (whole < 60) return fmt::format("{}s", whole);
-  if (whole < 3600) return fmt::format("{}m{:02}s", whole / 60, whole % 60);
-  return fmt::format("{}h{:02}m", whole / 3600, whole % 3600 / 60);
-}
-
-std::string describe_machine(const Machine& machine) {
-  if (machine.is_cpu) return "cpu (a rehearsal: its times say nothing about a GPU)";
-  return fmt::format("{} (compute capability {}.{}, driver {}, NVRTC {})", machine.name,
-                     machine.capability / 10, machine.capability % 10, machine.driver,
-                     machine.nvrtc);
-}
-
-std::string describe_target(const std::string& name, const Parameters& parameters) {
-  std::string text = name;
-  for (const auto& [parameter, value] : parameters) text += fmt::format(" {}={}", parameter, value);
-  return text;
-}
-
-std::string describe_count(std::size_t count, const std::string& noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
-std::string describe_usage(const Usage& usage) {
-  const std::string cost = usage.cost_usd ? fmt::format("${:.2f}", *usage.cost_usd) : "";
-  if (!usage.output_tokens) return usage.cost_usd ? cost : "";
-  return fmt::format("{} for {} input, {} cache-read, {} cache-write and {} output tokens",
-                     usage.cost_usd ? cost : "an unknown cost", usage.input_tokens.value_or(0),
-                     usage.cache_read_tokens.value_or(0), usage.cache_write_tokens.value_or(0),
-                     *usage.output_tokens);
-}
-
 std::string row_heading() {
   return fmt::format(kRowFormat, "id", "status", "speed-up", "score", "took", "hypothesis");
 }
 
 std::string describe_row(const Experiment& experiment) {
-  const auto speedup = experiment.speedup(1) ? experiment.speedup(1) : experiment.speedup(0);
+  const auto speedup = experiment.last_speedup();
   std::string row = fmt::format(kRowFormat, experiment.id, to_string(experiment.status),
                                 speedup ? fmt::format("{:.3f}x", *speedup) : "",
                                 experiment.score ? fmt::format("{:.3f}", *experiment.score) : "",
@@ -103,6 +69,13 @@ std::string describe_verdict(const Verdict& verdict) {
   return text;
 }
 
+std::string describe_outcome(const Experiment& experiment) {
+  if (!experiment.verdict) return experiment.reason;
+  Verdict verdict = *experiment.verdict;
+  verdict.reason = experiment.reason;
+  return describe_verdict(verdict);
+}
+
 std::string describe_progress(const Run& run) {
   std::map<Status, int> counts;
   for (const Experiment& experiment : run.experiments) ++counts[experiment.status];
@@ -114,6 +87,10 @@ std::string describe_progress(const Run& run) {
   std::string text = fmt::format("Results   {}\nBest      experiment {}, score {:.3f}, in {}\n",
                                  fmt::join(parts, ", "), run.best().id, *run.best().score,
                                  (run.folder / "best").string());
+  if (run.gain) {
+    text += fmt::format("Gain      {:.3f}x over the starting kernel, measured afresh\n",
+                        run.gain->run.speedup.value_or(1));
+  }
   if (const std::string usage = describe_usage(run.total_usage()); !usage.empty()) {
     text += fmt::format("Spent     {}\n", usage);
   }

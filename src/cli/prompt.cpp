@@ -12,7 +12,8 @@ ExitCode prompt_command(const Arguments& arguments) {
   const Target target = load_target(run.info.target, run.info.parameters);
   const SourceTree kernel = rebuild_kernel(run, run.best().id);
   const auto notice = [](const std::string& text) { print_line(text, stderr); };
-  const Prompt prompt = experiment_prompt({run, target, kernel, read_steer(run, notice)});
+  const Prompt prompt = experiment_prompt({run, target, kernel, read_steer(run, notice)},
+                                          {.branch = open_branch(run)});
   if (arguments.json) {
     print_json({{"system", prompt.system}, {"user", prompt.user}});
   } else {

@@ -1,6 +1,8 @@
 #include "autokernel/harness/shipped.hpp"
 #include "autokernel/loop/knobs.hpp"
 #include "autokernel/loop/lineage.hpp"
+#include "autokernel/loop/search.hpp"
+#include "autokernel/report/report.hpp"
 #include "autokernel/support/error.hpp"
 #include "describe.hpp"
 #include "run_plan.hpp"
@@ -33,10 +35,18 @@ std::string describe_limits(const RunPlan& plan) {
   std::string text =
       fmt::format("{} h, {}", limits.hours, describe_count(limits.experiments, "experiment"));
   if (!plan.provider) return text;
-  return fmt::format("{}, {}, {} per experiment", text,
+  return fmt::format("{}, {}\nSearch    {} at a time; per experiment up to {} and {}", text,
                      limits.budget_usd ? fmt::format("${}", *limits.budget_usd)
                                        : "no dollar limit (the cost is unknown)",
-                     describe_count(limits.repairs, "repair"));
+                     describe_count(limits.parallel, "request"),
+                     describe_count(limits.repairs, "repair"),
+                     describe_count(limits.tune, "knob trial"));
+}
+
+std::string describe_provider(const RunPlan& plan) {
+  if (!plan.provider) return "sweep (tunes the kernel's knobs; no model, no cost)";
+  return fmt::format("{}, model {}{}", plan.provider_name, plan.provider->model(),
+                     plan.helper ? ", helper " + plan.helper->model() : "");
 }
 
 std::string describe_plan(const RunPlan& plan, const RunWriter& writer, const Machine& machine) {
@@ -50,9 +60,7 @@ std::string describe_plan(const RunPlan& plan, const RunWriter& writer, const Ma
           ? fmt::format("resumed after experiment {}", writer.run().experiments.back().id)
           : "new, from " + starting_kernel_name(plan, machine),
       describe_target(plan.target.name, plan.target.parameters), describe_machine(machine),
-      plan.provider ? fmt::format("{}, model {}", plan.provider_name, plan.provider->model())
-                    : "sweep (tunes the kernel's knobs; no model, no cost)",
-      describe_limits(plan), row_heading());
+      describe_provider(plan), describe_limits(plan), row_heading());
 }
 
 std::string describe_ending(Ending ending) {
@@ -62,7 +70,7 @@ std::string describe_ending(Ending ending) {
     case Ending::experiments:
       return "this call's experiments are done (--experiments)";
     case Ending::budget:
-      return "the budget is spent (--budget-usd)";
+      return "another reply might pass the budget (--budget-usd)";
     case Ending::out_of_replies:
       return "there are no more replies";
     case Ending::out_of_knob_values:
@@ -78,12 +86,50 @@ std::string describe_ending(Ending ending) {
   return "interrupted; the same command resumes the run";
 }
 
-std::string describe_night(const Arguments& arguments, const Run& run, Ending ending) {
+std::string describe_next_steps(const Arguments& arguments, const Run& run) {
   const int best = run.best().id;
   const bool needs_consent = run.info.machine.is_cpu && holds_model_code(run, best);
-  return fmt::format("\nStopped   {}\n{}Replay    {} replay {} --run {}{}", describe_ending(ending),
-                     describe_progress(run), shell_word(arguments.program), best,
-                     shell_word(run.folder), needs_consent ? " --allow-host-code" : "");
+  return fmt::format(
+      "Report    {0}\nReplay    {1} replay {2} --run {3}{4}\nExport    {1} export --run {3} --out "
+      "exported",
+      report_path(run).string(), shell_word(arguments.program), best, shell_word(run.folder),
+      needs_consent ? " --allow-host-code" : "");
+}
+
+/// The night's work is safe by now, so nothing that goes wrong here is more than a notice.
+void measure_gain(Lab& lab, Console& console) {
+  std::optional<std::string> failure;
+  try {
+    failure = lab.measure_gain();
+  } catch (const Error& error) {
+    failure = error.what();
+  } catch (const Stopped&) {
+    failure = "interrupted.";
+  }
+  if (failure) console.print("The gain was not measured afresh: " + *failure);
+}
+
+ExitCode search(const Arguments& arguments, const RunPlan& plan, Lab& lab, Console& console) {
+  const Run& run = lab.run();
+  try {
+    const Ending ending =
+        plan.provider
+            ? search_with_model(lab, {*plan.provider, plan.provider_name, plan.helper.get()},
+                                plan.limits)
+            : search_knobs(lab, plan.limits);
+    console.print("\nStopped   " + describe_ending(ending));
+    if (ending != Ending::interrupted && ending != Ending::model_failures)
+      measure_gain(lab, console);
+    console.print(describe_progress(run) + describe_next_steps(arguments, run));
+    return ending == Ending::model_failures ? kUsageOrEnvironment : kSuccess;
+  } catch (const Error& error) {
+    console.print('\n' + describe_progress(run));
+    throw Error("{}\nNothing is lost: the same command resumes the run.{}", error.what(),
+                pending_slots(run.folder, "").empty()
+                    ? ""
+                    : fmt::format(" It takes up the replies in {}, unless you delete that folder.",
+                                  pending_folder(run.folder, "").string()));
+  }
 }
 
 }  // namespace
@@ -91,7 +137,8 @@ std::string describe_night(const Arguments& arguments, const Run& run, Ending en
 ExitCode run_command(const Arguments& arguments) {
   const RunPlan plan = plan_run(arguments);
   Console console;
-  const std::unique_ptr<Judge> judge = open_judge(plan.target, plan.device, console);
+  const std::unique_ptr<Judge> judge =
+      open_judge(plan.target, plan.device, console, arguments.judge_factory);
   RunWriter writer(plan.folder);
   const Run& run = writer.run();
   if (writer.has_started() && !arguments.from.empty()) require_same_start(plan, run);
@@ -101,28 +148,20 @@ ExitCode run_command(const Arguments& arguments) {
   if (!plan.provider && plan.limits.experiments > 0) require_knobs(kernel);
 
   console.print(describe_plan(plan, writer, judge->machine()));
-  Lab lab(writer, *judge, plan.target, console_observer(console));
+  Observer observer = console_observer(console);
+  LiveReport report(run, observer.notice);
+  observer.idle = [&report] { report.refresh(); };
+  observer.recorded = [&report, show = observer.recorded](const Experiment& experiment) {
+    show(experiment);
+    report.refresh();
+  };
+  Lab lab(writer, *judge, plan.target, observer);
   if (writer.has_started()) console.show_score(*run.best().score);
   const Verdict baseline = writer.has_started()
                                ? lab.resume()
                                : lab.start(kernel, starting_kernel_name(plan, judge->machine()));
   if (baseline.outcome != Outcome::passed) return report_failed_baseline(baseline, console);
-
-  try {
-    const Ending ending =
-        plan.provider ? search_with_model(lab, *plan.provider, plan.provider_name, plan.limits)
-                      : search_knobs(lab, plan.limits);
-    console.print(describe_night(arguments, run, ending));
-    return ending == Ending::model_failures ? kUsageOrEnvironment : kSuccess;
-  } catch (const Error& error) {
-    console.print('\n' + describe_progress(run));
-    const fs::path pending = pending_folder(run.folder, "").parent_path();
-    throw Error("{}\nNothing is lost: the same command resumes the run.{}", error.what(),
-                fs::exists(pending)
-                    ? fmt::format(" It takes up the replies in {}, unless you delete that folder.",
-                                  pending.string())
-                    : "");
-  }
+  return search(arguments, plan, lab, console);
 }
 
 }  // namespace autokernel

@@ -1,6 +1,7 @@
 #include "run_plan.hpp"
 
 #include "autokernel/loop/lineage.hpp"
+#include "autokernel/loop/search.hpp"
 #include "autokernel/support/error.hpp"
 #include "setup.hpp"
 
@@ -46,8 +47,41 @@ std::unique_ptr<Provider> resumed_provider(ProviderOptions options, const std::o
   return make_provider(options);
 }
 
+void refuse_stray_search_flags(const Arguments& arguments, const std::string& provider) {
+  const auto check = [&](std::string_view flag, bool is_given, bool applies) {
+    if (!is_given || applies) return;
+    throw Error("{} does not apply to the {} provider. Drop it or change --provider.", flag,
+                provider);
+  };
+  const bool is_http = provider == "anthropic" || provider == "openai";
+  check("--helper-model", !arguments.helper_model.empty(), is_http);
+  check("--parallel", arguments.parallel > 1, is_http || provider == "command");
+  check("--tune", arguments.tune > 0, provider != kSweepProvider);
+  if (arguments.parallel > kMostParallel)
+    throw Error("--parallel takes at most {}. Lower it.", kMostParallel);
+}
+
+/// It shares the researcher's server and key, but not its settings, which it may reject.
+std::unique_ptr<Provider> verified_helper(const Arguments& arguments, const RunPlan& plan) {
+  ProviderOptions options{.name = plan.provider_name,
+                          .model = arguments.helper_model,
+                          .base_url = arguments.provider.base_url};
+  if (!make_provider(options)->knows_cost()) options.prices = arguments.provider.prices;
+  std::unique_ptr<Provider> helper = make_provider(options);
+  helper->verify();
+  if (plan.limits.budget_usd && !helper->knows_cost()) {
+    throw Error(
+        "the budget cannot hold, because the cost of {} is unknown. Give --price, which then "
+        "counts for both models, or choose another --helper-model.",
+        helper->model());
+  }
+  return helper;
+}
+
 Limits chosen_limits(const Arguments& arguments, const RunPlan& plan) {
-  Limits limits{.repairs = arguments.repairs};
+  Limits limits{.repairs = arguments.repairs, .parallel = arguments.parallel};
+  // Replies that were written beforehand expect the knobs to stay as they left them.
+  limits.tune = arguments.tune.value_or(plan.provider_name == "files" ? 0 : limits.tune);
   limits.hours = arguments.hours.value_or(limits.hours);
   limits.experiments =
       arguments.experiments.value_or(plan.is_fallback ? kFallbackExperiments : limits.experiments);
@@ -92,6 +126,7 @@ RunPlan plan_run(const Arguments& arguments) {
     options.name = plan.provider_name;
     plan.provider = resumed_provider(options, run);
   }
+  refuse_stray_search_flags(arguments, plan.provider_name);
   if (plan.is_fallback && !is_sweep) {
     throw Error(
         "no NVIDIA GPU was found, so the {} provider was not asked and nothing was spent. Run "
@@ -105,6 +140,7 @@ RunPlan plan_run(const Arguments& arguments) {
   // Before the limits, since the server may be what names the model, and so its price.
   if (plan.provider) plan.provider->verify();
   plan.limits = chosen_limits(arguments, plan);
+  if (!arguments.helper_model.empty()) plan.helper = verified_helper(arguments, plan);
   plan.from = arguments.from;
   if (plan.from.empty()) plan.from = plan.device.is_cpu() ? "naive" : "best";
   return plan;

@@ -15,6 +15,7 @@ struct RunPlan {
   std::string from;
   std::string provider_name;
   std::unique_ptr<Provider> provider;  ///< Null for a sweep.
+  std::unique_ptr<Provider> helper;    ///< Null without --helper-model.
   Limits limits;
   bool is_fallback = false;  ///< A rehearsal that was chosen for lack of a GPU.
 };

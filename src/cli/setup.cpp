@@ -71,9 +71,10 @@ void require_host_code_consent(const Arguments& arguments, DeviceId device) {
       "--allow-host-code to accept that, or use a GPU.");
 }
 
-std::unique_ptr<Judge> open_judge(const Target& target, DeviceId device, Console& console) {
+std::unique_ptr<Judge> open_judge(const Target& target, DeviceId device, Console& console,
+                                  JudgeFactory factory) {
   const auto on_stage = [&console](const std::string& stage) { console.show_stage(stage); };
-  return make_judge(target, {.device = device, .on_stage = on_stage});
+  return factory(target, {.device = device, .on_stage = on_stage});
 }
 
 Observer console_observer(Console& console) {

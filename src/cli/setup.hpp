@@ -30,7 +30,8 @@ DeviceId device_for(const Arguments& arguments, const Run& run);
 void require_host_code_consent(const Arguments& arguments, DeviceId device);
 
 /// Its stages appear on the console.
-std::unique_ptr<Judge> open_judge(const Target& target, DeviceId device, Console& console);
+std::unique_ptr<Judge> open_judge(const Target& target, DeviceId device, Console& console,
+                                  JudgeFactory factory = make_judge);
 
 Observer console_observer(Console& console);
 

@@ -28,6 +28,10 @@ ExitCode show_command(const Arguments& arguments) {
 
   print_field("Experiment", fmt::format("{}, {}", experiment.id, to_string(experiment.status)));
   if (experiment.parent) print_field("Parent", std::to_string(*experiment.parent));
+  if (experiment.base)
+    print_field("Written for", fmt::format("the kernel of experiment {}", *experiment.base));
+  if (experiment.branch)
+    print_field("Branch", fmt::format("continues experiment {}", *experiment.branch));
   if (experiment.score) print_field("Score", fmt::format("{:.3f}", *experiment.score));
   print_field("Recorded",
               fmt::format("{}, after {}", experiment.utc, describe_duration(experiment.seconds)));
@@ -42,8 +46,7 @@ ExitCode show_command(const Arguments& arguments) {
                 fmt::format("{}: {}", to_string(attempts[index].status), attempts[index].reason));
   }
   if (!diff.empty()) print_line('\n' + diff);
-  print_line('\n' +
-             (experiment.verdict ? describe_verdict(*experiment.verdict) : experiment.reason));
+  print_line('\n' + describe_outcome(experiment));
   return kSuccess;
 }
 

@@ -25,6 +25,7 @@ nlohmann::json status_json(const Run& run) {
   json["best_id"] = run.best().id;
   json["score"] = *run.best().score;
   for (const SizeTiming& size : run.best_timings()) json["best_us"][size.name] = *size.candidate_us;
+  json["gain"] = run.gain ? nlohmann::json(run.gain->run.speedup.value_or(1)) : nlohmann::json();
   json["usage"] = run.total_usage();
   return json;
 }

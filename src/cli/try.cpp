@@ -1,45 +1,88 @@
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "autokernel/loop/conversation.hpp"
+#include "autokernel/loop/queue.hpp"
+#include "autokernel/report/report.hpp"
 #include "autokernel/support/error.hpp"
 #include "describe.hpp"
 #include "setup.hpp"
 
 namespace autokernel {
+namespace {
 
-ExitCode try_command(const Arguments& arguments) {
-  const Run run = open_run(arguments);
-  // Read first, since the folder may be the run's own best/, which resuming restores.
-  const bool is_folder = fs::is_directory(arguments.file);
-  const SourceTree kernel = is_folder ? read_kernel_folder(arguments.file) : SourceTree{};
-  const std::string reply = is_folder ? "" : read_reply(arguments.file);
-  const DeviceId device = device_for(arguments, run);
-  require_host_code_consent(arguments, device);
+constexpr Seconds kPollInterval{0.2};
 
-  RunWriter writer(run.folder);
+/// Null if the process that holds the run has taken the candidate meanwhile.
+std::unique_ptr<RunWriter> wait_for_turn(const fs::path& folder, const std::string& ticket,
+                                         Console& console) {
+  for (bool is_first = true; is_queued(folder, ticket); is_first = false) {
+    try {
+      auto writer = std::make_unique<RunWriter>(folder);
+      return is_queued(folder, ticket) ? std::move(writer) : nullptr;
+    } catch (const RunInUse&) {
+      if (is_first)
+        console.print(
+            "The run is live, so the candidate is queued. It stays queued if you press Ctrl-C.");
+      console.show_stage("waiting for the run to judge it");
+      sleep_unless_stopped(kPollInterval);
+    }
+  }
+  return nullptr;
+}
+
+/// Returns the verdict on the baseline. Unless that has passed, the candidate was not judged.
+Verdict judge_here(const Arguments& arguments, RunWriter& writer, const std::string& ticket,
+                   Console& console) {
+  const Run& run = writer.run();
   const Target target = load_target(run.info.target, run.info.parameters);
-  Console console(arguments.json);
-  const std::unique_ptr<Judge> judge = open_judge(target, device, console);
+  const std::unique_ptr<Judge> judge =
+      open_judge(target, device_for(arguments, run), console, arguments.judge_factory);
   Observer observer = console_observer(console);
   observer.recorded = [](const Experiment&) {};
+  const LiveReport report(run, observer.notice);
   Lab lab(writer, *judge, target, observer);
-  if (const Verdict baseline = lab.resume(); baseline.outcome != Outcome::passed) {
-    return report_failed_baseline(baseline, console);
-  }
+  Verdict baseline = lab.resume();
+  if (baseline.outcome == Outcome::passed) judge_candidate(lab, ticket);
+  return baseline;
+}
 
-  const Experiment& experiment =
-      is_folder ? lab.try_kernel(kernel, "A kernel folder from the user.", "try")
-                : try_reply(lab, reply);
-  console.show_stage("");
-  if (arguments.json) {
-    print_json(experiment);
-  } else {
-    console.print(fmt::format(
-        "Experiment {}: {}\n{}", experiment.id, to_string(experiment.status),
-        experiment.verdict ? describe_verdict(*experiment.verdict) : experiment.reason));
-    console.print(describe_progress(lab.run()));
+/// A candidate that could not be judged cost nothing, and must not surprise the next run.
+struct Withdrawal {
+  const fs::path& folder;
+  const std::string& ticket;
+  ~Withdrawal() { withdraw_candidate(folder, ticket); }
+};
+
+}  // namespace
+
+ExitCode try_command(const Arguments& arguments) {
+  Run run = open_run(arguments);
+  require_host_code_consent(arguments, device_for(arguments, run));
+  // Queued first, since the candidate may be the run's own best/, which resuming restores.
+  const std::string ticket = queue_candidate(run, arguments.file);
+
+  Console console(arguments.json);
+  if (const auto writer = wait_for_turn(run.folder, ticket, console)) {
+    const Withdrawal withdrawal{run.folder, ticket};
+    const Verdict baseline = judge_here(arguments, *writer, ticket, console);
+    if (baseline.outcome != Outcome::passed) return report_failed_baseline(baseline, console);
   }
-  return experiment.status == Status::kept ? kSuccess : kNegativeVerdict;
+  console.show_stage("");
+
+  run = read_run(run.folder).value_or(run);
+  const auto experiment = std::ranges::find(run.experiments, ticket, &Experiment::ticket);
+  if (experiment == run.experiments.end()) {
+    throw Error("the candidate was deleted from {} before it was judged. Try it again.",
+                pending_folder(run.folder, "").string());
+  }
+  if (arguments.json) {
+    print_json(*experiment);
+  } else {
+    console.print(fmt::format("Experiment {}: {}\n{}", experiment->id,
+                              to_string(experiment->status), describe_outcome(*experiment)));
+    console.print(describe_progress(run));
+  }
+  return experiment->status == Status::kept ? kSuccess : kNegativeVerdict;
 }
 
 }  // namespace autokernel

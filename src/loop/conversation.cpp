@@ -1,6 +1,8 @@
 #include "autokernel/loop/conversation.hpp"
 
 #include "autokernel/edit/edit.hpp"
+#include "autokernel/loop/lineage.hpp"
+#include "autokernel/loop/merge.hpp"
 #include "autokernel/support/hash.hpp"
 #include "autokernel/support/text.hpp"
 
@@ -10,115 +12,118 @@ namespace {
 // Records stay in memory all night. reply.md has the whole text.
 constexpr std::size_t kRecordedTextBytes = 2000;
 
+/// Such a kernel lacks what was kept since, so its time alone would misjudge the idea.
+std::string describe_conflict(const Run& run, const Experiment& draft, int origin) {
+  std::string text = fmt::format(
+      " It conflicts with what was kept after experiment {}, and was judged without that.", origin);
+  const std::optional<double> score = run.reached_score(draft);
+  if (score && origin >= run.since_baseline().front().id) {
+    text += fmt::format(" That makes it about {:.2f}x over experiment {}.",
+                        *score / run.at(origin).score.value_or(1), origin);
+  }
+  return text;
+}
+
 }  // namespace
 
-Conversation::Conversation(Lab& lab, std::string slot, const std::string& provider,
-                           const std::string& model)
+Conversation::Conversation(Lab& lab, std::string slot, Journal journal)
     : lab_(lab),
       slot_(std::move(slot)),
-      journal_(read_journal(pending_folder(lab.run().folder, slot_))),
-      earlier_seconds_(journal_.seconds) {
-  if (has_replies()) return;
-  journal_.provider = provider;
-  journal_.model = model;
-}
+      folder_(pending_folder(lab.run().folder, slot_)),
+      journal_(std::move(journal)),
+      origin_kernel_(lab.kernel_of(journal_.origin)) {}
 
-void Conversation::receive(Exchange exchange) {
+void Conversation::receive(Exchange exchange, const Usage& usage, Seconds took) {
   exchange.reply = valid_utf8(exchange.reply);
   journal_.exchanges.push_back(std::move(exchange));
-  save();
+  journal_.draft.usage += usage;
+  journal_.draft.seconds += took.count();
+  write_journal(folder_, journal_);
 }
 
-void Conversation::judge_saved_replies() {
-  while (!is_settled_ && attempts_.size() < journal_.exchanges.size()) {
-    Exchange& exchange = journal_.exchanges[attempts_.size()];
-    Attempt attempt = judge_reply(exchange);
-    attempt.reply_hash = reply_hash(exchange.reply);
-    attempts_.push_back(std::move(attempt));
+bool Conversation::judge_reply() {
+  const Stopwatch watch;
+  Experiment& draft = journal_.draft;
+  const Exchange& exchange = journal_.exchanges.at(draft.attempts.size());
+  Attempt attempt{reply_hash(exchange.reply), exchange.failure.value_or(Status::bad_edit),
+                  exchange.detail};
+  const bool is_final = exchange.failure || take_proposal(exchange.reply, attempt);
+  // A failed or botched repair says less about the idea than what it was meant to mend.
+  if (draft.attempts.empty() || (!draft.verdict && !is_final)) {
+    draft.status = attempt.status;
+    draft.reason = attempt.reason;
   }
+  draft.attempts.push_back(std::move(attempt));
+  draft.seconds += watch.elapsed().count();
+  // A kernel that failed gets no second chance from a restart.
+  if (!is_final) write_journal(folder_, journal_);
+  return is_final;
 }
 
-Attempt Conversation::judge_reply(Exchange& exchange) {
-  const bool is_repair = !attempts_.empty();
-  if (exchange.failure) {
-    Attempt attempt{.status = *exchange.failure, .reason = exchange.detail};
-    if (!is_repair) outcome_ = attempt;
-    is_settled_ = true;
-    return attempt;
-  }
-
-  Proposal proposal =
-      apply_reply(exchange.reply, repair_.kernel ? *repair_.kernel : lab_.best_kernel());
-  if (!proposal.note.empty()) note_ = proposal.note;
-  if (is_repair && !proposal.has_edit) {
-    is_settled_ = true;
-    return {.status = outcome_.status, .reason = "The model gave the idea up."};
+bool Conversation::take_proposal(const std::string& reply, Attempt& attempt) {
+  Experiment& draft = journal_.draft;
+  Proposal proposal = apply_reply(reply, current_kernel());
+  if (!proposal.note.empty()) draft.note = shorten(proposal.note, kRecordedTextBytes);
+  if (!proposal.has_edit && (!draft.attempts.empty() || draft.branch)) {
+    if (!draft.attempts.empty()) attempt.status = draft.status;
+    attempt.reason = "The model gave the idea up.";
+    return true;
   }
   // A repair's hypothesis tends to describe the repair, so the first one names the experiment.
-  if (repair_.hypothesis.empty()) repair_.hypothesis = proposal.hypothesis;
-
+  if (draft.hypothesis.empty()) draft.hypothesis = shorten(proposal.hypothesis, kRecordedTextBytes);
+  journal_.edit_error = proposal.error;
   if (!proposal.kernel) {
-    repair_.rejected_reply = exchange.reply;
-    repair_.edit_error = proposal.error;
-    Attempt attempt{.status = Status::bad_edit, .reason = proposal.error};
-    // A verdict on a real kernel says more about the idea than a botched repair does.
-    if (!repair_.verdict) outcome_ = attempt;
-    return attempt;
+    attempt.reason = proposal.error;
+    return false;
   }
-
-  repair_.verdict = verdict_for(*proposal.kernel, exchange);
-  repair_.diff = make_diff(lab_.best_kernel(), *proposal.kernel);
-  repair_.kernel = std::move(proposal.kernel);
-  repair_.rejected_reply.clear();
-  repair_.edit_error.clear();
-  outcome_ = {.status = status_of(repair_.verdict->outcome), .reason = repair_.verdict->reason};
-  is_settled_ = !is_repairable(outcome_.status);
-  return outcome_;
+  judge_kernel(std::move(*proposal.kernel));
+  attempt.status = draft.status;
+  attempt.reason = draft.reason;
+  return !is_repairable(draft.status);
 }
 
-const Verdict& Conversation::verdict_for(const SourceTree& kernel, Exchange& exchange) {
-  const std::string hash = hash_tree(kernel);
-  for (const Exchange& earlier : journal_.exchanges) {
-    if (earlier.verdict && earlier.judged_source_hash == hash) return *earlier.verdict;
+void Conversation::judge_kernel(SourceTree kernel) {
+  Experiment& draft = journal_.draft;
+  const int best = lab_.run().best().id;
+  if (origin_kernel_ != lab_.best_kernel() && !draft.base) draft.base = journal_.origin;
+  std::optional<SourceTree> rebased = merge_kernels(origin_kernel_, kernel, lab_.best_kernel());
+  if (rebased) {
+    kernel = std::move(*rebased);
+    origin_kernel_ = lab_.best_kernel();
+    journal_.origin = best;
   }
-  exchange.verdict = lab_.compare(kernel);
-  exchange.judged_source_hash = hash;
-  // Only a failure is saved: a timing holds for one parent and one machine, which may change.
-  if (is_repairable(status_of(exchange.verdict->outcome))) save();
-  return *exchange.verdict;
+  draft.verdict = lab_.compare(kernel);
+  draft.parent = best;
+  draft.status = status_of(draft.verdict->outcome);
+  draft.reason = draft.verdict->reason;
+  if (!rebased && draft.last_speedup())
+    draft.reason += describe_conflict(lab_.run(), draft, journal_.origin);
+  journal_.kernel = std::move(kernel);
 }
 
-void Conversation::save() {
-  journal_.seconds = earlier_seconds_ + watch_.elapsed().count();
-  write_journal(pending_folder(lab_.run().folder, slot_), journal_);
+Repair Conversation::fault() const {
+  return {.hypothesis = draft().hypothesis,
+          .kernel = current_kernel(),
+          .verdict = draft().verdict,
+          .diff = draft().verdict ? make_diff(origin_kernel_, current_kernel()) : "",
+          .rejected_reply = journal_.edit_error.empty() ? "" : journal_.exchanges.back().reply,
+          .edit_error = journal_.edit_error};
 }
 
 const Experiment& Conversation::record() {
-  Experiment experiment{.status = outcome_.status,
-                        .hypothesis = shorten(repair_.hypothesis, kRecordedTextBytes),
-                        .note = shorten(note_, kRecordedTextBytes),
-                        .reason = outcome_.reason,
-                        .provider = journal_.provider,
-                        .model = journal_.model,
-                        .seconds = earlier_seconds_ + watch_.elapsed().count(),
-                        .attempts = attempts_,
-                        .verdict = repair_.verdict};
-  for (const Exchange& exchange : journal_.exchanges) experiment.usage += exchange.usage;
-  return lab_.record({std::move(experiment), repair_.kernel, journal_.exchanges, slot_});
+  return lab_.record(
+      {draft(), draft().verdict ? journal_.kernel : std::nullopt, journal_.exchanges, slot_});
 }
 
-std::string read_reply(const fs::path& path) {
-  return read_text(path, kReplyLimitBytes);
-}
-
-const Experiment& try_reply(Lab& lab, const std::string& reply) {
-  const std::string name = "try";
-  // An interrupted `try` cost nothing, and the user is now asking about another reply.
-  fs::remove_all(pending_folder(lab.run().folder, name));
-  Conversation conversation(lab, name, name, name);
-  conversation.receive({.reply = reply});
-  conversation.judge_saved_replies();
-  return conversation.record();
+Journal new_journal(const Run& run, const std::string& provider, const std::string& model,
+                    const std::optional<Branch>& branch) {
+  Journal journal{.draft = {.provider = provider, .model = model}, .origin = run.best().id};
+  if (!branch) return journal;
+  journal.draft.base = branch->head;
+  journal.draft.branch = branch->root;
+  journal.origin = run.at(branch->head).parent.value();
+  journal.kernel = rebuild_kernel(run, branch->head);
+  return journal;
 }
 
 std::string reply_hash(const std::string& reply) {

@@ -93,6 +93,11 @@ void require_knobs(const SourceTree& kernel) {
       "--provider.");
 }
 
+SourceTree with_knob_value(SourceTree kernel, const Knob& knob, const std::string& value) {
+  kernel.at(knob.file).replace(knob.value_offset, knob.value.size(), value);
+  return kernel;
+}
+
 std::optional<KnobChange> next_knob_change(const SourceTree& best, const SourceTree& previous_best,
                                            const std::set<std::string>& judged) {
   const std::vector<Knob> knobs = find_knobs(best);
@@ -101,8 +106,7 @@ std::optional<KnobChange> next_knob_change(const SourceTree& best, const SourceT
     const Knob& knob = knobs[(first + step) % knobs.size()];
     for (const std::string& choice : knob.choices) {
       if (choice == knob.value) continue;
-      SourceTree kernel = best;
-      kernel[knob.file].replace(knob.value_offset, knob.value.size(), choice);
+      SourceTree kernel = with_knob_value(best, knob, choice);
       if (judged.contains(hash_tree(kernel))) continue;
       return KnobChange{fmt::format("Set {} from {} to {}.", knob.name, knob.value, choice),
                         std::move(kernel)};

@@ -11,7 +11,7 @@
 namespace autokernel {
 namespace {
 
-constexpr int kJudgeTries = 3;
+constexpr int kJudgeTries = 5;
 
 Finding baseline_finding(const SourceTree& kernel, const Verdict& verdict, std::string hypothesis) {
   return {{.status = Status::baseline,
@@ -43,12 +43,18 @@ std::string machine_change(const Machine& before, const Machine& now) {
 
 }  // namespace
 
-Lab::Lab(RunWriter& writer, Judge& judge, const Target& target, Observer observer)
+Lab::Lab(RunWriter& writer, Judge& judge, const Target& target, Observer observer,
+         Seconds first_pause)
     : writer_(writer),
       judge_(judge),
       target_(target),
       observer_(std::move(observer)),
+      first_pause_(first_pause),
       secret_seed_(writer.has_started() ? writer.run().info.seed : random_seed()) {}
+
+SourceTree Lab::kernel_of(int id) const {
+  return id == run().best().id ? best_kernel_ : rebuild_kernel(run(), id);
+}
 
 Verdict Lab::start(const SourceTree& kernel, const std::string& name) {
   Verdict verdict = bench(kernel);
@@ -72,8 +78,9 @@ Verdict Lab::resume() {
     throw Error("CPU and GPU figures cannot share {}. Name another folder with --run.",
                 run().folder.string());
   }
-  best_kernel_ = rebuild_kernel(run(), run().best().id);
-  write_best();
+  const Experiment& best = run().best();
+  best_kernel_ = rebuild_kernel(run(), best.id);
+  write_best(kernel_of(best.parent.value_or(best.id)));
   writer_.write_ledger();
   const bool is_same_machine = run().since_baseline().front().machine == judge_.machine();
   return is_same_machine ? Verdict{} : measure_on_new_machine();
@@ -114,48 +121,78 @@ Verdict Lab::compare(const SourceTree& candidate) {
       [&](std::uint64_t seed) { return judge_.compare(candidate, best_kernel_, seed, judged); });
 }
 
+bool Lab::beats(const SourceTree& candidate, const SourceTree& rival) {
+  const auto call = [&](std::uint64_t seed) { return judge_.compare(candidate, rival, seed, {}); };
+  return ask_judge(call).outcome == Outcome::passed;
+}
+
 const Experiment& Lab::record(Finding finding) {
   Experiment& experiment = finding.experiment;
-  const Experiment& parent = run().best();
+  const Experiment& parent = experiment.parent ? run().at(*experiment.parent) : run().best();
   experiment.parent = parent.id;
-  if (const auto speedup = experiment.speedup(1)) experiment.score = *parent.score * *speedup;
-  const std::string diff = finding.kernel ? make_diff(best_kernel_, *finding.kernel) : "";
+  if (const auto speedup = experiment.speedup(1))
+    experiment.score = parent.score.value() * *speedup;
+  if (!finding.kernel) return publish(std::move(finding), "");
+
+  const std::string diff = make_diff(kernel_of(parent.id), *finding.kernel);
   if (!diff.empty()) experiment.source_hash = hash_tree(*finding.kernel);
-  if (experiment.status == Status::kept) best_kernel_ = finding.kernel.value();
+  if (experiment.status == Status::kept) best_kernel_ = *finding.kernel;
   return publish(std::move(finding), diff);
 }
 
-const Experiment& Lab::try_kernel(const SourceTree& candidate, const std::string& hypothesis,
-                                  const std::string& provider) {
+const Experiment& Lab::judge_and_record(Finding finding) {
   const Stopwatch watch;
-  const Verdict verdict = compare(candidate);
-  return record({{.status = status_of(verdict.outcome),
-                  .hypothesis = hypothesis,
-                  .reason = verdict.reason,
-                  .provider = provider,
-                  .model = provider,
-                  .seconds = watch.elapsed().count(),
-                  .verdict = verdict},
-                 candidate});
+  Experiment& experiment = finding.experiment;
+  experiment.verdict = compare(finding.kernel.value());
+  experiment.status = status_of(experiment.verdict->outcome);
+  experiment.reason = experiment.verdict->reason;
+  experiment.seconds += watch.elapsed().count();
+  return record(std::move(finding));
+}
+
+std::optional<std::string> Lab::measure_gain() {
+  const SourceTree start = kernel_of(run().experiments.front().id);
+  if (start == best_kernel_ || run().gain) return std::nullopt;
+  const Verdict verdict =
+      ask_judge([&](std::uint64_t seed) { return judge_.compare(best_kernel_, start, seed, {}); });
+  if (verdict.runs.empty())
+    return fmt::format("{}: {}", to_string(verdict.outcome), verdict.reason);
+  // There is a second run only after a win, so the first is the one without bias.
+  writer_.record_gain({run().best().id, utc_now(), verdict.runs.front()});
+  return std::nullopt;
+}
+
+void Lab::adopt_digest(Digest digest) {
+  writer_.adopt_digest(std::move(digest));
+  writer_.write_ledger();
+}
+
+std::uint64_t Lab::next_seed() {
+  const std::string hash =
+      sha256(fmt::format("{} {} {}", secret_seed_, run().experiments.size(), judge_calls_++));
+  return std::stoull(hash.substr(0, 16), nullptr, 16);
 }
 
 Verdict Lab::ask_judge(const std::function<Verdict(std::uint64_t)>& call) {
   for (int tries = 1;; ++tries) {
     throw_if_stopped();
-    const std::string digest =
-        sha256(fmt::format("{} {} {}", secret_seed_, run().experiments.size(), judge_calls_++));
     try {
-      return call(std::stoull(digest.substr(0, 16), nullptr, 16));
+      return call(next_seed());
     } catch (const Error& error) {
       if (tries == kJudgeTries) throw;
-      observer_.notice(fmt::format("The harness failed and will try again: {}", error.what()));
+      const Seconds pause = first_pause_ * std::pow(4, tries - 1);
+      observer_.notice(fmt::format("The harness failed and will try again in {:g} s: {}",
+                                   pause.count(), error.what()));
+      sleep_unless_stopped(pause);
     }
   }
 }
 
 Verdict Lab::bench(const SourceTree& kernel) {
   observer_.stage("measuring the baseline");
-  return ask_judge([&](std::uint64_t seed) { return judge_.bench(kernel, seed, false); });
+  const auto call = [&](std::uint64_t seed) { return judge_.bench(kernel, seed, false); };
+  // Someone is still watching a run that has not begun, and should hear of a fault at once.
+  return writer_.has_started() ? ask_judge(call) : call(next_seed());
 }
 
 const Experiment& Lab::publish(Finding finding, const std::string& diff) {
@@ -168,8 +205,8 @@ const Experiment& Lab::publish(Finding finding, const std::string& diff) {
   return experiment;
 }
 
-void Lab::write_best() {
-  if (const auto moved_to = writer_.write_best(best_kernel_)) {
+void Lab::write_best(const SourceTree& previous) {
+  if (const auto moved_to = writer_.write_best(best_kernel_, previous)) {
     observer_.notice(fmt::format(
         "best/ had been edited, so it was moved to {} and rebuilt. To have those edits judged, "
         "give that folder to `autokernel try`.",

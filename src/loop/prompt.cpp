@@ -4,7 +4,10 @@
 
 #include <algorithm>
 
+#include "autokernel/loop/history.hpp"
+#include "autokernel/loop/lineage.hpp"
 #include "autokernel/loop/text_template.hpp"
+#include "autokernel/store/figures.hpp"
 #include "autokernel/support/embedded.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/text.hpp"
@@ -13,24 +16,21 @@ namespace autokernel {
 namespace {
 
 // The room for each part of a prompt that could otherwise grow without end.
-constexpr std::size_t kRecentAttemptsBytes = 20 << 10;
-constexpr std::size_t kOlderKeptBytes = 6 << 10;
+constexpr std::size_t kHistoryBytes = 32 << 10;
+constexpr std::size_t kUndigestedBytes = 64 << 10;
 constexpr std::size_t kNotesBytes = 8 << 10;
 constexpr std::size_t kLogBytes = 8 << 10;
 constexpr std::size_t kFailedEditBytes = 32 << 10;
 constexpr std::size_t kSteerBytes = 16 << 10;
-constexpr std::size_t kSentenceBytes = 500;
+constexpr std::size_t kBytesPerWord = 10;  // With room to spare, since models overshoot.
 
 std::size_t room_for(std::size_t full_bytes, const PromptSources& sources) {
   return full_bytes >> (2 * sources.brevity);
 }
 
 std::string prompt_file(const std::string& name) {
-  return embedded_file("prompts/" + name + ".md");
-}
-
-std::string sentence(std::string_view text) {
-  return shorten(single_line(text), kSentenceBytes);
+  static SourceTree files = embedded_tree("prompts");
+  return files[name + ".md"];
 }
 
 std::string trimmed(std::string_view text) {
@@ -72,6 +72,7 @@ std::string system_part(const PromptSources& sources) {
        {"memory_gib", std::to_string(machine.memory_bytes >> 30)},
        {"memory_gb_per_second", fmt::format("{:.0f}", machine.memory_bytes_per_second / 1e9)},
        {"nvrtc", machine.nvrtc},
+       {"branch_steps", std::to_string(kBranchSteps)},
        {"playbook", sources.brevity < kMostBrevity ? trimmed(prompt_file("playbook")) : ""}});
 }
 
@@ -84,69 +85,29 @@ std::string timing_rows(const Run& run) {
   return trimmed(rows);
 }
 
-std::string size_speedups(const Experiment& experiment) {
-  if (!experiment.verdict || experiment.verdict->runs.empty()) return "";
-  std::vector<std::string> parts;
-  for (const SizeTiming& size : experiment.verdict->runs.back().sizes) {
-    if (const auto speedup = size_speedup(size); speedup && size.scored) {
-      parts.push_back(fmt::format("{} {:.3f}x", size.name, *speedup));
+/// The paragraphs of stages.md that apply to this device, from the least risky to the most.
+std::vector<std::string> stages_for(const Machine& machine) {
+  const bool is_hopper = machine.capability == 90;
+  const std::string text =
+      fill_template(prompt_file("stages"), {{"is_gpu", flag_value(!machine.is_cpu)},
+                                            {"is_hopper", flag_value(is_hopper)},
+                                            {"is_not_hopper", flag_value(!is_hopper)}});
+  std::vector<std::string> stages(1);
+  for (const std::string& line : split_lines(text)) {
+    if (line.empty()) {
+      stages.emplace_back();
+    } else {
+      stages.back() += line + '\n';
     }
   }
-  return fmt::format("{}", fmt::join(parts, ", "));
+  return stages;
 }
 
-std::string attempt_entry(const Experiment& experiment, bool with_reason, bool with_figures) {
-  const auto speedup = experiment.speedup(1) ? experiment.speedup(1) : experiment.speedup(0);
-  return fill_template(prompt_file("attempt"),
-                       {{"id", std::to_string(experiment.id)},
-                        {"status", std::string(to_string(experiment.status))},
-                        {"speedup", with_figures && speedup ? fmt::format("{:.3f}", *speedup) : ""},
-                        {"hypothesis", sentence(experiment.hypothesis)},
-                        {"reason", with_reason ? sentence(experiment.reason) : ""},
-                        {"sizes", with_figures ? size_speedups(experiment) : ""}});
-}
-
-/// Puts `entry` before `text` if it fits, so that the newest entries survive.
-bool prepend_within(std::string& text, const std::string& entry, std::size_t limit_bytes) {
-  if (text.size() + entry.size() > limit_bytes) return false;
-  text.insert(0, entry);
-  return true;
-}
-
-/// The latest attempts in full, and of the older ones only those that were kept.
-std::string attempt_history(const PromptSources& sources) {
-  const int baseline = sources.run.since_baseline().front().id;
-  const std::vector<Experiment>& all = sources.run.experiments;
-  std::string recent;
-  std::string older;
-  bool is_recent = true;
-  for (auto experiment = all.rbegin(); experiment != all.rend(); ++experiment) {
-    if (experiment->status == Status::baseline) continue;
-    // Figures from before the latest baseline belong to another machine.
-    const bool is_comparable = experiment->id > baseline;
-    const bool with_reason = is_comparable || is_repairable(experiment->status);
-    is_recent =
-        is_recent && prepend_within(recent, attempt_entry(*experiment, with_reason, is_comparable),
-                                    room_for(kRecentAttemptsBytes, sources));
-    if (!is_recent && experiment->status == Status::kept) {
-      prepend_within(older, attempt_entry(*experiment, false, false),
-                     room_for(kOlderKeptBytes, sources));
-    }
-  }
-  return trimmed(older + recent);
-}
-
-std::string latest_notes(const PromptSources& sources) {
-  const std::vector<Experiment>& all = sources.run.experiments;
-  std::string notes;
-  for (auto experiment = all.rbegin(); experiment != all.rend(); ++experiment) {
-    if (experiment->note.empty()) continue;
-    const std::string entry =
-        fmt::format("- {} ({}): {}\n", experiment->id, to_string(experiment->status),
-                    sentence(experiment->note));
-    if (!prepend_within(notes, entry, room_for(kNotesBytes, sources))) break;
-  }
-  return trimmed(notes);
+/// Spreads the lanes over the sizes, and shifts them with each stall.
+std::string focus_size(const Run& run, const Assignment& assignment, int stalls) {
+  if (assignment.lanes == 1) return "";
+  const std::vector<std::string>& sizes = run.info.sizes;
+  return sizes.at((assignment.lane * sizes.size() / assignment.lanes + stalls) % sizes.size());
 }
 
 std::string log_excerpt(const std::optional<Verdict>& verdict, const PromptSources& sources) {
@@ -155,17 +116,34 @@ std::string log_excerpt(const std::optional<Verdict>& verdict, const PromptSourc
 
 }  // namespace
 
-Prompt experiment_prompt(const PromptSources& sources) {
-  const Experiment& best = sources.run.best();
-  return {system_part(sources), fill_template(prompt_file("experiment"),
-                                              {{"steer", sources.steer},
-                                               {"best_id", std::to_string(best.id)},
-                                               {"score", fmt::format("{:.3f}", *best.score)},
-                                               {"files", file_listing(sources.best_kernel)},
-                                               {"timings", timing_rows(sources.run)},
-                                               {"compiler_log", log_excerpt(best.verdict, sources)},
-                                               {"attempts", attempt_history(sources)},
-                                               {"notes", latest_notes(sources)}})};
+Prompt experiment_prompt(const PromptSources& sources, const Assignment& assignment) {
+  const Run& run = sources.run;
+  const std::optional<Branch>& branch = assignment.branch;
+  const Experiment& shown = branch ? run.at(branch->head) : run.best();
+  const History history = recall_history(run, room_for(kHistoryBytes, sources));
+  const std::vector<std::string> stages = stages_for(run.since_baseline().front().machine);
+  const int stalls = count_stalls(run);
+  return {
+      system_part(sources),
+      fill_template(
+          prompt_file("experiment"),
+          {{"steer", sources.steer},
+           {"is_main_line", flag_value(!branch)},
+           {"branch_steps", branch ? std::to_string(branch->steps_left) : ""},
+           {"branch_speedups", size_speedups(shown)},
+           {"shown_id", std::to_string(shown.id)},
+           {"score", fmt::format("{:.3f}", run.best().score.value_or(1))},
+           {"files", file_listing(branch ? rebuild_kernel(run, shown.id) : sources.best_kernel)},
+           {"timings", timing_rows(run)},
+           {"compiler_log", log_excerpt(shown.verdict, sources)},
+           {"digest", shorten(run.digest.text, room_for(kDigestBytes, sources))},
+           {"digest_through", std::to_string(run.digest.through)},
+           {"older", history.older},
+           {"recent", history.recent},
+           {"notes", recall_notes(run, room_for(kNotesBytes, sources))},
+           {"stage", trimmed(stages.at((stalls + assignment.lane) % stages.size()))},
+           {"is_alone", flag_value(assignment.lanes == 1)},
+           {"focus_size", focus_size(run, assignment, stalls)}})};
 }
 
 Prompt repair_prompt(const PromptSources& sources, const Repair& repair) {
@@ -174,7 +152,7 @@ Prompt repair_prompt(const PromptSources& sources, const Repair& repair) {
           fill_template(
               prompt_file("repair"),
               {{"steer", sources.steer},
-               {"hypothesis", sentence(repair.hypothesis)},
+               {"hypothesis", single_line(repair.hypothesis)},
                {"was_judged", flag_value(repair.verdict.has_value())},
                {"was_never_judged", flag_value(!repair.verdict)},
                {"diff", fenced(shorten(repair.diff, edit_room), "diff")},
@@ -183,8 +161,18 @@ Prompt repair_prompt(const PromptSources& sources, const Repair& repair) {
                {"compiler_log", log_excerpt(repair.verdict, sources)},
                {"rejected_reply", fenced(shorten(repair.rejected_reply, edit_room))},
                {"edit_error", trimmed(repair.edit_error)},
-               {"files", file_listing(repair.kernel ? *repair.kernel : sources.best_kernel)},
+               {"files", file_listing(repair.kernel)},
                {"repairs_left", std::to_string(repair.repairs_left)}})};
+}
+
+DigestPrompt digest_prompt(const Run& run) {
+  const Undigested news = recall_undigested(run, kUndigestedBytes);
+  return {{fill_template(prompt_file("digest-system"),
+                         {{"target", run.info.target},
+                          {"words", std::to_string(kDigestBytes / kBytesPerWord)}}),
+           fill_template(prompt_file("digest"),
+                         {{"digest", run.digest.text}, {"entries", news.entries}})},
+          news.through};
 }
 
 std::string read_steer(const Run& run, const Notice& notice) {
@@ -201,17 +189,6 @@ std::string read_steer(const Run& run, const Notice& notice) {
     notice(fmt::format("Going on without steer.md: {}", error.what()));
     return "";
   }
-}
-
-std::string throughput(const SizeTiming& timing) {
-  // Well under any tensor-core GPU's ratio of operations to bytes, and well over decoding's.
-  constexpr double kArithmeticBoundIntensity = 50;
-  if (!timing.candidate_us) return "";
-  const bool is_arithmetic = timing.operations > kArithmeticBoundIntensity * timing.bytes;
-  const double rate =
-      (is_arithmetic ? timing.operations / 1e6 : timing.bytes / 1e3) / *timing.candidate_us;
-  return (rate >= 100 ? fmt::format("{:.0f}", rate) : fmt::format("{:.3g}", rate)) +
-         (is_arithmetic ? " TFLOP/s" : " GB/s");
 }
 
 }  // namespace autokernel

@@ -71,6 +71,10 @@ std::string notes_page(const Run& run) {
   std::string page =
       "# The model's notes\n\n"
       "This file is rebuilt after each experiment. Write your own advice in steer.md.\n\n";
+  if (!run.digest.text.empty()) {
+    page += fmt::format("## Digest up to experiment {}\n\n{}\n\n## Each experiment's note\n\n",
+                        run.digest.through, run.digest.text);
+  }
   for (const Experiment& experiment : run.experiments) {
     if (experiment.note.empty()) continue;
     page += fmt::format("- {} ({}): {}\n", experiment.id, to_string(experiment.status),

@@ -40,6 +40,8 @@ void to_json(json& json, const Experiment& experiment) {
   json["id"] = experiment.id;
   json["utc"] = experiment.utc;
   json["parent"] = value_or_null(experiment.parent);
+  json["base"] = value_or_null(experiment.base);
+  json["branch"] = value_or_null(experiment.branch);
   json["status"] = experiment.status;
   json["score"] = value_or_null(experiment.score);
   json["hypothesis"] = experiment.hypothesis;
@@ -47,6 +49,7 @@ void to_json(json& json, const Experiment& experiment) {
   json["reason"] = experiment.reason;
   json["provider"] = experiment.provider;
   json["model"] = experiment.model;
+  if (!experiment.ticket.empty()) json["ticket"] = experiment.ticket;
   json["usage"] = experiment.usage;
   json["seconds"] = experiment.seconds;
   json["attempts"] = experiment.attempts;
@@ -59,6 +62,8 @@ void from_json(const json& json, Experiment& experiment) {
   json.at("id").get_to(experiment.id);
   json.at("utc").get_to(experiment.utc);
   read_optional(json, "parent", experiment.parent);
+  read_optional(json, "base", experiment.base);
+  read_optional(json, "branch", experiment.branch);
   json.at("status").get_to(experiment.status);
   read_optional(json, "score", experiment.score);
   json.at("hypothesis").get_to(experiment.hypothesis);
@@ -66,6 +71,7 @@ void from_json(const json& json, Experiment& experiment) {
   json.at("reason").get_to(experiment.reason);
   json.at("provider").get_to(experiment.provider);
   json.at("model").get_to(experiment.model);
+  experiment.ticket = json.value("ticket", "");
   json.at("usage").get_to(experiment.usage);
   json.at("seconds").get_to(experiment.seconds);
   json.at("attempts").get_to(experiment.attempts);
@@ -94,6 +100,30 @@ void from_json(const json& json, RunInfo& info) {
   if (std::from_chars(seed.data(), seed.data() + seed.size(), info.seed, 16).ec != std::errc()) {
     throw json::other_error::create(501, "the seed is not hexadecimal", &json);
   }
+}
+
+void to_json(json& json, const Digest& digest) {
+  json["through"] = digest.through;
+  json["text"] = digest.text;
+  json["usage"] = digest.usage;
+}
+
+void from_json(const json& json, Digest& digest) {
+  json.at("through").get_to(digest.through);
+  json.at("text").get_to(digest.text);
+  json.at("usage").get_to(digest.usage);
+}
+
+void to_json(json& json, const Gain& gain) {
+  json["id"] = gain.id;
+  json["utc"] = gain.utc;
+  json["run"] = gain.run;
+}
+
+void from_json(const json& json, Gain& gain) {
+  json.at("id").get_to(gain.id);
+  json.at("utc").get_to(gain.utc);
+  json.at("run").get_to(gain.run);
 }
 
 void write_record(const fs::path& path, json record) {

@@ -11,13 +11,20 @@
 // How the JSON files of a run folder are read and written.
 namespace autokernel {
 
+inline constexpr std::string_view kPendingFolder = "pending";
 inline constexpr std::string_view kJournalFile = "journal.json";
+inline constexpr std::string_view kRoomFile = "room";
+inline constexpr std::string_view kDigestFile = "digest.json";
+inline constexpr std::string_view kGainFile = "gain.json";
 
 void to_json(nlohmann::json& json, Status status);
 void from_json(const nlohmann::json& json, Status& status);
 void from_json(const nlohmann::json& json, Usage& usage);
 void to_json(nlohmann::json& json, const RunInfo& info);
 void from_json(const nlohmann::json& json, RunInfo& info);
+void to_json(nlohmann::json& json, const Digest& digest);
+void from_json(const nlohmann::json& json, Digest& digest);
+void from_json(const nlohmann::json& json, Gain& gain);
 
 template <typename T>
 nlohmann::json value_or_null(const std::optional<T>& value) {

@@ -64,8 +64,15 @@ std::vector<SizeTiming> Run::best_timings() const {
   return timings;
 }
 
+std::optional<double> Run::reached_score(const Experiment& experiment) const {
+  if (experiment.score || !experiment.parent) return experiment.score;
+  const std::optional<double> speedup = experiment.last_speedup();
+  return speedup ? std::optional(at(*experiment.parent).score.value_or(1) * *speedup)
+                 : std::nullopt;
+}
+
 Usage Run::total_usage() const {
-  Usage total;
+  Usage total = digest.usage;
   for (const Experiment& experiment : experiments) total += experiment.usage;
   return total;
 }
@@ -83,17 +90,22 @@ std::optional<Run> read_run(const fs::path& folder) {
   std::error_code missing;
   if (!fs::exists(folder / "run.json", missing)) return std::nullopt;
   Run run{.folder = folder, .info = read_record<RunInfo>(folder / "run.json")};
-  for (const auto& entry : fs::directory_iterator(folder / "experiments", missing)) {
-    const fs::path record = entry.path() / "verdict.json";
-    if (!fs::exists(record, missing)) continue;
-    auto experiment = read_record<Experiment>(record);
+  // Listed at once, since a live run may add to the folder while the records are read.
+  const std::vector<fs::path> folders(fs::directory_iterator(folder / "experiments", missing), {});
+  for (const fs::path& path : folders) {
+    if (!fs::exists(path / "verdict.json", missing)) continue;
+    auto experiment = read_record<Experiment>(path / "verdict.json");
     // A copy such as "0007 (copy)" is not a second experiment 7.
-    if (entry.path() != run.experiment_folder(experiment.id)) continue;
-    run.experiments.push_back(std::move(experiment));
+    if (path == run.experiment_folder(experiment.id))
+      run.experiments.push_back(std::move(experiment));
   }
   if (run.experiments.empty()) return std::nullopt;
   std::ranges::sort(run.experiments, {}, &Experiment::id);
   verify_chain(run);
+  if (fs::exists(folder / kDigestFile, missing))
+    run.digest = read_record<Digest>(folder / kDigestFile);
+  if (fs::exists(folder / kGainFile, missing)) run.gain = read_record<Gain>(folder / kGainFile);
+  if (run.gain && (run.gain->id != run.best().id || !run.gain->run.speedup)) run.gain.reset();
   return run;
 }
 

@@ -41,8 +41,9 @@ RunLock::RunLock(const fs::path& folder) {
   const int cause = errno;
   close(descriptor_);
   if (cause == EWOULDBLOCK) {
-    throw Error("another autokernel is using {}. Stop it first, or name another folder with --run.",
-                folder.string());
+    throw RunInUse(
+        "another autokernel is using {}. Stop it first, or name another folder with --run.",
+        folder.string());
   }
   throw Error("cannot lock {}: {}. Name a folder on a local disk with --run.", folder.string(),
               std::strerror(cause));

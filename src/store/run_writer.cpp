@@ -26,18 +26,48 @@ void clear_all_but_journal(const fs::path& folder) {
 }
 
 /// Empty if the folder holds no readable kernel.
-std::string hash_of_folder(const fs::path& folder) {
+SourceTree kernel_in(const fs::path& folder) {
   try {
-    return hash_tree(read_kernel_folder(folder));
+    return read_kernel_folder(folder);
   } catch (const Error&) {
-    return "";
+    return {};
   }
+}
+
+bool holds_file(const SourceTree& kernel, const SourceTree::value_type& file) {
+  const auto found = kernel.find(file.first);
+  return found != kernel.end() && found->second == file.second;
+}
+
+void remove_partial_files(const fs::path& folder) {
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator(folder, ignored)) {
+    if (entry.path().extension() == ".partial") fs::remove(entry.path(), ignored);
+  }
+}
+
+/// Removes pending/ and each folder in it, unless that holds something of worth.
+void prune_pending(const fs::path& run_folder) {
+  std::error_code ignored;
+  for (const auto& slot : fs::directory_iterator(run_folder / kPendingFolder, ignored)) {
+    fs::remove(slot.path() / kRoomFile, ignored);
+    fs::remove(slot.path(), ignored);
+  }
+  fs::remove(run_folder / kPendingFolder, ignored);
 }
 
 }  // namespace
 
 RunWriter::RunWriter(const fs::path& folder)
-    : lock_(folder), run_(read_run(folder).value_or(Run{.folder = folder})) {}
+    : lock_(folder), run_(read_run(folder).value_or(Run{.folder = folder})) {
+  for (const fs::path& place : {folder, folder / "base", folder / "best"}) {
+    remove_partial_files(place);
+  }
+}
+
+RunWriter::~RunWriter() {
+  prune_pending(run_.folder);
+}
 
 void RunWriter::start(RunInfo info, const SourceTree& base) {
   run_.info = std::move(info);
@@ -67,8 +97,13 @@ const Experiment& RunWriter::record(Experiment experiment, const std::string& di
                 folder.string(), error.message());
   }
   fs::remove(folder / kJournalFile, error);
-  fs::remove(staging.parent_path(), error);  // Stays while it holds another experiment.
+  if (experiment.leads()) run_.gain.reset();
   return run_.experiments.emplace_back(std::move(experiment));
+}
+
+void RunWriter::record_gain(Gain gain) {
+  write_record(run_.folder / kGainFile, gain);
+  run_.gain = std::move(gain);
 }
 
 void RunWriter::write_ledger() const {
@@ -76,14 +111,21 @@ void RunWriter::write_ledger() const {
   write_file(run_.folder / "notes.md", notes_page(run_));
 }
 
-std::optional<fs::path> RunWriter::write_best(const SourceTree& kernel) const {
+std::optional<fs::path> RunWriter::write_best(const SourceTree& kernel,
+                                              const SourceTree& previous) const {
   const fs::path best = run_.folder / "best";
-  const std::string found = hash_of_folder(best);
-  if (found == hash_tree(kernel)) return std::nullopt;
+  const SourceTree found = kernel_in(best);
+  if (found == kernel) return std::nullopt;
 
-  const bool is_ours = std::ranges::any_of(run_.experiments, [&](const Experiment& experiment) {
-    return experiment.leads() && experiment.source_hash == found;
-  });
+  const std::string hash = hash_tree(found);
+  const auto led_with_it = [&](const Experiment& experiment) {
+    return experiment.leads() && experiment.source_hash == hash;
+  };
+  const auto is_known = [&](const auto& file) {
+    return holds_file(kernel, file) || holds_file(previous, file);
+  };
+  const bool is_ours = std::ranges::any_of(run_.experiments, led_with_it) ||
+                       (!found.empty() && std::ranges::all_of(found, is_known));
   std::optional<fs::path> moved_to;
   if (!is_ours && fs::exists(best) && !fs::is_empty(best)) {
     for (int number = 1; !moved_to || fs::exists(*moved_to); ++number) {
@@ -93,6 +135,10 @@ std::optional<fs::path> RunWriter::write_best(const SourceTree& kernel) const {
   }
   write_kernel_folder(best, kernel);
   return moved_to;
+}
+
+void write_digest(const fs::path& run_folder, const Digest& digest) {
+  write_record(run_folder / kDigestFile, digest);
 }
 
 }  // namespace autokernel

@@ -70,6 +70,11 @@ TEST_F(Product, RefusesBadInputBeforeTheBaseline) {
       {"run --replies replies --device cpu", "--allow-host-code"},
       {"run --replies replies --device cpu --allow-host-code --budget-usd 5", "--price"},
       {"run --replies nowhere --device cpu --allow-host-code", "nowhere"},
+      {"run --parallel 0", "--parallel takes a whole number"},
+      {"run --parallel 4", "does not apply to the sweep provider"},
+      {"run --command cat --parallel 65", "at most 64"},
+      {"run --command cat --helper-model small", "does not apply to the command provider"},
+      {"report", "there is no run"},
       {"run --run documents", "is not a run folder"},
       {"run --run documents/thesis.txt/run", "cannot write"},
       {"check naive", "--device cpu"},
@@ -139,7 +144,7 @@ TEST_F(Product, TriesShowsAndReplaysWithTheRunsOwnParameters) {
             "");
 
   // What follows must work on a run as git would hand it over, and leave it as it is.
-  output_of("rm r/run.lock r/results.tsv");
+  output_of("rm r/run.lock r/results.tsv r/report.html");
   const std::string listing = output_of("ls -lR --full-time r");
   EXPECT_THAT(
       output_of("autokernel show 0001 --run r"),
@@ -151,6 +156,9 @@ TEST_F(Product, TriesShowsAndReplaysWithTheRunsOwnParameters) {
   expect_refusal("autokernel replay 1 --run r", "--allow-host-code");
   EXPECT_THAT(output_of("autokernel replay 1 --run r --allow-host-code"),
               HasSubstr("is confirmed"));
+  EXPECT_THAT(output_of("cat $(autokernel report --run r --out page.html)"),
+              HasSubstr("An &quot;idea"));
+  expect_refusal("autokernel report --run r --out r/run.json", ".html");
   EXPECT_EQ(output_of("ls -lR --full-time r"), listing);
 
   expect_refusal("autokernel run --run r", "--allow-host-code");

@@ -60,7 +60,8 @@ TEST_P(OverHttp, RunsTheWholeLoopAndResumesAfterTheKeyFails) {
   const Usage usage = read_run(path("r"))->at(1).usage;
   EXPECT_EQ(usage.output_tokens, 2 * ReplyServer::kOutputTokens);
   EXPECT_GT(usage.cost_usd, 0.01);
-  EXPECT_THAT(output, AllOf(HasSubstr("$50"), Not(HasSubstr(kKey)), Not(HasSubstr("\x1b"))));
+  EXPECT_THAT(output, AllOf(HasSubstr("$50"), HasSubstr("measured afresh"), Not(HasSubstr(kKey)),
+                            Not(HasSubstr("\x1b"))));
   EXPECT_EQ(output_of("grep -rl " + kKey + " .", 1), "");
 }
 

@@ -16,11 +16,13 @@ namespace autokernel {
 /// Runs the real binary in a scratch folder, on a machine that seems to have no GPU and no key.
 class Product : public testing::Test {
  protected:
-  /// A shell script in which `autokernel` is the binary. Its two streams come back apart.
+  /// A shell script in which `autokernel` is the binary, and `toy_autokernel` the same with a fake
+  /// judge. Its two streams come back apart.
   ProcessResult shell(const std::string& script) const {
     ProcessRequest request{
-        .command = {"sh", "-c", "cd \"$1\" && PATH=\"$2:$PATH\" && shift 2 || exit\n" + script,
-                    "sh", folder_.path(), AUTOKERNEL_BINARY_DIR},
+        .command = {"sh", "-c",
+                    "cd \"$1\" && PATH=\"$2:$2/tests:$PATH\" && shift 2 || exit\n" + script, "sh",
+                    folder_.path(), AUTOKERNEL_BINARY_DIR},
         .environment = environment_where([](std::string_view name) {
           return !name.starts_with("ANTHROPIC_") && !name.starts_with("OPENAI_") &&
                  !name.starts_with("OPENROUTER_") && name != "CUDA_VISIBLE_DEVICES";

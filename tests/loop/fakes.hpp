@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <deque>
+#include <mutex>
 
 #include "autokernel/loop/lab.hpp"
 #include "autokernel/model/provider.hpp"
@@ -15,6 +16,7 @@ namespace autokernel {
 class FakeJudge : public Judge {
  public:
   Machine card{.name = "Card A", .capability = 90, .harness_hash = "one"};
+  std::vector<std::string> sizes = {"only"};
   double slowness = 1;
   std::function<void()> on_call = [] {};
   std::vector<std::uint64_t> seeds;
@@ -36,7 +38,7 @@ class FakeJudge : public Judge {
 
   Verdict bench(const SourceTree& kernel, std::uint64_t seed, bool) override {
     Verdict verdict = check(kernel, seed);
-    verdict.runs = {{{{"only", true, 1e9, 1e6, time_us(kernel)}}}};
+    verdict.runs = {timed_run({.candidate_us = time_us(kernel)})};
     return verdict;
   }
 
@@ -46,15 +48,25 @@ class FakeJudge : public Judge {
     if (judged_code.contains(verdict.code_hash)) return {Outcome::duplicate, "Seen before."};
     if (verdict.outcome != Outcome::passed) return verdict;
     const double speedup = time_us(parent) / time_us(candidate);
-    const TimedRun run{
-        {{"only", true, 1e9, 1e6, time_us(candidate), time_us(parent), {std::log(speedup)}}},
-        speedup};
+    TimedRun run =
+        timed_run({.candidate_us = time_us(candidate),
+                   .parent_us = time_us(parent),
+                   .log_speedups = std::vector(12, std::round(1e4 * std::log(speedup)) / 1e4)});
+    run.speedup = speedup;
     verdict.runs.assign(speedup > 1 ? 2 : 1, run);
     if (speedup <= 1) verdict.outcome = Outcome::not_faster;
     return verdict;
   }
 
  private:
+  TimedRun timed_run(SizeTiming timing) const {
+    TimedRun run;
+    timing.operations = 1e9;
+    timing.bytes = 1e6;
+    for (const std::string& size : sizes) run.sizes.emplace_back(timing).name = size;
+    return run;
+  }
+
   /// The sum of every `us = N`, so that several knobs can each play a part.
   double time_us(const SourceTree& kernel) const {
     const std::string& text = kernel.at("kernel.cu");
@@ -71,6 +83,8 @@ class FakeProvider : public Provider {
   std::deque<Reply> replies;
   std::vector<Prompt> prompts;
   std::function<void()> on_ask = [] {};
+  /// Called once a request has been given its reply, with the request's number from 0.
+  std::function<void(int)> while_thinking = [](int) {};
 
   void add(std::string text, Reply::Kind kind = Reply::Kind::complete) {
     replies.push_back({kind, std::move(text), "the detail", TokenCounts{10, 0, 0, 5}, 1.0});
@@ -82,24 +96,32 @@ class FakeProvider : public Provider {
 
   Reply ask(const Prompt& prompt, const Notice&) override {
     on_ask();
+    std::unique_lock lock(mutex_);
     if (replies.empty()) return {Reply::Kind::exhausted};
+    const auto number = static_cast<int>(prompts.size());
     prompts.push_back(prompt);
     Reply reply = std::move(replies.front());
     replies.pop_front();
+    lock.unlock();
+    while_thinking(number);
     return reply;
   }
+
+ private:
+  std::mutex mutex_;
 };
 
 inline SourceTree kernel_with(const std::string& line) {
   return {{"kernel.cu", "// A toy.\n" + line + "\n"}};
 }
 
-/// A reply that replaces the kernel's second line.
-inline std::string reply_changing(const std::string& from, const std::string& to) {
+/// A reply that replaces one line.
+inline std::string reply_changing(const std::string& from, const std::string& to,
+                                  const std::string& opening = "Try") {
   return fmt::format(
-      "Hypothesis: Try {1}\n\n```diff\n--- a/kernel.cu\n+++ b/kernel.cu\n@@ -1,2 +1,2 @@\n"
-      " // A toy.\n-{0}\n+{1}\n```\n\nNote: Remember {1}\n",
-      from, to);
+      "Hypothesis: {2} {1}\n\n```diff\n--- a/kernel.cu\n+++ b/kernel.cu\n@@ -2 +2 @@\n"
+      "-{0}\n+{1}\n```\n\nNote: Remember {1}\n",
+      from, to, opening);
 }
 
 }  // namespace autokernel

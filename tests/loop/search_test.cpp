@@ -1,65 +1,8 @@
-#include "autokernel/loop/search.hpp"
-
-#include <gmock/gmock.h>
-
-#include "autokernel/loop/conversation.hpp"
-#include "autokernel/loop/lineage.hpp"
-#include "autokernel/loop/prompt.hpp"
 #include "autokernel/support/text.hpp"
-#include "fakes.hpp"
+#include "search_fixture.hpp"
 
 namespace autokernel {
 namespace {
-
-using testing::AllOf;
-using testing::ElementsAre;
-using testing::HasSubstr;
-using testing::Not;
-using testing::ThrowsMessage;
-using enum Status;
-
-const std::string kStart = "us = 100;";
-
-class Search : public testing::Test {
- protected:
-  Search() { target_.gpu_sizes.scored = {{.name = "only"}}; }
-  ~Search() override { withdraw_stop(); }
-
-  /// As a new process would.
-  Verdict open(const std::string& first_line = kStart) {
-    lab_.reset();
-    writer_.emplace(folder_.path());
-    lab_.emplace(*writer_, judge_, target_,
-                 Observer{.notice = [this](const std::string& text) { notices_ += text; }});
-    return writer_->has_started() ? lab_->resume() : lab_->start(kernel_with(first_line), "toy");
-  }
-
-  Ending search(const Limits& limits = {}) {
-    open();
-    return search_with_model(*lab_, model_, "fake", limits);
-  }
-
-  /// From the folder, without the first baseline.
-  std::vector<Status> statuses() const {
-    const auto stored = read_run(folder_.path()).value();
-    std::vector<Status> all;
-    for (const Experiment& experiment : stored.experiments) {
-      if (experiment.id > 0) all.push_back(experiment.status);
-    }
-    return all;
-  }
-
-  const Experiment& experiment(int id) const { return lab_->run().at(id); }
-  std::string file(const fs::path& name) const { return read_file(folder_.path() / name); }
-
-  TemporaryFolder folder_;
-  Target target_ = load_target("gqa-attn");
-  FakeJudge judge_;
-  FakeProvider model_;
-  std::string notices_;
-  std::optional<RunWriter> writer_;
-  std::optional<Lab> lab_;
-};
 
 TEST_F(Search, KeepsWhatIsFasterAndMultipliesScores) {
   model_.add(reply_changing(kStart, "us = 50;"));
@@ -108,7 +51,7 @@ TEST_F(Search, RepairsApplyToTheLatestKernelThatExisted) {
   search();
 
   EXPECT_THAT(statuses(), ElementsAre(kept));
-  EXPECT_THAT(model_.prompts[1].user, AllOf(HasSubstr("files of the best kernel"),
+  EXPECT_THAT(model_.prompts[1].user, AllOf(HasSubstr("files that you were shown"),
                                             HasSubstr("-no such line"), HasSubstr("included: 3")));
   EXPECT_THAT(model_.prompts[2].user,
               AllOf(HasSubstr("files of the rejected kernel"), HasSubstr("TYPO is undefined"),
@@ -151,12 +94,13 @@ TEST_F(Search, NeverAppliesACutOffReply) {
 }
 
 TEST_F(Search, ShrinksAPromptThatIsTooLong) {
+  model_.add(reply_changing(kStart, "us = 200;", std::string(1000, 'x')));
   for (int level = 0; level < kMostBrevity; ++level) model_.add("", Reply::Kind::prompt_too_long);
   model_.add(reply_changing(kStart, "us = 50;"));
   model_.add("", Reply::Kind::prompt_too_long);
   search();
-  EXPECT_THAT(statuses(), ElementsAre(kept, model_error));
-  EXPECT_LT(model_.prompts[kMostBrevity].joined().size(), model_.prompts[0].joined().size());
+  EXPECT_THAT(statuses(), ElementsAre(not_faster, kept, model_error));
+  EXPECT_LT(model_.prompts[1 + kMostBrevity].joined().size(), model_.prompts[1].joined().size());
 }
 
 TEST_F(Search, StopsOnlyAfterFailuresInARow) {
@@ -174,7 +118,7 @@ TEST_F(Search, LimitsCountThisCallOnly) {
   EXPECT_EQ(search({.hours = 1e-15}), Ending::hours);
   EXPECT_EQ(search({.experiments = 2}), Ending::experiments);
   EXPECT_EQ(search({.budget_usd = 2.5}), Ending::budget);
-  EXPECT_EQ(statuses().size(), 5);
+  EXPECT_EQ(statuses().size(), 4);
 }
 
 TEST_F(Search, ASpentBudgetBuysNoRepair) {
@@ -209,7 +153,7 @@ TEST_F(Search, AStopLosesNoReplyAndRepeatsNoFailedCheck) {
 
 TEST_F(Search, RetriesTheHarnessThenStopsWithTheReplySaved) {
   open();
-  int failures_left = 5;
+  int failures_left = 8;
   judge_.on_call = [&] {
     if (failures_left-- > 0) throw Error("the card fell off the bus");
   };
@@ -242,8 +186,9 @@ TEST_F(Search, ThePromptStaysBounded) {
                                .reason = text});
   }
   const std::string user = experiment_prompt({run, target_, lab_->best_kernel()}).user;
-  EXPECT_LT(user.size(), 36 << 10);
-  EXPECT_THAT(user, AllOf(HasSubstr("<7>"), Not(HasSubstr("<8>")), HasSubstr("<1000>")));
+  EXPECT_LT(user.size(), 44 << 10);
+  EXPECT_THAT(user, AllOf(HasSubstr("<7>"), Not(HasSubstr("<8>")), HasSubstr("<950>"),
+                          HasSubstr("<1000>")));
 }
 
 TEST_F(Search, ANewMachineGetsANewBaseline) {
@@ -272,7 +217,7 @@ TEST_F(Search, AFailedBaselineLeavesNoRun) {
 
 TEST_F(Search, ResumingRebuildsDerivedFilesAndSavesEditsToBest) {
   open();
-  try_reply(*lab_, reply_changing(kStart, "us = 50;"));
+  judge_candidate(*lab_, queue_reply(reply_changing(kStart, "us = 50;")));
   const std::string table = file("results.tsv");
   fs::remove(folder_.path() / "results.tsv");
   write_kernel_folder(folder_.path() / "best", kernel_with("us = 1;"));
@@ -286,7 +231,7 @@ TEST_F(Search, ResumingRebuildsDerivedFilesAndSavesEditsToBest) {
 
 TEST_F(Search, AChangedDiffIsNoticed) {
   open();
-  try_reply(*lab_, reply_changing(kStart, "us = 50;"));
+  judge_candidate(*lab_, queue_reply(reply_changing(kStart, "us = 50;")));
   const fs::path diff = folder_.path() / "experiments/0001/change.diff";
   write_file(diff, replace_all(read_file(diff), "50", "40"));
   EXPECT_THAT([&] { open(); }, ThrowsMessage<Error>(HasSubstr("0001/change.diff was changed")));

@@ -86,11 +86,12 @@ TEST_F(Store, ReadsBackWhatItRecorded) {
 
 TEST_F(Store, RecordingTakesOverTheJournalAndDropsLeftovers) {
   const fs::path pending = pending_folder(folder_, "slot");
-  write_journal(pending, {.model = "m", .exchanges = {{.reply = "r", .failure = Status::refused}}});
+  write_journal(pending, {.exchanges = {{.reply = "r", .failure = Status::refused}}});
   write_file(pending / "change.diff", "from a record that was killed half way");
   EXPECT_EQ(read_journal(pending).exchanges.at(0).failure, Status::refused);
 
   record({.parent = 0, .status = Status::refused});
+  writer_.reset();
   EXPECT_FALSE(fs::exists(folder_ / "pending"));
   EXPECT_FALSE(fs::exists(folder_ / "experiments/0001/change.diff"));
   EXPECT_FALSE(fs::exists(folder_ / "experiments/0001/journal.json"));
@@ -140,6 +141,25 @@ TEST_F(Store, MovesAnEditedBestAsideAndReplacesAnOlderOne) {
     EXPECT_EQ(read_file(writer_->write_best(kFaster).value() / "kernel.cu"), edit);
     EXPECT_EQ(read_kernel_folder(folder_ / "best"), kFaster);
   }
+}
+
+TEST_F(Store, DoesNotMistakeAHalfWrittenBestForAnEdit) {
+  const SourceTree before = {{"kernel.cu", "old\n"}, {"a.cuh", "old\n"}};
+  const SourceTree after = {{"kernel.cu", "new\n"}, {"a.cuh", "new\n"}};
+  write_kernel_folder(folder_ / "best", {{"kernel.cu", "old\n"}, {"a.cuh", "new\n"}});
+  write_file(folder_ / "best/kernel.cu.123.partial", "ne");
+  writer_.emplace(folder_);
+  EXPECT_FALSE(writer_->write_best(after, before));
+  EXPECT_EQ(read_kernel_folder(folder_ / "best"), after);
+  EXPECT_FALSE(fs::exists(folder_ / "best/kernel.cu.123.partial"));
+}
+
+TEST_F(Store, AGainHoldsOnlyForTheBestThatWasMeasured) {
+  writer_->record_gain({.id = 0, .run = timed_run(1, 2, 3)});
+  EXPECT_EQ(read_run(folder_)->gain.value().run.speedup, 3);
+  keep_faster_large_size();
+  EXPECT_FALSE(writer_->run().gain);
+  EXPECT_FALSE(read_run(folder_)->gain);
 }
 
 TEST_F(Store, RefusesASecondWriterUntilTheFirstIsGone) {

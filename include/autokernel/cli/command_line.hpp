@@ -1,8 +1,13 @@
 #pragma once
 
+#include "autokernel/harness/judge.hpp"
+
 namespace autokernel {
 
-/// Runs the command that the arguments name, prints any error, and returns the exit code.
-int run_command_line(int argc, const char* const* argv);
+using JudgeFactory = std::unique_ptr<Judge> (*)(const Target&, JudgeOptions);
+
+/// Runs the command that the arguments name, prints any error, and returns the exit code. Only
+/// tests give `run` and `try` another judge.
+int run_command_line(int argc, const char* const* argv, JudgeFactory judge_factory = make_judge);
 
 }  // namespace autokernel

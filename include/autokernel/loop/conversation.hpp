@@ -5,52 +5,52 @@
 
 #include "autokernel/loop/lab.hpp"
 #include "autokernel/loop/repair.hpp"
-#include "autokernel/support/stop.hpp"
+#include "autokernel/loop/strategy.hpp"
 
 namespace autokernel {
 
-/// One experiment made from replies: the first, then its repairs. Each reply is saved before it
-/// is judged, and a conversation opened on the same slot after a kill finds it there.
+/// One experiment made from replies: the first, then its repairs. Its journal is saved at every
+/// step, so a conversation can go on in another process.
 class Conversation {
  public:
-  Conversation(Lab& lab, std::string slot, const std::string& provider, const std::string& model);
+  Conversation(Lab& lab, std::string slot, Journal journal);
 
-  /// Whether any reply has been received, in this process or before it.
+  const std::string& slot() const { return slot_; }
+  const Experiment& draft() const { return journal_.draft; }
+
   bool has_replies() const { return !journal_.exchanges.empty(); }
-  int replies_judged() const { return static_cast<int>(attempts_.size()); }
+  bool has_unjudged_reply() const { return draft().attempts.size() < journal_.exchanges.size(); }
 
-  /// Saves a reply for `judge_saved_replies`.
-  void receive(Exchange exchange);
-  void judge_saved_replies();
+  /// Saves a reply. Another thread may call this while nothing else uses the conversation.
+  void receive(Exchange exchange, const Usage& usage, Seconds took);
 
-  /// What to ask the model to mend; null once the outcome is final.
-  const Repair* open_fault() const { return is_settled_ ? nullptr : &repair_; }
+  /// Applies the unjudged reply, rebases the result if the best kernel has changed meanwhile, and
+  /// judges it. Returns whether the outcome is final, in which case `record` must follow at once.
+  bool judge_reply();
+
+  /// What to ask the model to mend, after a reply whose outcome was not final.
+  Repair fault() const;
 
   /// Needs at least one reply judged. Ends the conversation.
   const Experiment& record();
 
  private:
-  Attempt judge_reply(Exchange& exchange);
-  const Verdict& verdict_for(const SourceTree& kernel, Exchange& exchange);
-  void save();
+  bool take_proposal(const std::string& reply, Attempt& attempt);
+  void judge_kernel(SourceTree kernel);
+  const SourceTree& current_kernel() const {
+    return journal_.kernel ? *journal_.kernel : origin_kernel_;
+  }
 
   Lab& lab_;
   std::string slot_;
+  fs::path folder_;
   Journal journal_;
-  double earlier_seconds_ = 0;
-  Stopwatch watch_;
-  std::vector<Attempt> attempts_;
-  Repair repair_;
-  std::string note_;
-  Attempt outcome_;
-  bool is_settled_ = false;
+  SourceTree origin_kernel_;
 };
 
-/// Throws Error if the file is unreadable or larger than a reply may be.
-std::string read_reply(const fs::path& path);
-
-/// Judges one reply or bare diff as the run's next experiment, with no repairs.
-const Experiment& try_reply(Lab& lab, const std::string& reply);
+/// For an experiment on the best kernel, or on the head of a side branch.
+Journal new_journal(const Run& run, const std::string& provider, const std::string& model,
+                    const std::optional<Branch>& branch = {});
 
 /// Identifies a reply in Attempt::reply_hash.
 std::string reply_hash(const std::string& reply);

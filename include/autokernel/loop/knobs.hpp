@@ -24,6 +24,9 @@ std::vector<Knob> find_knobs(const SourceTree& kernel);
 /// Throws Error, saying how to declare one, if the kernel has no knob.
 void require_knobs(const SourceTree& kernel);
 
+/// `knob` must have been found in this very kernel.
+SourceTree with_knob_value(SourceTree kernel, const Knob& knob, const std::string& value);
+
 struct KnobChange {
   std::string description;
   SourceTree kernel;

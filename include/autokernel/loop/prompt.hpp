@@ -3,6 +3,7 @@
 #include <string>
 
 #include "autokernel/loop/repair.hpp"
+#include "autokernel/loop/strategy.hpp"
 #include "autokernel/model/provider.hpp"
 #include "autokernel/store/run.hpp"
 
@@ -12,6 +13,8 @@ namespace autokernel {
 /// leaves out the playbook.
 inline constexpr int kMostBrevity = 3;
 
+inline constexpr std::size_t kDigestBytes = 8 << 10;
+
 struct PromptSources {
   const Run& run;
   const Target& target;
@@ -20,17 +23,29 @@ struct PromptSources {
   int brevity = 0;
 };
 
+/// What sets one request apart from the others in flight.
+struct Assignment {
+  int lane = 0;
+  int lanes = 1;
+  std::optional<Branch> branch;
+};
+
 /// Asks for a new experiment.
-Prompt experiment_prompt(const PromptSources& sources);
+Prompt experiment_prompt(const PromptSources& sources, const Assignment& assignment = {});
 
 /// Asks for a failed attempt to be mended. It stands alone: the model has no memory of the first.
 Prompt repair_prompt(const PromptSources& sources, const Repair& repair);
 
+struct DigestPrompt {
+  Prompt prompt;
+  int through = 0;  ///< The last experiment that it covers.
+};
+
+/// Asks for the run's digest to be brought up to date.
+DigestPrompt digest_prompt(const Run& run);
+
 /// The run's steer.md; empty if there is none. A file that is unreadable or too long is a notice,
 /// since it must not end the night.
 std::string read_steer(const Run& run, const Notice& notice);
-
-/// TFLOP/s for a size that is bound by arithmetic, else GB/s, with the unit.
-std::string throughput(const SizeTiming& timing);
 
 }  // namespace autokernel

@@ -11,10 +11,9 @@ namespace autokernel {
 /// What is wrong with the experiment under way.
 struct Repair {
   std::string hypothesis;
-  /// The latest kernel that was judged, with its verdict. Unset while no edit has applied.
-  std::optional<SourceTree> kernel;
-  std::optional<Verdict> verdict;
-  std::string diff;  ///< From the best kernel to `kernel`.
+  SourceTree kernel;               ///< What the repair will apply to.
+  std::optional<Verdict> verdict;  ///< On `kernel`; unset while no edit has applied.
+  std::string diff;                ///< The experiment's change so far.
   /// Set if the latest reply's edit did not apply.
   std::string rejected_reply;
   std::string edit_error;

@@ -1,37 +1,24 @@
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include "autokernel/loop/lab.hpp"
+#include "autokernel/loop/limits.hpp"
 #include "autokernel/model/provider.hpp"
 
+// Both searches need a lab that is ready, and judge queued candidates between their own. They throw
+// Error where the provider, the harness or the disk cannot go on; the run can be resumed after
+// that.
 namespace autokernel {
 
-/// Limits on one call, not on the whole run. No request starts once one is reached.
-struct Limits {
-  double hours = 8;
-  int experiments = 200;
-  std::optional<double> budget_usd = 50;  ///< Unset where the cost is unknown.
-  int repairs = 3;                        ///< Per experiment.
+struct Models {
+  Provider& researcher;
+  std::string provider_name;
+  Provider* helper = nullptr;  ///< Writes the digest, if there is to be one.
 };
 
-inline constexpr int kModelFailuresInARow = 4;
-
-enum class Ending {
-  hours,
-  experiments,
-  budget,
-  out_of_replies,
-  out_of_knob_values,
-  model_failures,  ///< kModelFailuresInARow experiments were refused or model_error.
-  interrupted,
-};
-
-/// Runs experiments that a model proposes. The lab must be ready. Throws Error where the provider
-/// or the harness cannot go on; the folder can be resumed after that.
-Ending search_with_model(Lab& lab, Provider& provider, const std::string& provider_name,
-                         const Limits& limits);
+/// Runs experiments that a model proposes.
+Ending search_with_model(Lab& lab, const Models& models, const Limits& limits);
 
 /// Runs experiments that change one knob each.
 Ending search_knobs(Lab& lab, const Limits& limits);

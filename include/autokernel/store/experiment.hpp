@@ -60,13 +60,17 @@ struct Experiment {
   int id = 0;
   std::string utc;
   std::optional<int> parent;  ///< Unset for the first baseline only.
+  /// The experiment whose kernel the change was written for, if that is not the parent's kernel.
+  std::optional<int> base;
+  std::optional<int> branch;  ///< The rewrite whose side branch this continues.
   Status status = Status::baseline;
   std::optional<double> score;
   std::string hypothesis;
   std::string note;
   std::string reason;
-  std::string provider;  ///< A provider's name, or "try". Empty for a baseline.
+  std::string provider;  ///< A provider's name, "try" or "tune". Empty for a baseline.
   std::string model;
+  std::string ticket;  ///< By which a waiting `try` finds its experiment.
   Usage usage;
   double seconds = 0;
   std::vector<Attempt> attempts;  ///< The first reply, then the repairs.
@@ -80,6 +84,9 @@ struct Experiment {
 
   /// Over the parent in the timed run with this index, if there was such a run.
   std::optional<double> speedup(std::size_t run_index) const;
+
+  /// Over the parent in the last timed run.
+  std::optional<double> last_speedup() const { return speedup(1) ? speedup(1) : speedup(0); }
 
   /// The size in the last timed run; null if it was not timed there.
   const SizeTiming* timing(std::string_view size_name) const;

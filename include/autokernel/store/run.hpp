@@ -25,11 +25,30 @@ struct RunInfo {
   std::uint64_t seed = 0;          ///< Secret: hidden sizes and inputs derive from it.
 };
 
+/// The content of digest.json: what the helper model has made of the experiments so far.
+struct Digest {
+  int through = 0;  ///< The last experiment that it covers.
+  std::string text;
+  Usage usage;  ///< Of all digests together.
+};
+
+/// The content of gain.json: the best kernel timed against the starting one, in a run that played
+/// no part in choosing it.
+struct Gain {
+  int id = 0;  ///< The best experiment at the time.
+  std::string utc;
+  TimedRun run;
+};
+
+void to_json(nlohmann::json& json, const Gain& gain);
+
 /// A run folder's records in memory. Nothing here writes.
 struct Run {
   fs::path folder;
   RunInfo info;
   std::vector<Experiment> experiments;  ///< By rising id; the first is a baseline.
+  Digest digest;
+  std::optional<Gain> gain;  ///< Unset unless it was measured for the present best.
 
   /// Throws Error if there is no such experiment.
   const Experiment& at(int id) const;
@@ -44,6 +63,9 @@ struct Run {
   /// The best kernel at each scored size. A change is not timed at a size that it does not
   /// affect, so each figure comes from the latest ancestor that measured it.
   std::vector<SizeTiming> best_timings() const;
+
+  /// The score that an experiment's last timed run gives it, kept or not.
+  std::optional<double> reached_score(const Experiment& experiment) const;
 
   Usage total_usage() const;
   fs::path experiment_folder(int id) const;

@@ -6,14 +6,21 @@
 
 #include "autokernel/store/journal.hpp"
 #include "autokernel/store/run.hpp"
+#include "autokernel/support/error.hpp"
 #include "autokernel/support/source_tree.hpp"
 
 namespace autokernel {
 
+/// Another process holds the run folder's lock.
+class RunInUse : public Error {
+ public:
+  using Error::Error;
+};
+
 /// Holds a run folder's run.lock. The system lets go of it however the process ends.
 class RunLock {
  public:
-  /// Creates the folder. Throws Error if it is unwritable, locked, or holds something else.
+  /// Creates the folder. Throws RunInUse, or Error if it is unwritable or holds something else.
   explicit RunLock(const fs::path& folder);
   ~RunLock();
   RunLock(const RunLock&) = delete;
@@ -26,7 +33,9 @@ class RunLock {
 /// The one process that may change a run folder.
 class RunWriter {
  public:
+  /// Clears away what a killed writer left half written.
   explicit RunWriter(const fs::path& folder);
+  ~RunWriter();
 
   /// False until the first baseline is recorded. Before that, only `run().folder` has a meaning.
   bool has_started() const { return !run_.experiments.empty(); }
@@ -40,16 +49,25 @@ class RunWriter {
   const Experiment& record(Experiment experiment, const std::string& diff,
                            const std::vector<Exchange>& exchanges, const std::string& slot);
 
+  void record_gain(Gain gain);
+
+  /// Takes on what `write_digest` has saved.
+  void adopt_digest(Digest digest) { run_.digest = std::move(digest); }
+
   /// Rewrites results.tsv and notes.md.
   void write_ledger() const;
 
   /// Makes best/ hold `kernel`. If the user has changed best/, it is moved aside first, and the
-  /// result says where to.
-  std::optional<fs::path> write_best(const SourceTree& kernel) const;
+  /// result says where to. A kill can leave files of `kernel` mixed with those of `previous`.
+  std::optional<fs::path> write_best(const SourceTree& kernel,
+                                     const SourceTree& previous = {}) const;
 
  private:
   RunLock lock_;
   Run run_;
 };
+
+/// For the thread that has just received it, in the process that holds the RunWriter.
+void write_digest(const fs::path& run_folder, const Digest& digest);
 
 }  // namespace autokernel

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+
+#include "autokernel/loop/lab.hpp"
+
+// The user's own candidates. Any process may queue one, and whichever holds the run judges it.
+namespace autokernel {
+
+/// Queues the diff, saved reply or kernel folder at `path`, and returns its ticket. Throws Error.
+std::string queue_candidate(const Run& run, const fs::path& path);
+
+bool is_queued(const fs::path& run_folder, const std::string& ticket);
+
+/// Only for the process that holds the run.
+void withdraw_candidate(const fs::path& run_folder, const std::string& ticket);
+
+/// Makes the candidate the run's next experiment, with no repairs.
+const Experiment& judge_candidate(Lab& lab, const std::string& ticket);
+
+/// judge_candidate for each that is queued, oldest first.
+void judge_queued_candidates(Lab& lab);
+
+}  // namespace autokernel

@@ -1,0 +1,116 @@
+#include "autokernel/loop/history.hpp"
+
+#include <fmt/format.h>
+
+#include "autokernel/loop/text_template.hpp"
+#include "autokernel/support/embedded.hpp"
+#include "autokernel/support/text.hpp"
+
+namespace autokernel {
+namespace {
+
+constexpr std::size_t kSentenceBytes = 500;
+constexpr std::size_t kGistBytes = 140;
+
+std::string sentence(std::string_view text, std::size_t limit_bytes = kSentenceBytes) {
+  return shorten(single_line(text), limit_bytes);
+}
+
+/// A refusal or a failed request teaches nothing about the kernel.
+bool is_instructive(const Experiment& experiment) {
+  return experiment.status != Status::baseline && experiment.status != Status::refused &&
+         !(experiment.status == Status::model_error &&
+           experiment.usage.output_tokens.value_or(0) == 0);
+}
+
+enum class Detail { gist, full, with_note };
+
+std::string entry(const Experiment& experiment, int baseline, Detail detail) {
+  const bool is_full = detail != Detail::gist;
+  // Figures from before the latest baseline belong to another machine.
+  const bool is_comparable = experiment.id > baseline;
+  const auto speedup = is_comparable ? experiment.last_speedup() : std::nullopt;
+  const bool with_reason = is_full && (is_comparable || is_repairable(experiment.status));
+  return fill_template(
+      embedded_file("prompts/attempt.md"),
+      {{"id", std::to_string(experiment.id)},
+       {"status", std::string(to_string(experiment.status))},
+       {"speedup", speedup ? fmt::format("{:.3f}", *speedup) : ""},
+       {"branch", experiment.branch ? std::to_string(*experiment.branch) : ""},
+       {"hypothesis", sentence(experiment.hypothesis, is_full ? kSentenceBytes : kGistBytes)},
+       {"reason", with_reason ? sentence(experiment.reason) : ""},
+       {"sizes", is_full && is_comparable ? size_speedups(experiment) : ""},
+       {"note", detail == Detail::with_note ? sentence(experiment.note) : ""}});
+}
+
+/// Puts `piece` before `text` if it fits in `room`, so that the newest entries survive.
+bool prepend(std::string& text, const std::string& piece, std::size_t& room) {
+  if (piece.size() > room) {
+    room = 0;
+    return false;
+  }
+  room -= piece.size();
+  text.insert(0, piece);
+  return true;
+}
+
+}  // namespace
+
+History recall_history(const Run& run, std::size_t limit_bytes) {
+  const int baseline = run.since_baseline().front().id;
+  std::size_t recent_room = limit_bytes / 2;
+  std::size_t kept_room = limit_bytes / 4;
+  std::size_t dead_end_room = limit_bytes / 4;
+  History history;
+  for (auto next = run.experiments.rbegin(); next != run.experiments.rend(); ++next) {
+    if (!is_instructive(*next)) continue;
+    if (recent_room > 0 &&
+        prepend(history.recent, entry(*next, baseline, Detail::full), recent_room))
+      continue;
+    const bool is_kept = next->status == Status::kept;
+    std::size_t& room = is_kept ? kept_room : dead_end_room;
+    if (room == 0 || next->hypothesis.empty() || (!is_kept && next->id <= run.digest.through))
+      continue;
+    prepend(history.older, entry(*next, baseline, Detail::gist), room);
+  }
+  return history;
+}
+
+std::string recall_notes(const Run& run, std::size_t limit_bytes) {
+  std::string notes;
+  for (auto next = run.experiments.rbegin(); next != run.experiments.rend() && limit_bytes > 0;
+       ++next) {
+    if (next->note.empty()) continue;
+    prepend(notes,
+            fmt::format("- {} ({}): {}\n", next->id, to_string(next->status), sentence(next->note)),
+            limit_bytes);
+  }
+  return notes;
+}
+
+Undigested recall_undigested(const Run& run, std::size_t limit_bytes) {
+  const int baseline = run.since_baseline().front().id;
+  Undigested result{.through = run.digest.through};
+  for (const Experiment& experiment : run.experiments) {
+    if (experiment.id <= run.digest.through) continue;
+    const std::string piece =
+        is_instructive(experiment) ? entry(experiment, baseline, Detail::with_note) : "";
+    if (result.entries.size() + piece.size() > limit_bytes) break;
+    result.entries += piece;
+    result.through = experiment.id;
+  }
+  return result;
+}
+
+std::string size_speedups(const Experiment& experiment) {
+  if (!experiment.verdict || experiment.verdict->runs.empty()) return "";
+  std::vector<std::string> parts;
+  for (const SizeTiming& size : experiment.verdict->runs.back().sizes) {
+    if (const auto speedup = size_speedup(size); speedup && size.scored) {
+      parts.push_back(fmt::format("{} {:.3f}x", size.name, *speedup));
+    }
+  }
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+}  // namespace autokernel

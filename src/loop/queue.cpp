@@ -1,0 +1,55 @@
+#include "autokernel/loop/queue.hpp"
+
+#include <chrono>
+
+#include "autokernel/edit/edit.hpp"
+#include "autokernel/loop/conversation.hpp"
+
+namespace autokernel {
+namespace {
+
+constexpr const char* kTryProvider = "try";
+constexpr std::string_view kTicketPrefix = "try-";
+
+}  // namespace
+
+std::string queue_candidate(const Run& run, const fs::path& path) {
+  Journal journal = new_journal(run, kTryProvider, kTryProvider);
+  if (std::error_code unreadable; fs::is_directory(path, unreadable)) {
+    journal.kernel = read_kernel_folder(path);
+    journal.draft.hypothesis = "A kernel folder from the user.";
+  } else {
+    journal.exchanges.push_back({.reply = read_text(path, kReplyLimitBytes)});
+  }
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  journal.draft.ticket = fmt::format("{}{}-{:04x}", kTicketPrefix,
+                                     now / std::chrono::microseconds(1), random_seed() >> 48);
+  write_journal(pending_folder(run.folder, journal.draft.ticket), journal);
+  return journal.draft.ticket;
+}
+
+bool is_queued(const fs::path& run_folder, const std::string& ticket) {
+  return !pending_slots(run_folder, ticket).empty();
+}
+
+void withdraw_candidate(const fs::path& run_folder, const std::string& ticket) {
+  std::error_code ignored;
+  fs::remove_all(pending_folder(run_folder, ticket), ignored);
+}
+
+const Experiment& judge_candidate(Lab& lab, const std::string& ticket) {
+  Journal journal = read_journal(pending_folder(lab.run().folder, ticket));
+  if (journal.exchanges.empty())
+    return lab.judge_and_record({journal.draft, journal.kernel, {}, ticket});
+  Conversation conversation(lab, ticket, std::move(journal));
+  if (conversation.has_unjudged_reply()) conversation.judge_reply();
+  return conversation.record();
+}
+
+void judge_queued_candidates(Lab& lab) {
+  for (const std::string& ticket : pending_slots(lab.run().folder, kTicketPrefix)) {
+    judge_candidate(lab, ticket);
+  }
+}
+
+}  // namespace autokernel

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "autokernel/store/figures.hpp"
+
+// The pieces of the page. Each returns HTML.
+namespace autokernel::report {
+
+/// Any text as itself, inside an element or a quoted attribute.
+std::string escaped(std::string_view text);
+
+/// escaped, on one line of at most `limit_bytes`.
+std::string escaped_line(std::string_view text, std::size_t limit_bytes = 2000);
+
+/// Such as "1.052×" or "214×".
+std::string factor(double value);
+
+/// The style sheet's class for a status: kept, slower, failed or plain.
+std::string_view tone(Status status);
+
+/// The kept experiments, the largest speed-up first.
+std::vector<const Experiment*> kept_by_gain(const Run& run);
+
+/// The score over the experiments.
+std::string score_chart(const Run& run);
+
+/// Every experiment with its reason and diff.
+std::string attempt_list(const Run& run);
+
+}  // namespace autokernel::report

@@ -1,0 +1,151 @@
+#include "autokernel/report/report.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "autokernel/support/embedded.hpp"
+#include "parts.hpp"
+
+namespace autokernel {
+namespace report {
+namespace {
+
+constexpr std::size_t kTopSteps = 8;
+
+std::string tile(const std::string& value, const std::string& meaning) {
+  return fmt::format("<div><b>{}</b>{}</div>", value, meaning);
+}
+
+std::string section(std::string_view title, const std::string& html) {
+  return html.empty()
+             ? ""
+             : fmt::format("<section><h2>{}</h2>\n", title).append(html).append("</section>\n");
+}
+
+std::string bar(double share) {
+  return fmt::format(R"(<span class="bar"><i style="width:{:.1f}%"></i></span>)",
+                     100 * std::clamp(share, 0.0, 1.0));
+}
+
+std::string headline(const Run& run) {
+  double seconds = 0;
+  std::size_t tried = 0;
+  for (const Experiment& experiment : run.experiments) {
+    seconds += experiment.seconds;
+    tried += experiment.status == Status::baseline ? 0 : 1;
+  }
+  std::string html = run.gain ? tile(factor(run.gain->run.speedup.value_or(1)),
+                                     "the starting kernel's speed, measured afresh")
+                              : tile(factor(run.best().score.value_or(1)),
+                                     "the starting kernel's speed, by the score");
+  html += tile(fmt::format("{} of {}", kept_by_gain(run).size(), tried), "experiments kept");
+  html += tile(describe_duration(seconds), "of the model's and the harness's time");
+  if (const auto cost = run.total_usage().cost_usd)
+    html += tile(fmt::format("${:.2f}", *cost), "spent");
+  return "<div class=\"tiles\">" + html + "</div>\n";
+}
+
+std::string microseconds(const std::optional<double>& us) {
+  return us ? fmt::format("{:.{}f}", *us, *us >= 1000 ? 0 : 1) : "";
+}
+
+/// Each size with the starting kernel as its parent, where that was timed on this machine.
+std::vector<SizeTiming> sizes_since_start(const Run& run) {
+  std::vector<SizeTiming> sizes = run.best_timings();
+  const Experiment& start = run.experiments.front();
+  for (SizeTiming& size : sizes) {
+    const SizeTiming* first = start.timing(size.name);
+    size.parent_us = first != nullptr && &start == run.since_baseline().data() ? first->candidate_us
+                                                                               : std::nullopt;
+    if (!run.gain) continue;
+    const auto fresh = std::ranges::find(run.gain->run.sizes, size.name, &SizeTiming::name);
+    if (fresh != run.gain->run.sizes.end() && fresh->candidate_us) size = *fresh;
+  }
+  return sizes;
+}
+
+std::string size_table(const Run& run) {
+  std::string rows;
+  for (const SizeTiming& size : sizes_since_start(run)) {
+    rows += fmt::format(
+        R"(<tr><td>{}<td class="wide">{}<td>{}<td>{}<td class="wide">{})", escaped_line(size.name),
+        microseconds(size.parent_us), microseconds(size.candidate_us),
+        size.parent_us ? factor(*size.parent_us / size.candidate_us.value_or(1)) : "",
+        throughput(size));
+    rows += '\n';
+  }
+  return fmt::format(
+      R"(<table><tr><th>Size<th class="wide">Start, µs<th>Best, µs<th>Speed-up<th class="wide">Rate
+{}</table>)",
+      rows);
+}
+
+std::string top_steps(const Run& run) {
+  std::vector<const Experiment*> steps = kept_by_gain(run);
+  if (steps.empty()) return "";
+  steps.resize(std::min(steps.size(), kTopSteps));
+  const double largest = std::log(steps.front()->last_speedup().value_or(1));
+  std::string rows;
+  for (const Experiment* step : steps) {
+    const double speedup = step->last_speedup().value_or(1);
+    rows += fmt::format(R"(<li><b>{0}</b>{1}<span><a href="#e{2}">{2}</a> {3}</span>)",
+                        factor(speedup), bar(largest > 0 ? std::log(speedup) / largest : 0),
+                        step->id, escaped_line(step->hypothesis, 240));
+  }
+  return "<ol class=\"steps\">" + rows + "</ol>";
+}
+
+std::string usage_table(const Run& run) {
+  std::map<std::string, Usage> by_model = {{"helper model", run.digest.usage}};
+  for (const Experiment& experiment : run.experiments)
+    by_model[experiment.model] += experiment.usage;
+  const auto count = [](const std::optional<std::int64_t>& tokens) {
+    return tokens ? std::to_string(*tokens) : "";
+  };
+  std::string rows;
+  for (const auto& [model, usage] : by_model) {
+    if (!usage.output_tokens && !usage.cost_usd) continue;
+    rows += fmt::format("<tr><td>{}<td>{}<td>{}<td>{}<td>{}<td>{}\n", escaped_line(model),
+                        count(usage.input_tokens), count(usage.cache_read_tokens),
+                        count(usage.cache_write_tokens), count(usage.output_tokens),
+                        usage.cost_usd ? fmt::format("${:.2f}", *usage.cost_usd) : "unknown");
+  }
+  if (rows.empty()) return "<p>No tokens were reported.</p>";
+  return "<table><tr><th>Model<th>Input<th>Cache read<th>Cache write<th>Output<th>Cost\n" + rows +
+         "</table>";
+}
+
+std::string page_head(const Run& run) {
+  return fmt::format(R"(<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{0}: autokernel report</title>
+<style>
+{1}</style>
+<h1>{0} <small>from {2}</small></h1>
+<p class="facts">{3}<br>{4}; last experiment at {5}</p>
+)",
+                     escaped_line(run.info.target), embedded_file("src/report/style/report.css"),
+                     escaped_line(run.info.from),
+                     escaped_line(describe_machine(run.since_baseline().front().machine)),
+                     escaped_line(describe_target(run.info.target, run.info.parameters)),
+                     escaped_line(run.experiments.back().utc));
+}
+
+}  // namespace
+}  // namespace report
+
+std::string report_page(const Run& run) {
+  using namespace report;
+  return page_head(run) + headline(run) + section("Score over experiments", score_chart(run)) +
+         section("The best kernel at each size", size_table(run)) +
+         section("What helped most", top_steps(run)) +
+         section("Tokens and cost", usage_table(run)) +
+         section("Every experiment", attempt_list(run));
+}
+
+}  // namespace autokernel

@@ -1,0 +1,27 @@
+// autokernel with FakeJudge behind `run` and `try`, for tests that need hundreds of experiments.
+// Pass --device 0. Each judgement takes TOY_JUDGE_SECONDS.
+
+#include <cstdlib>
+
+#include "autokernel/cli/command_line.hpp"
+#include "loop/fakes.hpp"
+
+namespace autokernel {
+namespace {
+
+std::unique_ptr<Judge> make_toy_judge(const Target& target, JudgeOptions) {  // NOLINT
+  auto judge = std::make_unique<FakeJudge>();
+  judge->sizes.clear();
+  for (const NamedSize& size : target.gpu_sizes.scored) judge->sizes.push_back(size.name);
+  if (const char* seconds = std::getenv("TOY_JUDGE_SECONDS")) {
+    judge->on_call = [time = Seconds(std::stod(seconds))] { sleep_unless_stopped(time); };
+  }
+  return judge;
+}
+
+}  // namespace
+}  // namespace autokernel
+
+int main(int argc, char** argv) {
+  return autokernel::run_command_line(argc, argv, autokernel::make_toy_judge);
+}
