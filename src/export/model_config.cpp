@@ -71,8 +71,9 @@ Json parse_json(std::string_view text, const std::string& file) {
     if (depth > kDeepestNesting) throw Error("{} is nested too deeply for a config.json.", file);
     return true;
   };
-  // Python writes an infinite float this way, and some models' configs have one.
-  const std::string finite = replace_all(normalize_text(text), "Infinity", "1e308");
+  // Python writes these two, though JSON has neither.
+  const std::string finite =
+      replace_all(replace_all(normalize_text(text), "Infinity", "1e308"), "NaN", "null");
   try {
     return Json::parse(finite, limit_depth, true, true);
   } catch (const Json::exception& error) {
@@ -108,7 +109,7 @@ std::int64_t head_dim_of(const Section& model, std::int64_t q_heads) {
 
 bool has_local_layers(const Json& types) {
   return types.is_array() && std::any_of(types.begin(), types.end(), [](const Json& type) {
-           return type == "sliding_attention" || type == "chunked_attention";
+           return type == "sliding_attention" || type == "chunked_attention" || type == "local";
          });
 }
 
@@ -146,8 +147,10 @@ void refuse_other_attention(const Section& model, const Parameters& found) {
       flag("alibi", "ALiBi"),
       {"attn_config", "ALiBi", Section(model["attn_config"], model.file()).is_on("alibi")},
       {"model_type", "ALiBi", model["model_type"] == "bloom"},
+      {"model_type", "state-space layers", model["model_type"] == "mamba2"},
       {"model_type", "attention sinks", model["model_type"] == "gpt_oss"},
       {"layer_types", "sliding or chunked windows", has_local_layers(model["layer_types"])},
+      {"attention_layers", "a sliding window", has_local_layers(model["attention_layers"])},
       {"sliding_window", "a sliding window", has_window(model, "sliding_window")},
       {"attention_chunk_size", "chunked windows", has_window(model, "attention_chunk_size")},
       {"v_head_dim", "values of another size than keys", differs(model["v_head_dim"], head_dim)},

@@ -64,7 +64,7 @@ TEST(ModelConfig, AcceptsFeaturesThatAreOff) {
            R"("sliding_window": 128, "layer_types": ["full_attention", "linear_attention"])",
            R"("query_pre_attn_scalar": 128, "v_head_dim": 128)",
            R"("attention_multiplier": 0.08838834764831845)",
-           R"("time_step_limit": [0.0, Infinity])",
+           R"("time_step_limit": [NaN, Infinity])",
        }) {
     EXPECT_EQ(refusal_of(config_with(setting)), "") << setting;
   }
@@ -74,6 +74,8 @@ TEST(ModelConfig, RefusesOtherAttentionByName) {
   const std::pair<const char*, const char*> cases[] = {
       {R"("sliding_window": 4096, "max_position_embeddings": 32768)", "sliding_window = 4096"},
       {R"("layer_types": ["full_attention", "sliding_attention"])", "layer_types"},
+      {R"("attention_layers": ["global", "local"])", "a sliding window"},
+      {R"("model_type": "mamba2")", "state-space"},
       {R"("attention_chunk_size": 8192)", "chunked windows"},
       {R"("attn_logit_softcapping": 50.0)", "soft-capping"},
       {R"("kv_lora_rank": 512)", "latent attention"},

@@ -185,6 +185,10 @@ class InsideModels(unittest.TestCase):
         with self.assertRaisesRegex(NotImplementedError, "dtype"):
             self.prefill(model)
 
+    def test_a_model_that_would_misread_the_masks_is_refused(self):
+        with self.assertRaisesRegex(ValueError, "does not support"):
+            small_model("Bloom")
+
     def test_what_sdpa_would_get_wrong_too(self):
         with self.assertRaisesRegex(NotImplementedError, "soft-capping"):
             self.prefill(small_model("Gemma2"))

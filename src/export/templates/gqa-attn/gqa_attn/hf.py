@@ -17,7 +17,9 @@ from transformers.masking_utils import causal_mask_function, sdpa_mask
 from ._library import CAPABILITY, HEAD_DIM, KV_HEADS, Q_HEADS
 from ._op import attention
 
-NAME = "gqa_attn"
+# transformers goes by the words in a name. "sdpa" makes it refuse a model that would misread SDPA's
+# masks, such as BLOOM, and "flash" would make it load FlashAttention.
+NAME = "gqa_attn_sdpa".replace("flash", "fl")
 
 # The attribute of a mask that is known to be the kernel's own.
 _IS_PLAIN = "_gqa_attn_is_plain"
