@@ -192,8 +192,15 @@ class InsideModels(unittest.TestCase):
     def test_what_sdpa_would_get_wrong_too(self):
         with self.assertRaisesRegex(NotImplementedError, "soft-capping"):
             self.prefill(small_model("Gemma2"))
-        with self.assertRaisesRegex(NotImplementedError, "sinks"):
-            self.prefill(small_model("GptOss", num_local_experts=4))
+        forward = transformers.AttentionInterface()[hf.register()]
+        tensor = torch.zeros(1, 1, 8, HEAD_DIM)
+        for feature, option in {
+            "sinks": {"s_aux": torch.zeros(1)},
+            "sliding window": {"sliding_window": 7},
+            "packed": {"cu_seq_lens_q": torch.tensor([0, 3, 8])},
+        }.items():
+            with self.assertRaisesRegex(NotImplementedError, feature):
+                forward(torch.nn.Module(), tensor, tensor, tensor, None, **option)
 
 
 if __name__ == "__main__":
