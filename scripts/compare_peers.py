@@ -192,7 +192,7 @@ def worst_difference(ours: list[Tensor], theirs: list[Tensor]) -> float:
 
 
 def measure(kernel: Any, size: Size, is_sustained: bool) -> Result:
-    l2_bytes = torch.cuda.get_device_properties().L2_cache_size
+    l2_bytes = torch.cuda.get_device_properties(0).L2_cache_size
     q_shape = (size.batch, size.q_len, kernel.Q_HEADS, kernel.HEAD_DIM)
     kv_shape = (size.batch, size.kv_len, kernel.KV_HEADS, kernel.HEAD_DIM)
     sets = [

@@ -76,6 +76,16 @@ TEST_F(Export, WritesNothingForAKernelThatDoesNotCompile) {
   EXPECT_FALSE(fs::exists(path("out")));
 }
 
+// The harness compiles with NVRTC, which accepts some source that nvcc does not.
+TEST_F(Export, TheHopperKernelBuildsAsTheReadmeSays) {
+  if (shell("command -v nvcc").code != 0) GTEST_SKIP() << "nvcc is not on PATH";
+  output_of(
+      "autokernel export --kernel best --capability 90 --set q_heads=28 --set kv_heads=4 --out 'a "
+      "b' && "
+      "cd 'a b' && cmake -B build && cmake --build build -j");
+  EXPECT_TRUE(fs::exists(path("a b/build/libgqa_attn.so")));
+}
+
 TEST_F(Export, RefusesBadFlagsAndLosesNoFile) {
   write_file(path("full/notes.txt"), "mine");
   const std::pair<const char*, const char*> cases[] = {
