@@ -3,7 +3,8 @@
 _autokernel() {
   local program=${COMP_WORDS[0]/#\~/$HOME}
   local word=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]}
-  local command=("${COMP_WORDS[@]:1:COMP_CWORD > 1}")
+  local command=()
+  ((COMP_CWORD == 1)) || command=("${COMP_WORDS[1]}")
   local choices=
   if [[ $word == -* ]]; then
     choices=$("$program" "${command[@]}" --help 2>/dev/null |
