@@ -122,8 +122,9 @@ __device__ ak::Size hidden_size(ak::HiddenSize kind, ak::Random& random, bool sm
       mix_layouts();
       break;
     case ak::HiddenSize::draft:
-      size.q_len = draw(2, 4, 2, 8);
-      size.kv_len = 64 * draw(1, 1, 16, 200) + random.between(1, size.q_len - 1);
+      // The first row's keys end before the last tile begins, and a later row's just where it does.
+      size.q_len = draw(3, 4, 3, 8);
+      size.kv_len = 64 * draw(1, 1, 16, 200) + random.between(1, size.q_len - 2);
       size.batch = draw(1, 1, 1, 3);
       mix_layouts();
       break;
