@@ -13,7 +13,8 @@ namespace {
 ProcessResult run_host_compiler(std::vector<std::string> arguments) {
   arguments.insert(arguments.begin(), "c++");
   return run_process({.command = std::move(arguments),
-                      .environment = environment_where([](std::string_view) { return true; })});
+                      .environment = environment_where([](std::string_view) { return true; }),
+                      .joins_our_group = true});
 }
 
 /// C++ has no spelling for `extern __shared__ T name[];`, so it becomes a pointer.

@@ -27,17 +27,19 @@ std::string describe_row(const Experiment& experiment) {
                                 experiment.score ? fmt::format("{:.3f}", *experiment.score) : "",
                                 describe_duration(experiment.seconds),
                                 shorten(single_line(experiment.hypothesis), kRowTextBytes));
-  if (!speedup && !experiment.reason.empty()) {
+  // A speed-up explains the status, unless it looks like a gain that was not kept.
+  const bool is_explained = speedup && (experiment.leads() || *speedup < 1);
+  if (!is_explained && !experiment.reason.empty()) {
     row += "\n      " + shorten(single_line(experiment.reason), 2 * kRowTextBytes);
   }
   return row;
 }
 
-std::string describe_timings(const std::vector<SizeTiming>& sizes) {
+std::string describe_timings(const std::vector<SizeTiming>& sizes, const std::string& rival) {
   const bool has_parent =
       std::ranges::any_of(sizes, [](const SizeTiming& size) { return size.parent_us.has_value(); });
   std::string table = fmt::format("  {:<28} {:>12} {:>14}", "size", "us", "rate");
-  if (has_parent) table += fmt::format(" {:>12} {:>9}", "parent us", "speed-up");
+  if (has_parent) table += fmt::format(" {:>12} {:>9}", rival + " us", "speed-up");
   for (const SizeTiming& size : sizes) {
     if (!size.candidate_us) continue;
     table +=

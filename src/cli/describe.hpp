@@ -15,7 +15,8 @@ std::string row_heading();
 std::string describe_row(const Experiment& experiment);
 
 /// A table of the sizes that were timed.
-std::string describe_timings(const std::vector<SizeTiming>& sizes);
+std::string describe_timings(const std::vector<SizeTiming>& sizes,
+                             const std::string& rival = "parent");
 
 /// The reason, the compiler's log where it explains a failure, and each timed run.
 std::string describe_verdict(const Verdict& verdict);

@@ -123,7 +123,7 @@ ExitCode search(const Arguments& arguments, const RunPlan& plan, Lab& lab, Conso
     console.print(describe_progress(run) + describe_next_steps(arguments, run));
     return ending == Ending::model_failures ? kUsageOrEnvironment : kSuccess;
   } catch (const Error& error) {
-    console.print('\n' + describe_progress(run));
+    console.print('\n' + describe_progress(run) + describe_next_steps(arguments, run));
     throw Error("{}\nNothing is lost: the same command resumes the run.{}", error.what(),
                 pending_slots(run.folder, "").empty()
                     ? ""

@@ -24,7 +24,8 @@ nlohmann::json status_json(const Run& run) {
   json["last_id"] = run.experiments.back().id;
   json["best_id"] = run.best().id;
   json["score"] = *run.best().score;
-  for (const SizeTiming& size : run.best_timings()) json["best_us"][size.name] = *size.candidate_us;
+  for (const SizeTiming& size : run.timings_since_start())
+    json["best_us"][size.name] = *size.candidate_us;
   json["gain"] = run.gain ? nlohmann::json(run.gain->run.speedup.value_or(1)) : nlohmann::json();
   json["usage"] = run.total_usage();
   return json;
@@ -44,7 +45,7 @@ ExitCode status_command(const Arguments& arguments) {
                   describe_target(run.info.target, run.info.parameters),
                   describe_machine(run.since_baseline().front().machine)));
   print_line(describe_progress(run));
-  print_line("\nThe best kernel\n" + describe_timings(run.best_timings()));
+  print_line("\nThe best kernel\n" + describe_timings(run.timings_since_start(), "start"));
   print_line("\nThe latest experiments\n" + row_heading());
   const std::span all(run.experiments);
   for (const Experiment& experiment : all.last(std::min(kLatestRows, all.size()))) {

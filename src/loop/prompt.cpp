@@ -29,8 +29,7 @@ std::size_t room_for(std::size_t full_bytes, const PromptSources& sources) {
 }
 
 std::string prompt_file(const std::string& name) {
-  static SourceTree files = embedded_tree("prompts");
-  return files[name + ".md"];
+  return embedded_file("prompts/" + name + ".md");
 }
 
 std::string trimmed(std::string_view text) {

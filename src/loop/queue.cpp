@@ -2,8 +2,8 @@
 
 #include <chrono>
 
-#include "autokernel/edit/edit.hpp"
 #include "autokernel/loop/conversation.hpp"
+#include "autokernel/support/text.hpp"
 
 namespace autokernel {
 namespace {
@@ -20,6 +20,9 @@ std::string queue_candidate(const Run& run, const fs::path& path) {
     journal.draft.hypothesis = "A kernel folder from the user.";
   } else {
     journal.exchanges.push_back({.reply = read_text(path, kReplyLimitBytes)});
+    if (trim(journal.exchanges.back().reply).empty()) {
+      throw Error("{} is empty. Give a diff, a saved reply or a kernel's folder.", path.string());
+    }
   }
   const auto now = std::chrono::system_clock::now().time_since_epoch();
   journal.draft.ticket = fmt::format("{}{}-{:04x}", kTicketPrefix,

@@ -14,7 +14,7 @@ constexpr double kWidth = 960;
 constexpr double kHeight = 320;
 constexpr double kLetterWidth = 6.4;
 constexpr double kLineHeight = 15;
-constexpr std::size_t kCaptionBytes = 64;
+constexpr std::size_t kCaptionBytes = 110;
 
 /// Experiments run across, and the score runs up on a logarithmic scale.
 class Axes {
@@ -114,11 +114,28 @@ std::string mark(const Run& run, const Experiment& experiment, const Axes& axes)
   const double x = axes.x(experiment.id);
   const double y = score ? axes.y(*score) : kUnderAxis;
   return fmt::format(
-      R"(<a href="#e{0}"><title>{0}, {1}: {2}</title><circle class="{3}" cx="{4:.2f}%" cy="{5:.2f}%" r="{6}"/>{7}</a>)",
+      R"(<a href="#e{0}"><title>{0}, {1}: {2}</title><circle class="{3}" cx="{4:.2f}%" cy="{5:.2f}%" r="{6}"/></a>)",
       experiment.id, to_string(experiment.status), escaped_line(experiment.hypothesis, 200),
-      tone(experiment.status), x, y, experiment.leads() ? 4.5 : 3,
-      experiment.status == Status::kept ? label("step", x, y, 0, -9, std::to_string(experiment.id))
-                                        : "");
+      tone(experiment.status), x, y, experiment.leads() ? 4.5 : 3);
+}
+
+/// Where steps crowd, the larger ones get their number; the others show it under the pointer.
+std::string step_numbers(const Run& run, const Axes& axes) {
+  std::string svg;
+  std::vector<std::pair<double, double>> places;
+  for (const Experiment* step : kept_by_gain(run)) {
+    const std::string number = std::to_string(step->id);
+    const double x = axes.x(step->id);
+    const double y = axes.y(step->score.value_or(1));
+    const auto collides = [&](const auto& place) {
+      return std::abs(place.first - x) / 100 * kWidth < kLetterWidth * (number.size() + 1) &&
+             std::abs(place.second - y) / 100 * kHeight < kLineHeight;
+    };
+    if (std::ranges::any_of(places, collides)) continue;
+    places.emplace_back(x, y);
+    svg += label("step", x, y, 0, -9, number);
+  }
+  return svg;
 }
 
 /// The largest steps get their hypothesis beside them, as far as there is room.
@@ -155,7 +172,8 @@ std::string score_chart(const Run& run) {
   return fmt::format(
       R"(<div class="chart"><svg aria-label="Score over experiments">{}</svg></div>
 <p class="legend"><span class="kept">kept</span> <span class="slower">correct, not faster</span> <span class="failed">failed</span></p>)",
-      grid(axes) + others + staircase(run, axes) + captions(run, axes) + leaders);
+      grid(axes) + staircase(run, axes) + captions(run, axes) + others + leaders +
+          step_numbers(run, axes));
 }
 
 }  // namespace autokernel::report

@@ -51,29 +51,14 @@ std::string microseconds(const std::optional<double>& us) {
   return us ? fmt::format("{:.{}f}", *us, *us >= 1000 ? 0 : 1) : "";
 }
 
-/// Each size with the starting kernel as its parent, where that was timed on this machine.
-std::vector<SizeTiming> sizes_since_start(const Run& run) {
-  std::vector<SizeTiming> sizes = run.best_timings();
-  const Experiment& start = run.experiments.front();
-  for (SizeTiming& size : sizes) {
-    const SizeTiming* first = start.timing(size.name);
-    size.parent_us = first != nullptr && &start == run.since_baseline().data() ? first->candidate_us
-                                                                               : std::nullopt;
-    if (!run.gain) continue;
-    const auto fresh = std::ranges::find(run.gain->run.sizes, size.name, &SizeTiming::name);
-    if (fresh != run.gain->run.sizes.end() && fresh->candidate_us) size = *fresh;
-  }
-  return sizes;
-}
-
 std::string size_table(const Run& run) {
   std::string rows;
-  for (const SizeTiming& size : sizes_since_start(run)) {
-    rows += fmt::format(
-        R"(<tr><td>{}<td class="wide">{}<td>{}<td>{}<td class="wide">{})", escaped_line(size.name),
-        microseconds(size.parent_us), microseconds(size.candidate_us),
-        size.parent_us ? factor(*size.parent_us / size.candidate_us.value_or(1)) : "",
-        throughput(size));
+  for (const SizeTiming& size : run.timings_since_start()) {
+    const std::optional<double> speedup = size_speedup(size);
+    rows += fmt::format(R"(<tr><td>{}<td class="wide">{}<td>{}<td>{}<td class="wide">{})",
+                        escaped_line(size.name), microseconds(size.parent_us),
+                        microseconds(size.candidate_us), speedup ? factor(*speedup) : "",
+                        throughput(size));
     rows += '\n';
   }
   return fmt::format(

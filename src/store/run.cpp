@@ -1,6 +1,7 @@
 #include "autokernel/store/run.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "records.hpp"
 
@@ -62,6 +63,23 @@ std::vector<SizeTiming> Run::best_timings() const {
     if (latest != nullptr) timings.push_back(*latest);
   }
   return timings;
+}
+
+std::vector<SizeTiming> Run::timings_since_start() const {
+  std::vector<SizeTiming> sizes = best_timings();
+  const Experiment& start = experiments.front();
+  const bool is_same_machine = &start == since_baseline().data();
+  for (SizeTiming& size : sizes) {
+    const SizeTiming* first = is_same_machine ? start.timing(size.name) : nullptr;
+    size.parent_us = first != nullptr ? first->candidate_us : std::nullopt;
+    size.log_speedups.clear();
+    if (size.parent_us)
+      size.log_speedups = {std::log(*size.parent_us / size.candidate_us.value_or(1))};
+    if (!gain) continue;
+    const auto fresh = std::ranges::find(gain->run.sizes, size.name, &SizeTiming::name);
+    if (fresh != gain->run.sizes.end() && fresh->candidate_us) size = *fresh;
+  }
+  return sizes;
 }
 
 std::optional<double> Run::reached_score(const Experiment& experiment) const {

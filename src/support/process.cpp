@@ -65,6 +65,7 @@ class Child {
     const std::vector<char*> environment = c_strings(request.environment);
     Pipe failure;
     pid_ = fork();
+    if (pid_ == 0 && !request.joins_our_group) setpgid(0, 0);
     if (pid_ == 0) become(arguments, environment, failure);
     int error = errno;
     failure.writer.reset();
@@ -110,7 +111,6 @@ class Child {
  private:
   [[noreturn]] void become(const std::vector<char*>& arguments,
                            const std::vector<char*>& environment, const Pipe& failure) const {
-    setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     std::signal(SIGPIPE, SIG_DFL);
     dup2(input.reader.get(), STDIN_FILENO);

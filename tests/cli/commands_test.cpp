@@ -134,6 +134,7 @@ TEST_F(Product, TriesShowsAndReplaysWithTheRunsOwnParameters) {
   write_file(path("bad.diff"), make_diff(naive(), misspelt()));
   output_of("autokernel run --device cpu --run r --from start --set head_dim=64 --experiments 0");
   expect_refusal("autokernel try good.md --run r", "--allow-host-code");
+  expect_refusal("autokernel try /dev/null --run r --allow-host-code", "is empty");
   EXPECT_EQ(json::parse(output_of("autokernel try good.md --run r --allow-host-code --json"))["id"],
             1);
   EXPECT_THAT(output_of("autokernel try bad.diff --run r --allow-host-code", 1),
@@ -166,8 +167,23 @@ TEST_F(Product, TriesShowsAndReplaysWithTheRunsOwnParameters) {
   EXPECT_THAT(output_of("autokernel replay 2 --compile-only --run r", 1), HasSubstr("differs"));
 }
 
+TEST_F(Product, ASignalLeavesNoCompilerRunning) {
+  // It stands in for a compiler whose own child would outlive it.
+  write_file(path("bin/c++"), R"(#!/bin/sh
+      [ $1 = --version ] && echo 1 && exit
+      sleep 60 & echo $! >> $TMPDIR/pids; wait)");
+  const std::string output = output_of(R"sh(chmod +x bin/c++
+      PATH=$PWD/bin:$PATH TMPDIR=$PWD autokernel run > log &
+      while [ ! -s pids ] && kill -0 $!; do sleep 0.05; done
+      kill -TERM $!; wait $!; echo $?
+      alive() { for pid in $(cat pids); do grep -s 'State:.[^Z]' /proc/$pid/status; done; }
+      for _ in $(seq 100); do [ -z "$(alive)" ] && break; sleep 0.05; done
+      alive; true)sh");
+  EXPECT_EQ(output, "130\n");
+}
+
 TEST_F(Product, StopsOnASignalAndResumesAFolderOfReplies) {
-  const std::string run = "autokernel run --device cpu --allow-host-code --run r --repairs 0 ";
+  const std::string run = "toy_autokernel run --device 0 --from naive --run r --repairs 0 ";
   // The command stands in for a model that is still thinking when the signal comes.
   EXPECT_THAT(output_of(run + "--command 'touch asked; sleep 600' &\n"
                               "while [ ! -e asked ] && kill -0 $!; do sleep 0.1; done\n"
@@ -175,7 +191,7 @@ TEST_F(Product, StopsOnASignalAndResumesAFolderOfReplies) {
               HasSubstr("interrupted"));
 
   write_file(path("replies/1.md"), "Nothing to apply.");
-  write_file(path("replies/2.md"), reply(naive(), misspelt()));
+  write_file(path("replies/2.md"), reply(naive(), naive_with("rsqrtf(", "TYPO(")));
   output_of(run + "--replies replies --experiments 1");
   EXPECT_THAT(output_of("mv replies moved && " + run + "--replies moved"),
               HasSubstr("no more replies"));

@@ -196,6 +196,19 @@ TEST_F(Night, ALiveRunJudgesWhatIsTriedAndStopsOnASignal) {
   EXPECT_FALSE(fs::exists(path("r/pending")));
 }
 
+TEST_F(Night, ADiskThatFillsUpLosesNoReplyAndBuysNoOther) {
+  if (!shell("mkdir disk && unshare -rm mount -t tmpfs tmpfs disk").succeeded()) {
+    GTEST_SKIP() << "this system lets no test mount a small disk";
+  }
+  write_file(path("reply.md"), reply_changing("int part7_us = 1000;", "int part7_us = 1;"));
+  write_file(path("night.sh"), R"(mount -t tmpfs -o size=6m tmpfs disk && cp -r r disk/ || exit
+      toy_autokernel run --device 0 --run disk/r --command 'echo asked >> log; cp /dev/zero disk/fill; cat reply.md'
+      rm disk/fill && toy_autokernel status --run disk/r)");
+  EXPECT_THAT(output_of("unshare -rm sh night.sh 2>&1"),
+              AllOf(HasSubstr("No space left"), HasSubstr("1 baseline, 1 kept")));
+  EXPECT_EQ(read_file(path("log")), "asked\n");
+}
+
 TEST_F(Night, TheHelperModelIsAskedOnTheSameServer) {
   std::atomic<int> digests = 0;
   on_request_ = [&](const RecordedRequest& request) {
@@ -212,7 +225,7 @@ TEST_F(Night, DISABLED_EightInParallelAreFiveTimesAsFast) {
   const auto per_hour = [&](int parallel, int count) {
     const Stopwatch watch;
     output_of("TOY_JUDGE_SECONDS=0.2 " +
-              run(fmt::format("--parallel {} --experiments {}", parallel, count)));
+              run(fmt::format("--repairs 0 --parallel {} --experiments {}", parallel, count)));
     return count * 3600 / watch.elapsed().count();
   };
   const double alone = per_hour(1, 40);

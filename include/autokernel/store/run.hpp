@@ -64,6 +64,10 @@ struct Run {
   /// affect, so each figure comes from the latest ancestor that measured it.
   std::vector<SizeTiming> best_timings() const;
 
+  /// best_timings, or those of the gain, with the starting kernel as the parent where that was
+  /// timed on this machine.
+  std::vector<SizeTiming> timings_since_start() const;
+
   /// The score that an experiment's last timed run gives it, kept or not.
   std::optional<double> reached_score(const Experiment& experiment) const;
 

@@ -18,6 +18,7 @@ struct ProcessRequest {
   std::size_t output_limit_bytes = 64 << 20;
   /// Sees each complete line of standard output and may reset the time that is left.
   std::function<void(std::string_view line, Seconds& time_left)> on_line;
+  bool joins_our_group = false;  ///< So that whoever kills our group kills all that it starts.
 };
 
 struct ProcessResult {
