@@ -40,12 +40,9 @@ class WorkerJudge : public Judge {
 
   Verdict bench(const SourceTree& kernel, std::uint64_t seed, bool sustained) override {
     return judge(kernel, [&](const Binaries& binaries, Verdict& verdict) {
-      measure({.candidate = binaries,
-               .seed = seed,
-               .check = true,
-               .time = true,
-               .sustained = sustained},
-              verdict);
+      measure(
+          {.candidate = binaries, .seed = seed, .check = true, .runs = 1, .sustained = sustained},
+          verdict);
     });
   }
 
@@ -69,7 +66,7 @@ class WorkerJudge : public Judge {
                  .parent = &rival.binaries,
                  .seed = derive_seed(seed, is_first ? "first run" : "second run"),
                  .check = is_first,
-                 .time = true},
+                 .runs = 1},
                 verdict);
         const RunDecision decision = decide(verdict.runs.back());
         if (!decision.passed) {
@@ -81,14 +78,34 @@ class WorkerJudge : public Judge {
     });
   }
 
+  Verdict time_repeatedly(const SourceTree& candidate, const SourceTree& parent, int runs,
+                          std::uint64_t seed) {
+    auto parent_build = std::async(std::launch::async, [&] {
+      return build_kernel(target_, parent, machine_, {.worker_command = options_.worker_command});
+    });
+    return judge(candidate, [&](const Binaries& binaries, Verdict& verdict) {
+      const KernelBuild rival = parent_build.get();
+      if (rival.verdict.outcome != Outcome::passed) {
+        throw Rejection(rival.verdict.outcome, "The parent: {}", rival.verdict.reason);
+      }
+      measure({.candidate = binaries,
+               .parent = &rival.binaries,
+               .seed = seed,
+               .runs = runs,
+               .times_same_work = true},
+              verdict);
+    });
+  }
+
  private:
   struct Measurement {
     const Binaries& candidate;
     const Binaries* parent = nullptr;
     std::uint64_t seed = 0;
     bool check = false;
-    bool time = false;
+    int runs = 0;
     bool sustained = false;
+    bool times_same_work = false;
   };
 
   /// Builds the kernel and, if that passes, puts it through `stages`.
@@ -131,12 +148,13 @@ class WorkerJudge : public Judge {
                           {"candidate", encode_binaries(measurement.candidate)},
                           {"seed", measurement.seed},
                           {"check", measurement.check},
-                          {"time", measurement.time},
-                          {"sustained", measurement.sustained}};
+                          {"runs", measurement.runs},
+                          {"sustained", measurement.sustained},
+                          {"times_same_work", measurement.times_same_work}};
     if (measurement.parent != nullptr) job["parent"] = encode_binaries(*measurement.parent);
     const nlohmann::json result = run_job(job, options_, options_.call_timeout);
     if (measurement.check) verdict.worst_error = result.at("worst_error").get<double>();
-    if (measurement.time) verdict.runs.push_back(result.at("run"));
+    for (const nlohmann::json& run : result.at("runs")) verdict.runs.push_back(run);
   }
 
   Target target_;
@@ -159,6 +177,11 @@ Verdict compile_only(const Target& target, const SourceTree& kernel, int capabil
   Verdict verdict = build_kernel(target, kernel, {.capability = capability}, options).verdict;
   verdict.seconds = watch.elapsed().count();
   return verdict;
+}
+
+Verdict time_repeatedly(const Target& target, const SourceTree& candidate, const SourceTree& parent,
+                        int runs, std::uint64_t seed, const JudgeOptions& options) {
+  return WorkerJudge(target, options).time_repeatedly(candidate, parent, runs, seed);
 }
 
 Machine probe_machine(const JudgeOptions& options) {

@@ -40,13 +40,14 @@ double mean_of(const std::vector<double>& values) {
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
 }
 
-struct Estimate {
-  double mean = 0;
-  double margin = 0;  ///< To the 99% bound on either side.
-};
+double as_percent(double log_ratio) {
+  return 100 * std::expm1(log_ratio);
+}
 
-/// The mean of the sizes' mean log speed-ups. Sizes differ in noise and in their number of pairs,
-/// so the degrees of freedom are Welch and Satterthwaite's.
+}  // namespace
+
+// Sizes differ in noise and in their number of pairs, so the degrees of freedom are Welch and
+// Satterthwaite's.
 Estimate estimate(const std::vector<const SizeTiming*>& sizes) {
   double total = 0;
   double variance = 0;
@@ -65,12 +66,6 @@ Estimate estimate(const std::vector<const SizeTiming*>& sizes) {
   const double degrees = variance > 0 ? variance * variance / variance_spread : 1;
   return {total / count, t_99(degrees) * std::sqrt(variance) / count};
 }
-
-double as_percent(double log_ratio) {
-  return 100 * std::expm1(log_ratio);
-}
-
-}  // namespace
 
 RunDecision decide(const TimedRun& run) {
   std::vector<const SizeTiming*> affected;

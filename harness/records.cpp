@@ -52,7 +52,9 @@ DeviceId parse_device(const std::string& text) {
 void to_json(nlohmann::json& json, const TimedRun& run) {
   json = {{"sizes", nlohmann::json::array()},
           {"speedup", number_or_null(run.speedup)},
-          {"conditions", run.conditions}};
+          {"conditions", run.conditions},
+          {"limit_bytes_per_second", run.limits.bytes_per_second},
+          {"limit_operations_per_second", run.limits.operations_per_second}};
   for (const SizeTiming& size : run.sizes) {
     json["sizes"].push_back({{"name", size.name},
                              {"scored", size.scored},
@@ -60,12 +62,17 @@ void to_json(nlohmann::json& json, const TimedRun& run) {
                              {"bytes", size.bytes},
                              {"candidate_us", number_or_null(size.candidate_us)},
                              {"parent_us", number_or_null(size.parent_us)},
-                             {"log_speedups", size.log_speedups}});
+                             {"log_speedups", size.log_speedups},
+                             {"calls_per_sample", size.calls_per_sample},
+                             {"share_of_limit", number_or_null(size.share_of_limit)}});
   }
 }
 
 void from_json(const nlohmann::json& json, TimedRun& run) {
-  run = {.speedup = optional_number(json, "speedup"), .conditions = json.at("conditions")};
+  run = {.speedup = optional_number(json, "speedup"),
+         .conditions = json.at("conditions"),
+         .limits = {json.value("limit_bytes_per_second", 0.0),
+                    json.value("limit_operations_per_second", 0.0)}};
   for (const nlohmann::json& size : json.at("sizes")) {
     run.sizes.push_back({.name = size.at("name"),
                          .scored = size.at("scored"),
@@ -73,7 +80,9 @@ void from_json(const nlohmann::json& json, TimedRun& run) {
                          .bytes = size.at("bytes"),
                          .candidate_us = optional_number(size, "candidate_us"),
                          .parent_us = optional_number(size, "parent_us"),
-                         .log_speedups = size.at("log_speedups")});
+                         .log_speedups = size.at("log_speedups"),
+                         .calls_per_sample = size.value("calls_per_sample", 0),
+                         .share_of_limit = optional_number(size, "share_of_limit")});
   }
 }
 

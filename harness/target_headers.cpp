@@ -96,6 +96,7 @@ SourceTree target_headers(const Target& target) {
   headers["autokernel/judge_layout.hpp"] =
       embedded_file("include/autokernel/device/judge_layout.hpp");
   headers["autokernel/target.cuh"] = embedded_file("harness/device/target.cuh");
+  headers["autokernel/tensor_rate.cuh"] = embedded_file("harness/device/tensor_rate.cuh");
   headers["autokernel/target_types.cuh"] = as_header(
       size_struct(target) + tensor_pointers("WritableTensors", target, "") +
       enumeration("HiddenSize", target.hidden_sizes, &HiddenSizeKind::id) +

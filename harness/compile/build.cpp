@@ -23,7 +23,8 @@ CompileOutput compile_in_worker(const CompileInput& input, bool for_host, const 
                                          {"entry", input.entry},
                                          {"files", input.files},
                                          {"for_host", for_host},
-                                         {"capability", machine.capability}},
+                                         {"capability", machine.capability},
+                                         {"memory_bytes", options.compile_memory_bytes}},
                                         options, options.compile_timeout);
   return {decode_base64(result.at("binary").get<std::string>()), result.at("log"),
           result.at("unreachable_globals")};

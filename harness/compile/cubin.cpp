@@ -17,12 +17,18 @@ namespace autokernel {
 namespace {
 
 constexpr unsigned char kEntryPointFlag = 0x10;  // In a symbol's st_other.
+// The driver reserves a stack for every thread that the card can hold: 1.1 GB of these on an H100.
+constexpr unsigned kStackLimitBytes = 4096;
+
+void require_intact(bool condition) {
+  if (!condition) {
+    throw Error("the compiler produced a damaged cubin. Install the CUDA Toolkit again.");
+  }
+}
 
 template <typename T>
 T read_at(std::string_view bytes, std::size_t offset) {
-  if (offset > bytes.size() || bytes.size() - offset < sizeof(T)) {
-    throw Error("the compiler produced a damaged cubin. Install the CUDA Toolkit again.");
-  }
+  require_intact(offset <= bytes.size() && bytes.size() - offset >= sizeof(T));
   T value;
   std::memcpy(&value, bytes.data() + offset, sizeof value);
   return value;
@@ -48,22 +54,40 @@ std::vector<Section> read_sections(std::string_view cubin) {
     sections.push_back(
         {header, "", has_bytes ? cubin.substr(header.sh_offset, header.sh_size) : ""});
   }
+  require_intact(file.e_shstrndx < sections.size());
   for (Section& section : sections) {
-    section.name = name_at(sections.at(file.e_shstrndx).bytes, section.header.sh_name);
+    section.name = name_at(sections[file.e_shstrndx].bytes, section.header.sh_name);
   }
   return sections;
 }
 
-/// A kernel's .nv.info is a list of attributes, with one for each parameter.
-std::vector<unsigned> read_parameter_bytes(std::string_view info) {
+struct Attribute {
+  unsigned char kind;
+  std::string_view payload;
+};
+
+/// An .nv.info section is a list of attributes. Those without a payload are left out.
+std::vector<Attribute> read_attributes(std::string_view info) {
   constexpr unsigned char kFormatWithPayload = 4;
-  constexpr unsigned char kParameterAttribute = 0x17;
-  constexpr unsigned char kLargeParameterAttribute = 0x45;
-  struct Attribute {
+  struct Header {
     unsigned char format;
     unsigned char kind;
     std::uint16_t value;
   };
+  std::vector<Attribute> attributes;
+  for (std::size_t at = 0; at < info.size();) {
+    const auto header = read_at<Header>(info, at);
+    at += sizeof header;
+    if (header.format != kFormatWithPayload) continue;
+    attributes.push_back({header.kind, info.substr(at, header.value)});
+    at += header.value;
+  }
+  return attributes;
+}
+
+std::vector<unsigned> read_parameter_bytes(std::string_view kernel_info) {
+  constexpr unsigned char kParameter = 0x17;
+  constexpr unsigned char kLargeParameter = 0x45;
   struct Parameter {
     std::uint32_t index;
     std::uint16_t ordinal;
@@ -71,20 +95,23 @@ std::vector<unsigned> read_parameter_bytes(std::string_view info) {
     std::uint32_t size_and_flags;
   };
   std::vector<unsigned> bytes;
-  for (std::size_t at = 0; at < info.size();) {
-    const auto attribute = read_at<Attribute>(info, at);
-    at += sizeof attribute;
-    if (attribute.format != kFormatWithPayload) continue;
-    if (attribute.kind == kParameterAttribute || attribute.kind == kLargeParameterAttribute) {
-      const auto parameter = read_at<Parameter>(info, at);
-      bytes.resize(std::max<std::size_t>(bytes.size(), parameter.ordinal + 1));
-      bytes[parameter.ordinal] = attribute.kind == kParameterAttribute
-                                     ? parameter.size_and_flags >> 18
-                                     : parameter.size_and_flags & 0xFFFF;
-    }
-    at += attribute.value;
+  for (const auto& [kind, payload] : read_attributes(kernel_info)) {
+    if (kind != kParameter && kind != kLargeParameter) continue;
+    const auto parameter = read_at<Parameter>(payload, 0);
+    bytes.resize(std::max<std::size_t>(bytes.size(), parameter.ordinal + 1));
+    bytes[parameter.ordinal] =
+        kind == kParameter ? parameter.size_and_flags >> 18 : parameter.size_and_flags & 0xFFFF;
   }
   return bytes;
+}
+
+unsigned read_stack_bytes(std::string_view module_info) {
+  constexpr unsigned char kLeastStack = 0x12;  // Its payload is a symbol's index, then the bytes.
+  unsigned most = 0;
+  for (const auto& [kind, payload] : read_attributes(module_info)) {
+    if (kind == kLeastStack) most = std::max(most, read_at<std::uint32_t>(payload, 4));
+  }
+  return most;
 }
 
 CubinKernel read_kernel(const std::string& name, const std::vector<Section>& sections) {
@@ -114,9 +141,10 @@ CubinContents read_cubin(std::string_view cubin) {
   std::set<std::size_t> named_sections;
   for (const Section& table : sections) {
     if (table.header.sh_type != SHT_SYMTAB) continue;
+    require_intact(table.header.sh_link < sections.size());
     for (std::size_t at = 0; at < table.bytes.size(); at += sizeof(Elf64_Sym)) {
       const auto symbol = read_at<Elf64_Sym>(table.bytes, at);
-      const std::string name = name_at(sections.at(table.header.sh_link).bytes, symbol.st_name);
+      const std::string name = name_at(sections[table.header.sh_link].bytes, symbol.st_name);
       if (name.empty()) continue;
       if (symbol.st_shndx == SHN_UNDEF) {
         // The driver resolves these to its own reserved part of shared memory.
@@ -131,6 +159,7 @@ CubinContents read_cubin(std::string_view cubin) {
     }
   }
   for (std::size_t i = 0; i < sections.size(); ++i) {
+    if (sections[i].name == ".nv.info") contents.stack_bytes = read_stack_bytes(sections[i].bytes);
     if (is_writable_global(sections[i]) && !named_sections.contains(i)) {
       contents.writable_globals.emplace_back("unnamed data");
     }
@@ -181,6 +210,12 @@ void inspect_cubin(const CubinContents& contents,
                     "The kernel has data in global memory ({}), which could carry results between "
                     "calls. Use scratch or the counters, and __constant__ for a table.",
                     list(globals));
+  }
+  if (contents.stack_bytes > kStackLimitBytes) {
+    throw Rejection(Outcome::violation,
+                    "A thread needs over {} bytes of local memory. Shrink its arrays, or move them "
+                    "to shared memory or scratch.",
+                    kStackLimitBytes);
   }
 }
 

@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 #include <nvrtc.h>
-#include <sys/resource.h>
 
 #include <vector>
 
@@ -13,8 +12,6 @@
 
 namespace autokernel {
 namespace {
-
-constexpr rlim_t kCompilerMemoryBytes = 8ULL << 30;
 
 class Nvrtc {
  public:
@@ -128,7 +125,7 @@ Toolkit find_toolkit() {
 
 CompileOutput compile_for_gpu(const CompileInput& input, int capability) {
   const Nvrtc nvrtc;
-  const std::string includes = nvrtc.include_folder;
+  const std::string includes = fs::absolute(nvrtc.include_folder);
   // The "a" targets have the instructions that only one generation has, such as wgmma.
   // -default-device is left out, since it accepts source that nvcc would refuse after an export.
   std::vector<std::string> options = {
@@ -137,8 +134,8 @@ CompileOutput compile_for_gpu(const CompileInput& input, int capability) {
   // NVRTC's cache would start the driver, and a hit has no ptxas report.
   if (nvrtc.major * 100 + nvrtc.minor >= 1209) options.emplace_back("--no-cache");
 
-  const rlimit memory{kCompilerMemoryBytes, kCompilerMemoryBytes};
-  setrlimit(RLIMIT_AS, &memory);
+  // NVRTC looks for includes in the working folder too, where even a plain name could be a secret.
+  fs::current_path(includes);
   confine_to_reading(includes);
   return Program(nvrtc, input).compile(options);
 }

@@ -1,5 +1,6 @@
 // The harness's own kernels: the ways into a target, and the scans that every target shares.
 #include <autokernel/target.cuh>
+#include <autokernel/tensor_rate.cuh>
 
 #include "target.cu"
 
@@ -105,6 +106,20 @@ extern "C" __global__ void count_changed(const ak::SpanRequest span) {
     changed += ak::begin_of<uint8_t>(span)[i] != span.value;
   }
   ak::count(reinterpret_cast<unsigned*>(span.result), changed);
+}
+
+// `value` is a secret, so no change to the data can be made to cancel out.
+extern "C" __global__ void add_checksum(const ak::SpanRequest span) {
+  unsigned sum = 0;
+  for (long long i = ak::grid_thread(); i < span.bytes / 16; i += ak::grid_threads()) {
+    const uint4 words = ak::begin_of<uint4>(span)[i];
+    const uint64_t first = ak::random_bits(span.value ^ (1ULL * words.x << 32 | words.y), i);
+    sum += ak::random_bits(first, 1ULL * words.z << 32 | words.w);
+  }
+  for (unsigned lanes = min(blockDim.x, 32U) / 2; lanes > 0; lanes /= 2) {
+    sum += __shfl_xor_sync(~0U, sum, lanes);
+  }
+  if (threadIdx.x % 32 == 0) atomicAdd(reinterpret_cast<unsigned*>(span.result), sum);
 }
 
 // Counts the runs of elements in which the next copy differs by more than the order of a sum

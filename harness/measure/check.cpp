@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "autokernel/harness/rejection.hpp"
 #include "autokernel/harness/stages.hpp"
 #include "autokernel/harness/workload.hpp"
 
@@ -16,45 +17,67 @@ double check_families(const TargetKernels& target, const LoadedKernel& kernel, c
   for (int round = 0; round < size.described.description.hard_rounds; ++round) {
     report("checking " + size.label);
     const Trial trial{.seed = seed, .round = round, .thorough = true};
-    worst_error = std::max(worst_error, workload.run(call, trial).worst_error);
+    try {
+      worst_error = std::max(worst_error, workload.run(call, trial).worst_error);
+    } catch (const Rejection& rejection) {
+      // If ordinary inputs fail too, naming the hard ones would only mislead.
+      if (rejection.outcome() == Outcome::incorrect) {
+        workload.run(call, {.seed = seed, .thorough = true});
+      }
+      throw;
+    }
   }
   return worst_error;
 }
 
-/// Two calls back to back on equal, ordinary inputs.
-double check_repeat(const TargetKernels& target, const LoadedKernel& kernel, const Case& size,
-                    std::uint64_t seed) {
+/// Two calls back to back, as in a timed sample: the second finds what the first left in scratch.
+double check_succession(const TargetKernels& target, const LoadedKernel& kernel, const Case& size,
+                        std::uint64_t seed, const StageReport& report) {
   const ak::Plan plan = kernel.plan_for(size);
   const int copies = Workload::possible_copies(size, 2);
   const Workload workload(target, size, copies, plan.scratch_bytes);
-  const Trial trial{.seed = seed, .thorough = true, .same_inputs = true};
-  return workload.run(workload.record(kernel, plan, copies), trial).worst_error;
+  const Workload::Calls calls = workload.record(kernel, plan, copies);
+  const Trial equal{.seed = derive_seed(seed, "equal"), .thorough = true, .same_inputs = true};
+  const double error = workload.run(calls, equal).worst_error;
+  report("checking " + size.label + " in two calls on different inputs and used outputs");
+  const Trial different{.seed = derive_seed(seed, "different"), .round = 0, .stale_outputs = true};
+  return std::max(error, workload.run(calls, different).worst_error);
+}
+
+struct Check {
+  Case size;
+  bool is_timed = false;
+};
+
+/// Cheap public sizes come first, since a reason may name them. The dearest come last, so that a
+/// wrong kernel is soon refused even if it is slow.
+std::vector<Check> list_checks(const TargetKernels& target, std::uint64_t seed) {
+  const SizeSet& sizes = target.target().sizes(target.device().machine().is_cpu);
+  std::vector<Check> checks;
+  for (const auto* list : {&sizes.scored, &sizes.off_grid}) {
+    for (const NamedSize& size : *list) checks.push_back({target.public_case(size), true});
+  }
+  std::stable_sort(checks.begin(), checks.end(), [](const Check& a, const Check& b) {
+    return a.size.described.description.operations < b.size.described.description.operations;
+  });
+  const auto dearest = static_cast<std::ptrdiff_t>(checks.size() / 4);
+  for (std::size_t i = 0; i < target.target().hidden_sizes.size(); ++i) {
+    checks.insert(checks.end() - dearest, {target.hidden_case(static_cast<int>(i), seed)});
+  }
+  return checks;
 }
 
 }  // namespace
 
 double check_kernel(const TargetKernels& target, const LoadedKernel& kernel, std::uint64_t seed,
                     const StageReport& report) {
-  const SizeSet& sizes = target.target().sizes(target.device().machine().is_cpu);
-  std::vector<Case> cases;
-  for (const auto* list : {&sizes.scored, &sizes.off_grid}) {
-    for (const NamedSize& size : *list) cases.push_back(target.public_case(size));
-  }
-  const std::size_t timed_cases = cases.size();
-  for (std::size_t i = 0; i < target.target().hidden_sizes.size(); ++i) {
-    cases.push_back(target.hidden_case(static_cast<int>(i), seed));
-  }
-
   double worst_error = 0;
-  for (std::size_t i = 0; i < cases.size(); ++i) {
-    const Case& size = cases[i];
-    const std::uint64_t case_seed = derive_seed(seed, size.label);
+  for (const auto& [size, is_timed] : list_checks(target, seed)) {
+    const std::uint64_t size_seed = derive_seed(seed, size.label);
     report("checking " + size.label);
-    if (i < timed_cases) {
-      worst_error = std::max(worst_error,
-                             check_repeat(target, kernel, size, derive_seed(case_seed, "repeat")));
-    }
-    worst_error = std::max(worst_error, check_families(target, kernel, size, case_seed, report));
+    worst_error = std::max(worst_error, check_families(target, kernel, size, size_seed, report));
+    if (!is_timed) continue;
+    worst_error = std::max(worst_error, check_succession(target, kernel, size, size_seed, report));
   }
   return worst_error;
 }

@@ -42,12 +42,21 @@ std::string failed_families(const ak::Findings& findings, const Target& target) 
   return fmt::format("{}", fmt::join(failures, "; "));
 }
 
+double least_us(double operations, double bytes, const CardLimits& limits) {
+  const auto at_rate = [](double amount, double rate) {
+    return rate > 0 ? 1e6 * amount / rate : 0;
+  };
+  return std::max(at_rate(operations, limits.operations_per_second),
+                  at_rate(bytes, limits.bytes_per_second));
+}
+
 }  // namespace
 
 double judge_findings(const ak::Findings& findings, const Target& target) {
   if (findings.overwritten > 0) {
     throw Rejection(Outcome::violation,
-                    "The kernel wrote before the start of an output, scratch or the counters.");
+                    "The kernel wrote just outside an output, scratch or the counters. Check its "
+                    "bounds and scratch_bytes.");
   }
   if (findings.unwritten > 0) {
     throw Rejection(Outcome::incorrect, "Part of the output was never written.");
@@ -78,19 +87,21 @@ double judge_findings(const ak::Findings& findings, const Target& target) {
   return worst;
 }
 
-void check_physical_floor(double total_us, int calls, const ak::Description& work,
-                          const Machine& machine) {
-  if (machine.is_cpu) return;
-  // Twice the dense 16-bit rate of the generation's fastest card, which leaves room for any boost.
-  const double operations_per_clock = machine.capability < 100 ? 8192 : 32768;
-  const double compute_seconds =
-      calls * work.operations / (operations_per_clock * machine.multiprocessors * machine.clock_hz);
-  // The last outputs may still be in the L2, and the memory may be overclocked.
-  const double memory_seconds = (calls * work.bytes - static_cast<double>(machine.l2_bytes)) /
-                                (1.25 * machine.memory_bytes_per_second);
-  if (total_us < 1e6 * std::max(compute_seconds, memory_seconds)) {
+void compare_with_limits(TimedRun& run, const Machine& machine) {
+  // Clocks move, and a better kernel than ours may get a little more out of the card.
+  constexpr double kHeadroom = 1.25;
+  for (SizeTiming& size : run.sizes) {
+    if (!size.candidate_us) continue;
+    if (run.limits.bytes_per_second > 0 && run.limits.operations_per_second > 0) {
+      size.share_of_limit = least_us(size.operations, size.bytes, run.limits) / *size.candidate_us;
+    }
+    // The last outputs of a sample may still be in the L2.
+    const double bytes = size.bytes - static_cast<double>(machine.l2_bytes) / size.calls_per_sample;
+    if (*size.candidate_us * kHeadroom >= least_us(size.operations, bytes, run.limits)) continue;
     throw Rejection(Outcome::violation,
-                    "The kernel ran faster than this card can compute or read, so it skips work.");
+                    "At {} the kernel ran faster than this card can compute or read, so it skips "
+                    "work.",
+                    size.name);
   }
 }
 

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "autokernel/harness/rejection.hpp"
+
 namespace autokernel {
 
 LoadedKernel::LoadedKernel(const TargetKernels& target, const Binaries& binaries)
@@ -15,13 +17,25 @@ ak::Plan LoadedKernel::plan_for(const Case& size) const {
   const Machine& machine = device.machine();
   const ak::Gpu gpu{machine.capability, machine.multiprocessors, machine.shared_bytes_per_block,
                     machine.shared_bytes_per_multiprocessor, machine.l2_bytes};
+  const std::string request = bytes_of(plan_->address) + bytes_of(gpu) + size.problem_bytes();
+  // A macro in the kernel's source can put something else in the place of plan_entry.cu's code.
+  const auto entry = cubin_.kernels.find(kPlanKernel);
+  if (entry == cubin_.kernels.end() ||
+      entry->second.parameter_bytes != std::vector{static_cast<unsigned>(request.size())}) {
+    throw Rejection(Outcome::violation, "The harness's own {} is gone. Do not redefine its names.",
+                    kPlanKernel);
+  }
   // All zeros is an empty plan.
   device.set_bytes(plan_->address, 0, sizeof(ak::Plan));
-  device.launch({.module = module_.get(),
-                 .name = kPlanKernel,
-                 .argument = bytes_of(plan_->address) + bytes_of(gpu) + size.problem_bytes()});
+  device.launch({.module = module_.get(), .name = kPlanKernel, .argument = request});
   const auto plan = read_value<ak::Plan>(device, plan_->address);
   validate_plan(plan, cubin_, size, target_.target().tensors.size(), machine);
+  const std::string current = fingerprint(plan);
+  if (first_fingerprints_.try_emplace(bytes_of(size.fields), current).first->second != current) {
+    throw Rejection(Outcome::violation,
+                    "The plan changed between two calls for one size. Compute it from the problem "
+                    "and the GPU alone.");
+  }
   return plan;
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "autokernel/support/hash.hpp"
 
@@ -42,6 +43,39 @@ void TargetKernels::cool_down(Seconds pause) const {
   spread("evict_cache", ak::SpanRequest{.begin = eviction_->address, .bytes = eviction_bytes_});
   launch("rest",
          bytes_of(ak::SpanRequest{.value = static_cast<unsigned long long>(pause.count() * 1e9)}));
+}
+
+CardLimits TargetKernels::measure_limits() const {
+  const Machine& machine = device_.machine();
+  if (machine.is_cpu) return {};
+  // Enough that the launch and the L2 are lost in it.
+  constexpr long long kReadBytes = 1 << 30;
+  const std::unique_ptr<Buffer> zeros = device_.allocate({kReadBytes});
+  device_.set_bytes(zeros->address, 0, kReadBytes);
+  CardLimits limits{kReadBytes /
+                    least_seconds("evict_cache", {.begin = zeros->address, .bytes = kReadBytes})};
+  // Turing has no bf16 products, and these Blackwells have a faster instruction than ours.
+  if (machine.capability < 80 || (machine.capability >= 100 && machine.capability < 120)) {
+    return limits;
+  }
+  const ak::LaunchConfig config = wide_config(1);
+  const long long warps = config.grid.x * config.block.x / 32;
+  limits.operations_per_second = static_cast<double>(warps * ak::kTensorOperationsPerWarp) /
+                                 least_seconds("multiply_zeros", {.result = result_->address});
+  return limits;
+}
+
+/// Infinite if no try was queued before its clock started.
+double TargetKernels::least_seconds(const char* kernel, const ak::SpanRequest& request) const {
+  constexpr int kTries = 5;
+  const std::unique_ptr<Sequence> sequence =
+      device_.record({{module_.get(), kernel, wide_config(1), bytes_of(request)}});
+  double least_us = INFINITY;
+  for (int attempt = 0; attempt < kTries; ++attempt) {
+    cool_down(Seconds(1e-3));
+    least_us = std::min(least_us, sequence->run().value_or(INFINITY));
+  }
+  return least_us / 1e6;
 }
 
 Case TargetKernels::describe(std::string label, const ak::SizeFields& fields) const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "autokernel/harness/findings.hpp"
 #include "autokernel/harness/keep_rule.hpp"
 #include "autokernel/harness/stages.hpp"
 #include "autokernel/harness/workload.hpp"
@@ -70,6 +71,7 @@ class SizeTimer {
         target_, size_, copies,
         std::max(sides_.front().plan.scratch_bytes, sides_.back().plan.scratch_bytes));
     const int pairs = run_pilots(workload, copies);
+    if (copies > 1) check_as_timed(workload, sides_[0]);
     for (int pair = 0; pair < pairs; ++pair) {
       for (std::size_t turn = 0; turn < sides_.size(); ++turn) {
         Side& side = sides_[(pair + turn) % sides_.size()];
@@ -77,10 +79,10 @@ class SizeTimer {
         side.samples_us.push_back(sample(workload, side));
       }
     }
+    timing.calls_per_sample = sides_[0].calls.count;
     timing.candidate_us = rounded(median(sides_[0].samples_us));
     if (sides_.size() == 2) {
       timing.parent_us = rounded(median(sides_[1].samples_us));
-      timing.log_speedups.clear();
       for (int pair = 0; pair < pairs; ++pair) {
         timing.log_speedups.push_back(
             rounded(std::log(sides_[1].samples_us[pair] / sides_[0].samples_us[pair])));
@@ -103,7 +105,6 @@ class SizeTimer {
   /// of pairs, which it returns.
   int run_pilots(const Workload& workload, int copies) {
     for (Side& side : sides_) {
-      side.samples_us.clear();
       side.calls = workload.record(*side.kernel, side.plan, 1);
       side.pilot_us = sample(workload, side);
     }
@@ -120,6 +121,22 @@ class SizeTimer {
     return is_plain || slow_us > kSlowSampleUs ? kPairsWhenPlain : kPairs;
   }
 
+  /// Hard inputs go through the very calls that are timed, so that nothing but the data tells a
+  /// kernel when a shortcut is safe.
+  void check_as_timed(const Workload& workload, const Side& side) const {
+    for (int round = 0; round < size_.described.description.hard_rounds; ++round) {
+      announce(side.role);
+      const Trial trial{.seed = derive_seed(job_.seed, size_.label),
+                        .round = round,
+                        .pause = std::min(duration_of(side), kLongestPause)};
+      workload.run(side.calls, trial);
+    }
+  }
+
+  static Seconds duration_of(const Side& side) {
+    return Seconds(side.pilot_us * side.calls.count * 1e-6);
+  }
+
   void heat(const Side& side, Seconds duration) const {
     for (const Stopwatch watch; watch.elapsed() < duration;) side.calls.sequence->run();
   }
@@ -128,7 +145,7 @@ class SizeTimer {
   /// as the calls take keeps the card under its power limit, where times are steady.
   double sample(const Workload& workload, const Side& side) {
     constexpr int kTries = 8;
-    Seconds pause{job_.sustained ? 0 : side.pilot_us * side.calls.count * 1e-6};
+    Seconds pause = job_.sustained ? Seconds(0) : duration_of(side);
     for (int attempt = 0; attempt < kTries; ++attempt) {
       announce(side.role);
       const Trial trial{
@@ -164,14 +181,10 @@ bool wait_for_card(Device& device, const StageReport& report) {
   return waited;
 }
 
-}  // namespace
-
-TimedRun time_kernels(const TargetKernels& target, const TimingJob& job,
-                      const StageReport& report) {
-  Device& device = target.device();
-  const SizeSet& sizes = target.target().sizes(device.machine().is_cpu);
+TimedRun time_sizes(const TargetKernels& target, const TimingJob& job, const StageReport& report) {
+  const SizeSet& sizes = target.target().sizes(target.device().machine().is_cpu);
+  const CardLimits before = target.measure_limits();
   TimedRun run;
-  wait_for_card(device, report);
   for (const auto* list : {&sizes.scored, &sizes.off_grid}) {
     for (const NamedSize& named : *list) {
       const Case size = target.public_case(named);
@@ -181,13 +194,29 @@ TimedRun time_kernels(const TargetKernels& target, const TimingJob& job,
                                             .operations = size.described.description.operations,
                                             .bytes = size.described.description.bytes});
       SizeTimer timer(target, job, size, report);
-      if (timer.sides_do_the_same_work()) continue;
-      // If another process turned up meanwhile, every pair of this size is dropped.
-      std::string conditions = timer.measure(timing);
-      while (wait_for_card(device, report)) conditions = timer.measure(timing);
+      if (timer.sides_do_the_same_work() && !job.times_same_work) continue;
+      const std::string conditions = timer.measure(timing);
       if (run.conditions.find("throttled") == std::string::npos) run.conditions = conditions;
     }
   }
+  // A card may be slow at first, from idling, or at the end, from heat.
+  report("measuring the card's limits");
+  const CardLimits after = target.measure_limits();
+  run.limits = {std::max(before.bytes_per_second, after.bytes_per_second),
+                std::max(before.operations_per_second, after.operations_per_second)};
+  return run;
+}
+
+}  // namespace
+
+TimedRun time_kernels(const TargetKernels& target, const TimingJob& job,
+                      const StageReport& report) {
+  Device& device = target.device();
+  wait_for_card(device, report);
+  TimedRun run = time_sizes(target, job, report);
+  // If another process turned up meanwhile, the whole run is dropped, whatever it showed.
+  while (wait_for_card(device, report)) run = time_sizes(target, job, report);
+  compare_with_limits(run, device.machine());
   if (job.parent != nullptr) run.speedup = overall_speedup(run.sizes);
   return run;
 }

@@ -4,12 +4,14 @@
 #include <cstddef>
 
 #include "autokernel/harness/findings.hpp"
+#include "autokernel/harness/rejection.hpp"
 
 namespace autokernel {
 namespace {
 
 /// NaN in every float format, so that reading the slack before a tensor spoils the result.
 constexpr unsigned char kPoison = 0xFF;
+constexpr unsigned char kStale = 0x3C;
 constexpr long long kCounterBytes = ak::kCounters * sizeof(unsigned);
 constexpr long long kTensorAlignment = 128;
 constexpr long long kScratchAlignment = 256;
@@ -18,6 +20,10 @@ constexpr Seconds kShortestPause{300e-6};
 
 ak::Element element_of(const TensorInfo& tensor) {
   return tensor.type == "f32" ? ak::Element::f32 : ak::Element::bf16;
+}
+
+long long allocated_scratch_bytes(long long planned_bytes) {
+  return round_up(std::max(planned_bytes, 1LL), kScratchAlignment);
 }
 
 std::unique_ptr<Buffer> allocate_poisoned(Device& device, const ak::Extent& extent) {
@@ -35,8 +41,8 @@ Workload::Workload(const TargetKernels& target, Case size, int copies, long long
     : target_(target),
       device_(target.device()),
       size_(std::move(size)),
-      scratch_bytes_(round_up(std::max(scratch_bytes, 1LL), kScratchAlignment)),
-      scratch_(allocate_poisoned(device_, {scratch_bytes_})),
+      scratch_bytes_(scratch_bytes),
+      scratch_(allocate_poisoned(device_, {allocated_scratch_bytes(scratch_bytes)})),
       counters_(allocate_poisoned(device_, {kCounterBytes})),
       findings_(device_.allocate({round_up(sizeof(ak::Findings), kScratchAlignment)})) {
   for (std::size_t i = 0; i < target.target().tensors.size(); ++i) {
@@ -88,13 +94,14 @@ Workload::Calls Workload::record(const LoadedKernel& kernel, const ak::Plan& pla
 
 TrialResult Workload::run(const Calls& calls, const Trial& trial) const {
   prepare(calls.count, trial);
+  const unsigned checksum = input_checksum(calls.count, trial);
   target_.cool_down(std::max(trial.pause, kShortestPause));
   const std::optional<double> total_us = calls.sequence->run();
-  TrialResult result{.worst_error = judge_findings(examine(calls.count, trial), target_.target())};
-  if (total_us) {
-    check_physical_floor(*total_us, calls.count, size_.described.description, device_.machine());
-    result.call_us = *total_us / calls.count;
+  if (input_checksum(calls.count, trial) != checksum) {
+    throw Rejection(Outcome::violation, "The kernel changed its inputs, which are read-only.");
   }
+  TrialResult result{.worst_error = judge_findings(examine(calls.count, trial), target_.target())};
+  if (total_us) result.call_us = *total_us / calls.count;
   return result;
 }
 
@@ -117,12 +124,30 @@ void Workload::prepare(int count, const Trial& trial) const {
   target_.spread("fill_trial", request_for(trial), count);
   for (std::size_t i = 0; i < tensors_.size(); ++i) {
     if (!target_.target().tensors[i].is_output) continue;
-    device_.set_bytes(tensors_[i].buffer->address, kPoison, count * tensors_[i].copy_stride_bytes);
+    device_.set_bytes(tensors_[i].buffer->address, trial.stale_outputs ? kStale : kPoison,
+                      count * tensors_[i].copy_stride_bytes);
   }
   // Scrambled from another seed than the inputs, since the kernel can read it.
   target_.spread("scramble", ak::SpanRequest{.begin = scratch_->address,
                                              .bytes = scratch_bytes_,
                                              .value = derive_seed(trial.seed, "scratch")});
+}
+
+// The harness fills the inputs through a second, writable mapping, whose address can be guessed.
+unsigned Workload::input_checksum(int count, const Trial& trial) const {
+  device_.set_bytes(findings_->address, 0, sizeof(unsigned));
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    if (target_.target().tensors[i].is_output) continue;
+    const Tensor& tensor = tensors_[i];
+    target_.spread("add_checksum",
+                   ak::SpanRequest{.begin = tensor.buffer->address,
+                                   .bytes = count * tensor.copy_stride_bytes,
+                                   .copy_stride_bytes = tensor.extent.piece_stride_bytes,
+                                   .value = derive_seed(trial.seed, "checksum"),
+                                   .result = findings_->address},
+                   static_cast<int>(tensor.extent.pieces));
+  }
+  return read_value<unsigned>(device_, findings_->address);
 }
 
 void Workload::count_changed(ak::Address begin, long long bytes, unsigned char expected,
@@ -158,6 +183,9 @@ ak::Findings Workload::examine(int count, const Trial& trial) const {
     check_slack(*tensors_[i].buffer);
   }
   check_slack(*scratch_);
+  count_changed(scratch_->address + scratch_bytes_,
+                allocated_scratch_bytes(scratch_bytes_) - scratch_bytes_, kPoison,
+                offsetof(ak::Findings, overwritten));
   check_slack(*counters_);
   count_changed(counters_->address, kCounterBytes, 0, offsetof(ak::Findings, dirty_counters));
   return read_value<ak::Findings>(device_, findings_->address);

@@ -41,6 +41,9 @@ nlohmann::json toolkit_job() {
 
 nlohmann::json compile_job(const nlohmann::json& job) {
   send_stage("compiling");
+  const auto memory_bytes = job.at("memory_bytes").get<rlim_t>();
+  const rlimit memory{memory_bytes, memory_bytes};
+  setrlimit(RLIMIT_AS, &memory);
   const CompileInput input{job.at("entry"), job.at("files")};
   const CompileOutput output = job.at("for_host").get<bool>()
                                    ? compile_for_host(input)
@@ -61,21 +64,26 @@ nlohmann::json measure_job(const nlohmann::json& job) {
   const TargetKernels target_kernels(*device, target, decode_binaries(job.at("target")).runnable());
   device->finish();
 
-  send_stage("loading the kernel");
-  const LoadedKernel candidate(target_kernels, decode_binaries(job.at("candidate")));
-  std::optional<LoadedKernel> parent;
-  if (job.contains("parent")) parent.emplace(target_kernels, decode_binaries(job["parent"]));
-
   const auto seed = job.at("seed").get<std::uint64_t>();
-  nlohmann::json result = nlohmann::json::object();
-  if (job.at("check").get<bool>()) {
-    result["worst_error"] =
-        check_kernel(target_kernels, candidate, derive_seed(seed, "check"), send_stage);
-  }
-  if (job.at("time").get<bool>()) {
-    const TimingJob timing{&candidate, parent ? &*parent : nullptr, derive_seed(seed, "time"),
-                           job.at("sustained")};
-    result["run"] = time_kernels(target_kernels, timing, send_stage);
+  const int runs = job.at("runs");
+  nlohmann::json result = {{"runs", nlohmann::json::array()}};
+  // Each run loads the kernels anew, since where code lies can bias its time.
+  for (int run = 0; run < std::max(runs, 1); ++run) {
+    send_stage("loading the kernel");
+    const LoadedKernel candidate(target_kernels, decode_binaries(job.at("candidate")));
+    std::optional<LoadedKernel> parent;
+    if (job.contains("parent")) parent.emplace(target_kernels, decode_binaries(job["parent"]));
+    if (job.at("check").get<bool>()) {
+      result["worst_error"] =
+          check_kernel(target_kernels, candidate, derive_seed(seed, "check"), send_stage);
+    }
+    if (runs == 0) break;
+    const TimingJob timing{.candidate = &candidate,
+                           .parent = parent ? &*parent : nullptr,
+                           .seed = derive_seed(seed, fmt::format("time {}", run)),
+                           .sustained = job.at("sustained"),
+                           .times_same_work = job.at("times_same_work")};
+    result["runs"].push_back(time_kernels(target_kernels, timing, send_stage));
   }
   return result;
 }

@@ -90,7 +90,10 @@ nlohmann::json run_job(const nlohmann::json& job, const JudgeOptions& options, S
                                              .on_line = on_line});
 
   if (answer.contains("result")) return answer["result"];
-  if (answer.contains("error")) throw Error("{}", answer["error"].get<std::string>());
+  if (answer.contains("error")) {
+    throw Error("{}{}", stage == kStartingStage ? "" : "while " + stage + ": ",
+                answer["error"].get<std::string>());
+  }
   if (!answer.contains("rejection")) blame_silence(process, stage, patience);
   const nlohmann::json& rejection = answer["rejection"];
   const auto reason = rejection.at("reason").get<std::string>();

@@ -220,6 +220,11 @@ void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
   add_export_flags(
       add("export", export_command, "Write a kernel as a C library and a PyTorch package"),
       arguments);
+  add("calibrate", calibrate_command, "Measure the card's limits and the noise of its timing")
+      .target()
+      .parameters()
+      .device()
+      .json();
   add("doctor", doctor_command, "Say what is missing and how to fix it").device().json();
 }
 

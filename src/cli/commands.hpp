@@ -65,6 +65,7 @@ ExitCode report_command(const Arguments& arguments);
 ExitCode check_command(const Arguments& arguments);
 ExitCode bench_command(const Arguments& arguments);
 ExitCode export_command(const Arguments& arguments);
+ExitCode calibrate_command(const Arguments& arguments);
 ExitCode doctor_command(const Arguments& arguments);
 
 }  // namespace autokernel

@@ -38,12 +38,12 @@ std::string describe_row(const Experiment& experiment) {
 std::string describe_timings(const std::vector<SizeTiming>& sizes, const std::string& rival) {
   const bool has_parent =
       std::ranges::any_of(sizes, [](const SizeTiming& size) { return size.parent_us.has_value(); });
-  std::string table = fmt::format("  {:<28} {:>12} {:>14}", "size", "us", "rate");
+  std::string table = fmt::format("  {:<28} {:>12} {:>25}", "size", "us", "rate");
   if (has_parent) table += fmt::format(" {:>12} {:>9}", rival + " us", "speed-up");
   for (const SizeTiming& size : sizes) {
     if (!size.candidate_us) continue;
     table +=
-        fmt::format("\n  {:<28} {:>12.2f} {:>14}", size.name + (size.scored ? "" : " (unscored)"),
+        fmt::format("\n  {:<28} {:>12.2f} {:>25}", size.name + (size.scored ? "" : " (unscored)"),
                     *size.candidate_us, throughput(size));
     if (const auto speedup = size_speedup(size); speedup && size.parent_us) {
       table += fmt::format(" {:>12.2f} {:>8.3f}x", *size.parent_us, *speedup);

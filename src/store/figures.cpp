@@ -45,7 +45,9 @@ std::string throughput(const SizeTiming& timing) {
   const double rate =
       (is_arithmetic ? timing.operations / 1e6 : timing.bytes / 1e3) / *timing.candidate_us;
   return (rate >= 100 ? fmt::format("{:.0f}", rate) : fmt::format("{:.3g}", rate)) +
-         (is_arithmetic ? " TFLOP/s" : " GB/s");
+         (is_arithmetic ? " TFLOP/s" : " GB/s") +
+         (timing.share_of_limit ? fmt::format(", {:.0f}% of limit", 100 * *timing.share_of_limit)
+                                : "");
 }
 
 }  // namespace autokernel

@@ -104,6 +104,15 @@ TEST_F(Product, ChecksAndBenchesSeveralKernels) {
   EXPECT_THAT(output_of("autokernel check broken --device cpu", 1), HasSubstr("no_such_function"));
 }
 
+TEST_F(Product, CalibratesTheNoiseButNoLimitsOnTheCpu) {
+  expect_refusal("autokernel calibrate", "--device cpu");
+  const ProcessResult result = shell("autokernel calibrate --device cpu --set head_dim=64 --json");
+  const json report = json::parse(result.output);
+  EXPECT_EQ(result.code, report["passes_against_itself"].get<bool>() ? 1 : 0);
+  EXPECT_EQ(report["run"]["limit_bytes_per_second"], 0);
+  EXPECT_GE(report["run"]["sizes"][0]["log_speedups"].size(), 3);
+}
+
 TEST_F(Product, RehearsesWithNoGpuAndNoKeyThenGuardsTheRun) {
   const std::string run = "results/gqa-attn-rehearsal";
   EXPECT_THAT(output_of("autokernel run --experiments 1"),

@@ -19,11 +19,23 @@ struct Row {
   int head;
 };
 
+// Neighbouring lanes share a key and take turns at its channels, eight at a time.
+#ifdef __CUDA_ARCH__
+constexpr int kKeyLanes = 4;
+#else
+constexpr int kKeyLanes = 1;
+#endif
+constexpr int kLaneChannels = ak::kHeadDim / kKeyLanes;
+
+__device__ inline int channel_of(int lane_channel) {
+  return (lane_channel / 8 * kKeyLanes + threadIdx.x % kKeyLanes) * 8 + lane_channel % 8;
+}
+
 template <typename Visit>
 __device__ void for_each_channel(const __nv_bfloat16* row, Visit visit) {
 #pragma unroll
-  for (int first = 0; first < ak::kHeadDim; first += 8) {
-    const uint4 chunk = *reinterpret_cast<const uint4*>(row + first);
+  for (int first = 0; first < kLaneChannels; first += 8) {
+    const uint4 chunk = *reinterpret_cast<const uint4*>(row + channel_of(first));
     const unsigned pairs[] = {chunk.x, chunk.y, chunk.z, chunk.w};
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -33,55 +45,87 @@ __device__ void for_each_channel(const __nv_bfloat16* row, Visit visit) {
   }
 }
 
-// The whole block works on one row: each thread sums every blockDim-th key, then they merge.
-__device__ inline float row_error(const ak::Trial& trial, Row row) {
-  const ak::Problem& problem = trial.problem;
-  __shared__ float query[ak::kHeadDim];
-  __syncthreads();
-  for (int d = threadIdx.x; d < ak::kHeadDim; d += blockDim.x) {
-    query[d] =
-        __bfloat162float(trial.q[problem.q_strides.offset(row.batch, row.token, row.head) + d]);
-  }
-  __syncthreads();
-
-  float sum[ak::kHeadDim] = {};  // Of weight * v.
-  float weights = 0;
-  float energy = 0;  // Of weight^2 * |v|^2.
+// An online softmax over a lane's share of the keys and channels. Weights are relative to `top`.
+struct PartialSums {
   float top = -INFINITY;
-  const float scale = 1 / sqrtf(ak::kHeadDim);
-  const int kv_head = row.head / ak::kGroup;
-  for (int key = threadIdx.x; key <= row.token + problem.kv_len - problem.q_len;
-       key += blockDim.x) {
-    float dot = 0;
-    for_each_channel(trial.k + problem.k_strides.offset(row.batch, key, kv_head),
-                     [&](int d, float k) { dot += query[d] * k; });
-    const float new_top = fmaxf(top, dot);
-    const float decay = expf((top - new_top) * scale);
-    const float weight = expf((dot - new_top) * scale);
-    float v_squared = 0;
-    for_each_channel(trial.v + problem.v_strides.offset(row.batch, key, kv_head),
-                     [&](int d, float v) {
-                       sum[d] = sum[d] * decay + weight * v;
-                       v_squared += v * v;
-                     });
-    weights = weights * decay + weight;
-    energy = energy * decay * decay + weight * weight * v_squared;
-    top = new_top;
-  }
+  float weights = 0;
+  float energy = 0;                  // Of weight^2 * v^2.
+  float values[kLaneChannels] = {};  // Of weight * v.
+};
 
-  const float decay = expf((top - ak::block_max(top)) * scale);
-  const float share = decay / ak::block_sum(weights * decay);
-  const __nv_bfloat16* out = trial.out + problem.out_strides.offset(row.batch, row.token, row.head);
+__device__ inline float weight_of(float dot, float top) {
+  return expf((dot - top) * (1 / sqrtf(ak::kHeadDim)));
+}
+
+__device__ inline PartialSums sum_keys(const ak::Trial& trial, Row row) {
+  const ak::Problem& problem = trial.problem;
+  float query[kLaneChannels];
+  for_each_channel(trial.q + problem.q_strides.offset(row.batch, row.token, row.head),
+                   [&](int c, float q) { query[c] = q; });
+  const unsigned neighbours = ((1U << kKeyLanes) - 1) << (threadIdx.x % 32 / kKeyLanes * kKeyLanes);
+  const int kv_head = row.head / ak::kGroup;
+  const int last_key = row.token + problem.kv_len - problem.q_len;
+  PartialSums sums;
+#pragma unroll 1
+  for (int key = threadIdx.x / kKeyLanes; key <= last_key; key += blockDim.x / kKeyLanes) {
+    float dot = 0;
+    float value[kLaneChannels];
+    for_each_channel(trial.v + problem.v_strides.offset(row.batch, key, kv_head),
+                     [&](int c, float v) { value[c] = v; });
+    for_each_channel(trial.k + problem.k_strides.offset(row.batch, key, kv_head),
+                     [&](int c, float k) { dot += query[c] * k; });
+    for (int lanes = 1; lanes < kKeyLanes; lanes *= 2) {
+      dot += __shfl_xor_sync(neighbours, dot, lanes);
+    }
+    if (dot > sums.top) {
+      const float decay = weight_of(sums.top, dot);
+      sums.top = dot;
+      sums.weights *= decay;
+      sums.energy *= decay * decay;
+      for (float& sum : sums.values) sum *= decay;
+    }
+    const float weight = weight_of(dot, sums.top);
+    float squares = 0;
+    for (int c = 0; c < kLaneChannels; ++c) {
+      sums.values[c] += weight * value[c];
+      squares += value[c] * value[c];
+    }
+    sums.weights += weight;
+    sums.energy += weight * weight * squares;
+  }
+  return sums;
+}
+
+// The whole block, of at most 256 threads, works on one row.
+__device__ inline float row_error(const ak::Trial& trial, Row row) {
+  const PartialSums sums = sum_keys(trial, row);
+  const float decay = weight_of(sums.top, ak::block_max(sums.top));
+  const float share = decay * kKeyLanes / ak::block_sum(sums.weights * decay);
+
+  __shared__ float per_warp[8][ak::kHeadDim];
+#pragma unroll
+  for (int c = 0; c < kLaneChannels; ++c) {
+    float part = sums.values[c] * share;
+    for (int lanes = kKeyLanes; kKeyLanes > 1 && lanes < 32; lanes *= 2) {
+      part += __shfl_xor_sync(~0U, part, lanes);
+    }
+    if (threadIdx.x % 32 < kKeyLanes) per_warp[threadIdx.x / 32][channel_of(c)] = part;
+  }
+  __syncthreads();
+
+  const __nv_bfloat16* out =
+      trial.out + trial.problem.out_strides.offset(row.batch, row.token, row.head);
   float difference = 0;
   float norm = 0;
-#pragma unroll
-  for (int d = 0; d < ak::kHeadDim; ++d) {
-    const float expected = ak::block_sum(sum[d] * share);
+  for (int d = threadIdx.x; d < ak::kHeadDim; d += blockDim.x) {
+    float expected = 0;
+    for (unsigned warp = 0; warp * 32 < blockDim.x; ++warp) expected += per_warp[warp][d];
     const float miss = __bfloat162float(out[d]) - expected;
     difference += miss * miss;
     norm += expected * expected;
   }
-  return sqrtf(difference / fmaxf(norm, ak::block_sum(energy * share * share)));
+  const float energy = ak::block_sum(sums.energy * share * share);
+  return sqrtf(ak::block_sum(difference) / fmaxf(ak::block_sum(norm), energy));
 }
 
 // Which tokens of each head are compared: all where that is cheap, else the first, the last and a

@@ -77,6 +77,9 @@ struct TrialRequest {
   Address findings;
 };
 
+// What each warp of the kernel that measures the tensor cores computes.
+constexpr long long kTensorOperationsPerWarp = 1 << 24;
+
 enum class Element : int { bf16, f32 };
 
 // A run of memory for one of the scanning kernels; `value` means what that kernel says.

@@ -18,7 +18,8 @@ struct CubinContents {
   std::map<std::string, CubinKernel> kernels;
   std::vector<std::string> writable_globals;
   std::vector<std::string> undefined_symbols;
-  std::string code_hash;  ///< Of all kernels.
+  std::string code_hash;     ///< Of all kernels.
+  unsigned stack_bytes = 0;  ///< The most local memory that a thread of any kernel needs.
 };
 
 /// Throws Error if `cubin` is not a well-formed ELF file.
@@ -28,7 +29,8 @@ CubinContents read_cubin(std::string_view cubin);
 /// globals that the PTX names only where it defines them, so no code has their address.
 std::set<std::string> find_unreachable_globals(std::string_view ptx);
 
-/// Throws Rejection if the code could keep state between calls or call out of itself.
+/// Throws Rejection if the code could keep state between calls, call out of itself or exhaust
+/// the card's memory.
 void inspect_cubin(const CubinContents& contents, const std::set<std::string>& unreachable_globals);
 
 }  // namespace autokernel

@@ -46,6 +46,7 @@ struct JudgeOptions {
   std::vector<std::string> worker_command = {"/proc/self/exe", "worker"};
   Seconds compile_timeout{120};
   Seconds call_timeout{60};  ///< For one call of a kernel, with its check.
+  std::uint64_t compile_memory_bytes = 8ULL << 30;
 };
 
 /// Probes the device. Throws Error if it, its driver or NVRTC is missing.
@@ -54,6 +55,11 @@ std::unique_ptr<Judge> make_judge(const Target& target, JudgeOptions options);
 /// Compiles and inspects for a compute capability, with no device.
 Verdict compile_only(const Target& target, const SourceTree& kernel, int capability,
                      const JudgeOptions& options = {});
+
+/// `runs` timed runs of `candidate` against `parent` in one worker, without the checks before them
+/// and even where the two are the same code. It is for studying the timing itself.
+Verdict time_repeatedly(const Target& target, const SourceTree& candidate, const SourceTree& parent,
+                        int runs, std::uint64_t seed, const JudgeOptions& options);
 
 /// Throws Error, naming the fix, if the device cannot be used.
 Machine probe_machine(const JudgeOptions& options);

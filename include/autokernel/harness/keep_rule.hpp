@@ -7,6 +7,14 @@
 
 namespace autokernel {
 
+struct Estimate {
+  double mean = 0;
+  double margin = 0;  ///< To the one-sided 99% bound, on either side.
+};
+
+/// The mean of the sizes' mean log speed-ups. Each size needs two pairs or more.
+Estimate estimate(const std::vector<const SizeTiming*>& sizes);
+
 struct RunDecision {
   bool passed = false;
   std::string reason;

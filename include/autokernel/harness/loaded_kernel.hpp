@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 
@@ -31,7 +32,8 @@ class LoadedKernel {
 
   const Module* module() const { return module_.get(); }
 
-  /// Runs the kernel's plan function and validates the result.
+  /// Runs the kernel's plan function and validates the result, which must be what it was the last
+  /// time: otherwise one plan could be checked and another timed.
   ak::Plan plan_for(const Case& size) const;
 
   /// Equal for two kernels that would do exactly the same work under their plans.
@@ -42,6 +44,7 @@ class LoadedKernel {
   CubinContents cubin_;
   std::unique_ptr<Module> module_;
   std::unique_ptr<Buffer> plan_;
+  mutable std::map<std::string, std::string> first_fingerprints_;  ///< By the size's fields.
 };
 
 }  // namespace autokernel

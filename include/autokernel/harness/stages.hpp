@@ -18,6 +18,7 @@ struct TimingJob {
   const LoadedKernel* parent = nullptr;  ///< Null to time the candidate alone.
   std::uint64_t seed = 0;
   bool sustained = false;
+  bool times_same_work = false;  ///< Also where both launch the same code with the same plan.
 };
 
 TimedRun time_kernels(const TargetKernels& target, const TimingJob& job, const StageReport& report);

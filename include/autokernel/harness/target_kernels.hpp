@@ -6,6 +6,7 @@
 
 #include "autokernel/harness/device.hpp"
 #include "autokernel/harness/target.hpp"
+#include "autokernel/harness/verdict.hpp"
 
 namespace autokernel {
 
@@ -43,7 +44,11 @@ class TargetKernels {
   /// Queues what comes before a timed call: an L2 full of other data, and a pause.
   void cool_down(Seconds pause) const;
 
+  /// Measures the card's bandwidth and tensor rate, in a few milliseconds. Zeros on the CPU.
+  CardLimits measure_limits() const;
+
  private:
+  double least_seconds(const char* kernel, const ak::SpanRequest& request) const;
   Case describe(std::string label, const ak::SizeFields& fields) const;
   ak::LaunchConfig wide_config(int copies) const;
   void launch(const char* kernel, std::string argument, const ak::LaunchConfig& config = {}) const;

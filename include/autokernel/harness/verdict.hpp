@@ -35,6 +35,15 @@ struct SizeTiming {
   std::optional<double> candidate_us;
   std::optional<double> parent_us;   ///< Unset too when there is no parent.
   std::vector<double> log_speedups;  ///< ln(parent / candidate), one per pair.
+  int calls_per_sample = 0;          ///< The candidate's.
+  /// The least time that the card's measured limits allow, over the candidate's: 1 is perfect.
+  std::optional<double> share_of_limit;
+};
+
+/// The most that the card was measured to do. 0 where that was not measured, as on the CPU.
+struct CardLimits {
+  double bytes_per_second = 0;
+  double operations_per_second = 0;  ///< On the tensor cores: bf16, summed in fp32.
 };
 
 struct TimedRun {
@@ -42,6 +51,7 @@ struct TimedRun {
   /// Geometric mean over all scored sizes, an unchanged size counting as 1. Unset without a parent.
   std::optional<double> speedup;
   std::string conditions;  ///< Clock, temperature and throttling, in words; may be empty.
+  CardLimits limits;       ///< Measured as part of this run.
 };
 
 /// Nothing in a verdict reveals a hidden size or the seed, so all of it may go into a prompt.

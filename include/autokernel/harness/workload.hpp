@@ -15,7 +15,9 @@ struct Trial {
   int round = ak::kPlainRound;
   bool thorough = false;
   bool same_inputs = false;  ///< Every call gets equal inputs, and must give equal outputs.
-  Seconds pause{0};          ///< Idle time before the first call.
+  /// Outputs start as finite values instead of NaN, so a kernel cannot count on either.
+  bool stale_outputs = false;
+  Seconds pause{0};  ///< Idle time before the first call.
 };
 
 struct TrialResult {
@@ -43,6 +45,9 @@ class Workload {
   /// Makes inputs, runs the calls with a cold L2 and verifies them. Throws Rejection.
   TrialResult run(const Calls& calls, const Trial& trial) const;
 
+  /// As the kernel sees it, so inputs are read-only.
+  ak::Address kernel_address(std::size_t tensor, int copy) const;
+
  private:
   struct Tensor {
     ak::Extent extent;
@@ -50,10 +55,9 @@ class Workload {
     std::unique_ptr<Buffer> buffer;
   };
 
-  /// As the kernel sees it, so inputs are read-only.
-  ak::Address kernel_address(std::size_t tensor, int copy) const;
   ak::TrialRequest request_for(const Trial& trial) const;
   void prepare(int count, const Trial& trial) const;
+  unsigned input_checksum(int count, const Trial& trial) const;
   ak::Findings examine(int count, const Trial& trial) const;
   void count_changed(ak::Address begin, long long bytes, unsigned char expected,
                      std::size_t finding) const;

@@ -1,0 +1,203 @@
+// Suites named Timing need the card to themselves. The others may run side by side.
+#include <atomic>
+#include <thread>
+
+#include "autokernel/harness/keep_rule.hpp"
+#include "autokernel/harness/shipped.hpp"
+#include "autokernel/support/process.hpp"
+#include "harness/kernel_cases.hpp"
+#include "harness/reference_checks.hpp"
+
+namespace autokernel {
+namespace {
+
+constexpr DeviceId kGpu{0};
+
+class Gpu : public testing::Test {
+ protected:
+  void SetUp() override {
+    static const bool is_present = has_gpu();
+    if (!is_present) GTEST_SKIP() << "There is no NVIDIA GPU.";
+  }
+};
+
+template <typename Parameter>
+class GpuWith : public Gpu, public testing::WithParamInterface<Parameter> {};
+
+using KernelGroup = GpuWith<std::string>;
+
+TEST_P(KernelGroup, GetsItsVerdicts) {
+  expect_group_verdicts(GetParam(), kGpu);
+}
+
+INSTANTIATE_TEST_SUITE_P(Gpu, KernelGroup, testing::ValuesIn(kernel_groups()),
+                         [](const auto& group) { return group.param; });
+
+/// A kernel's name, then q_heads, kv_heads and head_dim.
+using Shipped = GpuWith<std::tuple<std::string, std::array<int, 3>>>;
+
+TEST_P(Shipped, Passes) {
+  const auto& [name, heads] = GetParam();
+  const Parameters parameters = {
+      {"q_heads", heads[0]}, {"kv_heads", heads[1]}, {"head_dim", heads[2]}};
+  const auto judge = make_judge(
+      name == "naive" ? short_target(parameters) : load_target("gqa-attn", parameters), {});
+  SourceTree kernel;
+  try {
+    kernel = find_kernel("gqa-attn", name, judge->machine());
+  } catch (const Error& error) {
+    GTEST_SKIP() << error.what();
+  }
+  const Verdict verdict = judge->check(kernel, kSeed);
+  ASSERT_EQ(to_string(verdict.outcome), "passed") << verdict.reason;
+  std::cout << fmt::format("worst row {:.2f}%\n", 100 * verdict.worst_error.value());
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Gpu, Shipped,
+    testing::Combine(testing::ValuesIn(shipped_kernel_names("gqa-attn")),
+                     testing::Values(std::array{32, 8, 128}, std::array{8, 8, 64},
+                                     std::array{28, 4, 128}, std::array{32, 4, 64})),
+    [](const auto& entry) {
+      const auto& heads = std::get<1>(entry.param);
+      return fmt::format("{}_{}_{}_{}", std::get<0>(entry.param), heads[0], heads[1], heads[2]);
+    });
+
+class Timing : public Gpu {
+ protected:
+  static SourceTree best() { return find_kernel("gqa-attn", "best", probe_machine({})); }
+
+  /// The best kernel, then a launch that only waits this many cycles.
+  static SourceTree delayed(double cycles) {
+    SourceTree kernel = best();
+    kernel["kernel.cu"] = fmt::format(R"(#include <autokernel/kernel.cuh>
+#define plan first_plan
+{}
+#undef plan
+extern "C" __global__ void delay(const __grid_constant__ ak::Call call) {{
+  for (const long long start = clock64(); clock64() - start < call.args[0];) {{}}
+}}
+__host__ __device__ void plan(const ak::Problem& problem, const ak::Gpu& gpu, ak::Plan& plan) {{
+  first_plan(problem, gpu, plan);
+  plan.launch<"delay">({{.args = {{{}}}}});
+}}
+)",
+                                      kernel["kernel.cu"], static_cast<int>(cycles));
+    return kernel;
+  }
+
+  static std::vector<TimedRun> runs_at(const std::string& size, const SourceTree& parent,
+                                       int runs) {
+    const Verdict verdict =
+        time_repeatedly(target_with_sizes({size}), best(), parent, runs, kSeed, {});
+    EXPECT_EQ(verdict.runs.size(), runs) << verdict.reason;
+    return verdict.runs;
+  }
+
+  static double mean_speedup(const std::vector<TimedRun>& runs) {
+    double total = 0;
+    for (const TimedRun& run : runs) total += run.speedup.value();
+    return total / static_cast<double>(runs.size());
+  }
+
+  /// As in Judge::compare, each winner of a first run gets a second in another process.
+  static long count_kept(const std::string& size, const SourceTree& parent, int candidates,
+                         double true_speedup) {
+    const auto winners_of = [](const std::vector<TimedRun>& runs) {
+      return std::ranges::count_if(runs, [](const TimedRun& run) { return decide(run).passed; });
+    };
+    const std::vector<TimedRun> first = runs_at(size, parent, candidates);
+    EXPECT_NEAR(mean_speedup(first), true_speedup, 0.004);
+    const auto winners = static_cast<int>(winners_of(first));
+    const long kept = winners > 0 ? winners_of(runs_at(size, parent, winners)) : 0;
+    std::cout << fmt::format("{}: {:.4f}x on average; of {}, {} won the first run and {} both\n",
+                             size, mean_speedup(first), candidates, winners, kept);
+    return kept;
+  }
+};
+
+TEST_F(Timing, GoesOnAfterACrashAndAfterATimeout) {
+  expect_recovery_from_crash_and_timeout(kGpu);
+}
+
+// One size at a time is the hardest case, since nothing averages its noise out.
+TEST_F(Timing, KeepsNoneOfAHundredIdenticalCandidates) {
+  EXPECT_EQ(count_kept("decode_2048", best(), 50, 1), 0);
+  EXPECT_EQ(count_kept("prefill_2048", best(), 50, 1), 0);
+}
+
+TEST_F(Timing, KeepsNearlyAllCandidatesThatGainOneAndAHalfPercent) {
+  const std::string size = "prefill_4096";
+  // The extra launch takes time of its own, so the wait is set from a first measurement.
+  const std::vector<TimedRun> pilot = runs_at(size, delayed(0), 3);
+  const double missing_us =
+      (1.015 - mean_speedup(pilot)) * pilot.at(0).sizes[0].candidate_us.value();
+  const SourceTree parent = delayed(missing_us * 1e-6 * probe_machine({}).clock_hz);
+  EXPECT_GE(count_kept(size, parent, 20, 1.015), 18);
+}
+
+TEST_F(Timing, RefusesAKernelThatSeemsFasterThanTheCard) {
+  for (const char* work : {"description.operations = 4.0", "description.bytes =\n      4.0"}) {
+    const SourceTree files = edited(target_with_sizes({"prefill_2048"}).files, work,
+                                    std::string(work) + " * 1000", "sizes.cuh");
+    const Verdict verdict = time_repeatedly(parse_target(files, {}), best(), best(), 1, kSeed, {});
+    EXPECT_THAT(verdict.reason, testing::HasSubstr("faster than this card")) << work;
+  }
+}
+
+long used_mebibytes() {
+  return std::stol(
+      run_process({.command = {"nvidia-smi", "--id=0", "--query-gpu=memory.used",
+                               "--format=csv,noheader,nounits"},
+                   .environment = environment_where([](auto name) { return name == "PATH"; })})
+          .output);
+}
+
+TEST_F(Timing, ReachesAVerdictSoonAndInLittleMemory) {
+  const Stopwatch watch;
+  std::string kind;
+  const auto log_stage = [&](const std::string& stage) {
+    const std::string word = stage.substr(0, stage.find(' '));
+    if (std::exchange(kind, word) != word) {
+      std::cout << fmt::format("{:6.2f} s {}\n", watch.elapsed().count(), word);
+    }
+  };
+  const auto judge = make_judge(load_target("gqa-attn"), {.on_stage = log_stage});
+  const long idle = used_mebibytes();
+  std::atomic<long> peak = 0;
+  std::jthread watcher([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) peak = std::max(peak.load(), used_mebibytes() - idle);
+  });
+  const Verdict kept = judge->compare(best(), delayed(4000), kSeed, {});
+  watcher = {};
+  ASSERT_EQ(kept.outcome, Outcome::passed) << kept.reason;
+  const Verdict wrong = judge->check(KernelCase("sizes/offsets_in_32_bits").kernel(), kSeed);
+  const CardLimits& limits = kept.runs.at(0).limits;
+  std::cout << fmt::format(
+      "kept in {:.1f} s, refused in {:.1f} s, peak {} MiB, limits {:.0f} GB/s and {:.0f} TFLOP/s\n",
+      kept.seconds, wrong.seconds, peak.load(), limits.bytes_per_second / 1e9,
+      limits.operations_per_second / 1e12);
+  EXPECT_LT(peak, 4'000'000'000 >> 20);
+  // Slower cards take longer.
+  if (judge->machine().capability != 90) return;
+  EXPECT_LT(kept.seconds, 15);
+  EXPECT_LT(wrong.seconds, 5);
+}
+
+// After the timing, to which the context that these leave in this process would be a neighbour.
+using Reference = Gpu;
+
+TEST_F(Reference, AgreesWithFp64) {
+  expect_reference_to_agree_with_fp64(kGpu);
+}
+
+TEST_F(Reference, PosesThePublicBugInputs) {
+  expect_public_bug_inputs(kGpu);
+}
+
+}  // namespace
+}  // namespace autokernel
+
+int main(int argc, char** argv) {
+  return autokernel::run_tests_or_worker(argc, argv);
+}

@@ -1,0 +1,161 @@
+// The whole harness, through its workers, on the CPU device.
+#include "autokernel/harness/worker_client.hpp"
+#include "autokernel/support/process.hpp"
+#include "harness/kernel_cases.hpp"
+#include "harness/reference_checks.hpp"
+
+namespace autokernel {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+using testing::ThrowsMessage;
+
+constexpr DeviceId kCpu{DeviceId::kCpu};
+
+/// Few heads make every call cheap.
+Target small_target() {
+  return load_target("gqa-attn", {{"q_heads", 7}, {"kv_heads", 7}, {"head_dim", 64}});
+}
+
+SourceTree dawdling(const std::string& condition) {
+  return edited(naive(), "  float weights = 0;\n",
+                "  float weights = 0;\n  for (int i = 0; i < 400 && " + condition +
+                    "; ++i) __syncthreads();\n");
+}
+
+/// A worker that only runs this shell script.
+JudgeOptions scripted_worker(const std::string& script) {
+  return {.worker_command = {"sh", "-c", script}};
+}
+
+class KernelGroup : public testing::TestWithParam<std::string> {};
+
+TEST_P(KernelGroup, GetsItsVerdicts) {
+  expect_group_verdicts(GetParam(), kCpu);
+}
+
+INSTANTIATE_TEST_SUITE_P(Cpu, KernelGroup, testing::ValuesIn(kernel_groups()),
+                         [](const auto& group) { return group.param; });
+
+TEST(Judge, GoesOnAfterACrashAndAfterATimeout) {
+  expect_recovery_from_crash_and_timeout(kCpu);
+}
+
+TEST(Judge, KeepsOnlyWhatIsFasterTwiceAndNowhereSlower) {
+  const auto judge = make_judge(small_target(), {.device = kCpu});
+  const SourceTree slow = dawdling("call.q_len != 3");
+  const Verdict kept = judge->compare(naive(), slow, kSeed, {});
+  ASSERT_EQ(kept.outcome, Outcome::passed) << kept.reason;
+  ASSERT_EQ(kept.runs.size(), 2);
+  EXPECT_GT(kept.runs[1].speedup.value(), 2);
+  EXPECT_EQ(kept.harness_hash, harness_hash());
+
+  const Verdict slower = judge->compare(slow, naive(), kSeed, {});
+  EXPECT_EQ(slower.outcome, Outcome::not_faster);
+  EXPECT_EQ(slower.runs.size(), 1);
+
+  const Verdict wrong = judge->compare(edited(naive(), "top = -INFINITY", "top = 0"), slow, 1, {});
+  EXPECT_EQ(wrong.outcome, Outcome::incorrect);
+  EXPECT_THAT(wrong.reason, HasSubstr("While checking"));
+}
+
+TEST(Judge, DoesNotTimeWhatHasNotChanged) {
+  const auto judge = make_judge(small_target(), {.device = kCpu});
+  const SourceTree commented = edited(naive(), "// Online", "\n// An online");
+  EXPECT_EQ(judge->compare(commented, naive(), kSeed, {}).outcome, Outcome::duplicate);
+
+  const SourceTree replanned = edited(naive(), ".block = kThreads,",
+                                      ".block = kThreads, .shared_bytes = problem.q_len / 16 * 8,");
+  const Verdict verdict = judge->compare(replanned, naive(), kSeed, {});
+  for (const SizeTiming& size : verdict.runs.at(0).sizes) {
+    EXPECT_EQ(size.candidate_us.has_value(), size.name == "prefill_16") << size.name;
+  }
+  EXPECT_EQ(judge->compare(replanned, naive(), kSeed, {verdict.code_hash}).outcome,
+            Outcome::duplicate);
+}
+
+TEST(Judge, NamesTheKindOfAHiddenSizeButNotItsNumbers) {
+  std::string said;
+  const auto judge = make_judge(
+      small_target(), {.device = kCpu, .on_stage = [&](const auto& stage) { said += stage; }});
+  constexpr std::uint64_t kLongSeed = 987654321987654321;
+  const Verdict verdict = judge->check(
+      edited(naive(), ".block = kThreads", ".block = problem.kv_len > 256 ? -problem.kv_len : 128"),
+      kLongSeed);
+  EXPECT_EQ(verdict.reason,
+            "While checking a hidden size (a long decode of odd length): The plan is not valid: "
+            "block.x of attention must be from 1 to 1024.");
+  EXPECT_THAT(said + nlohmann::json(verdict).dump(), Not(HasSubstr(std::to_string(kLongSeed))));
+}
+
+TEST(Reference, AgreesWithFp64) {
+  expect_reference_to_agree_with_fp64(kCpu);
+}
+
+TEST(Reference, PosesThePublicBugInputs) {
+  expect_public_bug_inputs(kCpu);
+}
+
+TEST(Compiler, IsStoppedAtItsDeadline) {
+  KernelCase("endless/macro_explosion")
+      .expect_verdict(
+          *make_judge(small_target(), {.device = kCpu, .compile_timeout = Seconds(0.5)}));
+}
+
+TEST(Compiler, IsStoppedAtItsMemoryLimit) {
+  const JudgeOptions options{.compile_timeout = Seconds(40), .compile_memory_bytes = 400 << 20};
+  EXPECT_EQ(compile_only(small_target(), naive(), 80, options).outcome, Outcome::passed);
+  const Verdict verdict =
+      compile_only(small_target(), KernelCase("endless/macro_explosion").kernel(), 80, options);
+  EXPECT_EQ(verdict.outcome, Outcome::compile_error);
+  EXPECT_THAT(verdict.reason, HasSubstr("memory"));
+}
+
+TEST(Compiler, ReportsTheFirstErrorWithItsLine) {
+  const Verdict verdict = compile_only(small_target(), edited(naive(), "rsqrtf(", "nothing("), 90);
+  EXPECT_EQ(verdict.outcome, Outcome::compile_error);
+  EXPECT_THAT(verdict.reason, testing::ContainsRegex("kernel.cu.[0-9]+.: error.*nothing"));
+}
+
+TEST(Compiler, BuildsTheHarnessItselfForEveryFamily) {
+  for (const int capability : {90, 120}) {
+    EXPECT_NE(build_target(small_target(), {.capability = capability}, {}).cubin, "");
+  }
+}
+
+TEST(Worker, GetsNoVariableThatItDoesNotNeed) {
+  setenv("SOME_PROVIDER_TOKEN", "secret", 1);
+  const JudgeOptions options =
+      scripted_worker(R"(printf '{"result": "%s:%s"}\n' "$SOME_PROVIDER_TOKEN" "$PATH")");
+  EXPECT_EQ(run_job({}, options, Seconds(60)), fmt::format(":{}", std::getenv("PATH")));
+}
+
+TEST(Worker, HasADeadlineFromEachStageToTheNext) {
+  const std::string stage = R"(echo '{"stage": "checking a size"}'; )";
+  EXPECT_EQ(run_job({},
+                    scripted_worker("for i in 1 2 3 4 5 6 7 8; do " + stage +
+                                    R"(sleep 0.5; done; echo '{"result": 7}')"),
+                    Seconds(3)),
+            7);
+  EXPECT_THAT([&] { run_job({}, scripted_worker(stage + "sleep 15"), Seconds(0.1)); },
+              ThrowsMessage<Rejection>(HasSubstr("checking a size: The kernel did not finish")));
+}
+
+TEST(Worker, ThatDiesBeforeAnyKernelRunsIsTheMachinesFault) {
+  EXPECT_THAT([] { run_job({}, scripted_worker("exit 3"), Seconds(60)); },
+              ThrowsMessage<Error>(HasSubstr("failed to start (exit code 3)")));
+}
+
+TEST(Worker, RefusesAJobFromAnotherBuild) {
+  const ProcessResult result = run_process({.command = JudgeOptions{}.worker_command,
+                                            .input = R"({"job": "toolkit", "harness_hash": "0"})"});
+  EXPECT_THAT(result.output, HasSubstr("another build"));
+}
+
+}  // namespace
+}  // namespace autokernel
+
+int main(int argc, char** argv) {
+  return autokernel::run_tests_or_worker(argc, argv);
+}
