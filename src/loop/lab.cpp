@@ -116,14 +116,25 @@ Verdict Lab::compare(const SourceTree& candidate) {
   if (candidate == best_kernel_) {
     return {.outcome = Outcome::duplicate, .reason = "The edit leaves the best kernel as it is."};
   }
-  const std::set<std::string> judged = judged_code(run().since_baseline());
-  return ask_judge(
-      [&](std::uint64_t seed) { return judge_.compare(candidate, best_kernel_, seed, judged); });
+  return contest(candidate, best_kernel_, judged_code(run().since_baseline()));
 }
 
 bool Lab::beats(const SourceTree& candidate, const SourceTree& rival) {
-  const auto call = [&](std::uint64_t seed) { return judge_.compare(candidate, rival, seed, {}); };
-  return ask_judge(call).outcome == Outcome::passed;
+  return contest(candidate, rival, {}).outcome == Outcome::passed;
+}
+
+Verdict Lab::contest(const SourceTree& candidate, const SourceTree& rival,
+                     const std::set<std::string>& judged) {
+  try {
+    return ask_judge(
+        [&](std::uint64_t seed) { return judge_.compare(candidate, rival, seed, judged); });
+  } catch (const Error& error) {
+    // If the machine is sound, the candidate is to blame, and must not end this and every later
+    // run.
+    if (judge_.bench(best_kernel_, next_seed(), false).outcome != Outcome::passed) throw;
+    return {.outcome = Outcome::crashed,
+            .reason = fmt::format("The harness failed on this kernel alone: {}", error.what())};
+  }
 }
 
 const Experiment& Lab::record(Finding finding) {

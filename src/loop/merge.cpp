@@ -1,7 +1,6 @@
 #include "autokernel/loop/merge.hpp"
 
 #include <algorithm>
-#include <compare>
 
 #include "autokernel/edit/line_diff.hpp"
 
@@ -17,7 +16,7 @@ struct Replacement {
   std::size_t end = 0;
   std::string text;
 
-  auto operator<=>(const Replacement&) const = default;
+  bool operator==(const Replacement&) const = default;
 };
 
 void add_replacements(const edit::LineViews& origin, std::string_view changed,
@@ -40,7 +39,7 @@ std::optional<std::string> merge_texts(std::string_view origin, std::string_view
   std::vector<Replacement> all;
   add_replacements(lines, ours, all);
   add_replacements(lines, theirs, all);
-  std::ranges::sort(all);
+  std::ranges::sort(all, {}, &Replacement::begin);
   all.erase(std::unique(all.begin(), all.end()), all.end());
 
   std::string merged;

@@ -27,6 +27,7 @@ class FakeJudge : public Judge {
     on_call();
     seeds.push_back(seed);
     const std::string& text = kernel.at("kernel.cu");
+    if (text.find("POISON") != std::string::npos) throw Error("the worker made no sense");
     if (text.find("TYPO") != std::string::npos) {
       return {Outcome::compile_error, "It does not compile.", "kernel.cu(2): TYPO is undefined"};
     }

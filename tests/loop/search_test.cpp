@@ -163,6 +163,13 @@ TEST_F(Search, RetriesTheHarnessThenStopsWithTheReplySaved) {
   EXPECT_THAT(statuses(), ElementsAre(kept));
 }
 
+TEST_F(Search, AKernelThatBreaksTheHarnessCostsOneRow) {
+  model_.add(reply_changing(kStart, "us = 50; POISON"));
+  model_.add(reply_changing(kStart, "us = 60;"));
+  search({.repairs = 0});
+  EXPECT_THAT(statuses(), ElementsAre(crashed, kept));
+}
+
 TEST_F(Search, ReadsSteerBeforeEveryPromptAndExpandsNothingInIt) {
   model_.add(reply_changing(kStart, "us = 50; TYPO"));
   model_.add(reply_changing("us = 50; TYPO", "us = 50;"));

@@ -74,6 +74,8 @@ class Lab {
   std::uint64_t next_seed();
   /// Calls the judge with a new seed, and again if the harness itself fails.
   Verdict ask_judge(const std::function<Verdict(std::uint64_t seed)>& call);
+  Verdict contest(const SourceTree& candidate, const SourceTree& rival,
+                  const std::set<std::string>& judged);
   Verdict bench(const SourceTree& kernel);
   Verdict measure_on_new_machine();
   const Experiment& publish(Finding finding, const std::string& diff);
