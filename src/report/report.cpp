@@ -52,19 +52,23 @@ std::string microseconds(const std::optional<double>& us) {
 }
 
 std::string size_table(const Run& run) {
-  std::string rows;
-  for (const SizeTiming& size : run.timings_since_start()) {
+  const std::vector<SizeTiming> sizes = run.timings_since_start();
+  const bool has_limits = std::ranges::any_of(
+      sizes, [](const SizeTiming& size) { return size.share_of_limit.has_value(); });
+  std::string html =
+      R"(<table><tr><th>Size<th class="wide">Start, µs<th>Best, µs<th>Speed-up<th class="wide">Rate)";
+  if (has_limits) html += "<th>Of the card's limit";
+  for (const SizeTiming& size : sizes) {
     const std::optional<double> speedup = size_speedup(size);
-    rows += fmt::format(R"(<tr><td>{}<td class="wide">{}<td>{}<td>{}<td class="wide">{})",
-                        escaped_line(size.name), microseconds(size.parent_us),
-                        microseconds(size.candidate_us), speedup ? factor(*speedup) : "",
-                        throughput(size));
-    rows += '\n';
+    html += fmt::format(
+        "\n"
+        R"(<tr><td>{}<td class="wide">{}<td>{}<td>{}<td class="wide">{})",
+        escaped_line(size.name), microseconds(size.parent_us), microseconds(size.candidate_us),
+        speedup ? factor(*speedup) : "", describe_rate(size));
+    if (const auto share = size.share_of_limit)
+      html += fmt::format("<td>{:.0f}%{}", 100 * *share, bar(*share));
   }
-  return fmt::format(
-      R"(<table><tr><th>Size<th class="wide">Start, µs<th>Best, µs<th>Speed-up<th class="wide">Rate
-{}</table>)",
-      rows);
+  return html + "</table>";
 }
 
 std::string top_steps(const Run& run) {

@@ -37,7 +37,7 @@ std::string describe_usage(const Usage& usage) {
                      *usage.output_tokens);
 }
 
-std::string throughput(const SizeTiming& timing) {
+std::string describe_rate(const SizeTiming& timing) {
   // Well under any tensor-core GPU's ratio of operations to bytes, and well over decoding's.
   constexpr double kArithmeticBoundIntensity = 50;
   if (!timing.candidate_us) return "";
@@ -45,9 +45,12 @@ std::string throughput(const SizeTiming& timing) {
   const double rate =
       (is_arithmetic ? timing.operations / 1e6 : timing.bytes / 1e3) / *timing.candidate_us;
   return (rate >= 100 ? fmt::format("{:.0f}", rate) : fmt::format("{:.3g}", rate)) +
-         (is_arithmetic ? " TFLOP/s" : " GB/s") +
-         (timing.share_of_limit ? fmt::format(", {:.0f}% of limit", 100 * *timing.share_of_limit)
-                                : "");
+         (is_arithmetic ? " TFLOP/s" : " GB/s");
+}
+
+std::string throughput(const SizeTiming& timing) {
+  if (!timing.share_of_limit) return describe_rate(timing);
+  return fmt::format("{}, {:.0f}% of limit", describe_rate(timing), 100 * *timing.share_of_limit);
 }
 
 }  // namespace autokernel

@@ -64,6 +64,7 @@ class FakeJudge : public Judge {
     TimedRun run;
     timing.operations = 1e9;
     timing.bytes = 1e6;
+    timing.share_of_limit = 1 / timing.candidate_us.value();
     for (const std::string& size : sizes) run.sizes.emplace_back(timing).name = size;
     return run;
   }

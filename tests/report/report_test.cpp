@@ -16,7 +16,8 @@ using testing::HasSubstr;
 using testing::Not;
 
 Verdict timed(double us, std::optional<double> speedup = {}) {
-  const TimedRun run{{{.name = "small", .bytes = 1e6, .candidate_us = us}}, speedup};
+  const TimedRun run{
+      {{.name = "small", .bytes = 1e6, .candidate_us = us, .share_of_limit = 15 / us}}, speedup};
   return {.runs = {run, run}};
 }
 
@@ -62,8 +63,8 @@ TEST_F(Report, ShowsTheGainTheStepsAndTheCost) {
   keep("Large step", 4);
   record({.parent = 2, .status = Status::refused, .reason = "Declined"});
   EXPECT_THAT(page(), AllOf(HasSubstr("<b>5.00×</b>"), HasSubstr("<b>2 of 3</b>"),
-                            HasSubstr("<b>$2.50</b>"), HasSubstr("<td>1400"), HasSubstr("50 GB/s"),
-                            HasSubstr("<dd>Declined"),
+                            HasSubstr("<b>$2.50</b>"), HasSubstr("<td>1400"),
+                            HasSubstr("50 GB/s<td>75%"), HasSubstr("<dd>Declined"),
                             HasSubstr("\"removed\">---i;\n</span><span class=\"added\">+++i;")));
   EXPECT_LT(page().find("</a> Large step"), page().find("</a> Small step"));
 

@@ -18,6 +18,9 @@ std::string describe_count(std::size_t count, const std::string& noun);
 std::string describe_usage(const Usage& usage);
 
 /// TFLOP/s for a size that is bound by arithmetic, else GB/s, with the unit.
+std::string describe_rate(const SizeTiming& timing);
+
+/// describe_rate, and the share of the card's limit where that was measured.
 std::string throughput(const SizeTiming& timing);
 
 }  // namespace autokernel
