@@ -33,9 +33,6 @@ include(cmake/Embed.cmake)
 # One library per folder; the arguments after the folder are what it may depend on.
 function(add_module name folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  if(NOT sources)
-    return()
-  endif()
   add_library(autokernel_${name} STATIC ${sources})
   target_include_directories(autokernel_${name} PUBLIC include)
   target_compile_options(autokernel_${name} PRIVATE
@@ -55,8 +52,8 @@ add_module(loop src/loop autokernel_edit autokernel_model autokernel_store)
 add_module(report src/report autokernel_store)
 add_module(cli src/cli autokernel_export autokernel_loop autokernel_report CLI11::CLI11)
 
-embed_folders(autokernel_support kernels prompts harness include/autokernel/device include/autokernel/harness
-  src/export/templates src/report/style)
+embed_folders(autokernel_support kernels prompts harness include/autokernel/device
+  include/autokernel/harness src/export/templates src/report/style)
 target_compile_definitions(autokernel_support PUBLIC AUTOKERNEL_VERSION="${PROJECT_VERSION}")
 
 add_executable(autokernel src/main.cpp)
