@@ -41,6 +41,10 @@ if(TARGET reply_server)
   target_compile_definitions(cli_tests PRIVATE AUTOKERNEL_HAS_REPLY_SERVER)
 endif()
 
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/remote/CMakeLists.txt)
+  add_subdirectory(remote)
+endif()
+
 add_suite(install LIBRARIES autokernel_harness)
 add_test(NAME Packages.WorkFromAnEmptyFolder
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/packages_test.sh ${PROJECT_BINARY_DIR})
