@@ -1,5 +1,6 @@
 // Suites named Timing need the card to themselves. The others may run side by side.
 #include <atomic>
+#include <future>
 #include <thread>
 
 #include "autokernel/harness/keep_rule.hpp"
@@ -182,6 +183,23 @@ TEST_F(Timing, ReachesAVerdictSoonAndInLittleMemory) {
   if (judge->machine().capability != 90) return;
   EXPECT_LT(kept.seconds, 15);
   EXPECT_LT(wrong.seconds, 5);
+}
+
+TEST_F(Timing, WaitsUntilAnotherProgramLeavesTheCard) {
+  const Bench neighbour(kGpu);
+  std::atomic<bool> has_waited = false;
+  const auto on_stage = [&](const std::string& stage) {
+    if (stage.starts_with("waiting for another process to leave")) has_waited = true;
+  };
+  auto verdict = std::async(std::launch::async, [&] {
+    return time_repeatedly(target_with_sizes({"decode_2048"}), naive(), naive(), 1, kSeed,
+                           {.on_stage = on_stage});
+  });
+  while (!has_waited && verdict.wait_for(Seconds(0)) != std::future_status::ready) {
+    neighbour.keep_busy(Seconds(0.05));
+  }
+  EXPECT_TRUE(has_waited);
+  EXPECT_EQ(verdict.get().runs.size(), 1);
 }
 
 // After the timing, to which the context that these leave in this process would be a neighbour.
