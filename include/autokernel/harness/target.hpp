@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,10 +23,26 @@ struct SizeSet {
   std::vector<NamedSize> off_grid;  ///< Timed too, only so that they do not get slower.
 };
 
+/// The values of a size field that kernels must handle.
+struct SizeLimit {
+  std::int64_t min = 0;
+  std::int64_t max = std::numeric_limits<int>::max();
+  std::int64_t multiple_of = 1;
+};
+
+/// A tensor's length along one axis: a size field, or else 1, times a fraction in lowest terms.
+struct Dimension {
+  std::string text;                  ///< As target.json has it.
+  std::optional<std::size_t> field;  ///< An index into Target::size_fields.
+  std::int64_t numerator = 1;
+  std::int64_t denominator = 1;
+};
+
 struct TensorInfo {
   std::string name;
   std::string type;  ///< A key of element_types().
   bool is_output = false;
+  std::vector<Dimension> shape;  ///< Empty if the target gives none.
 };
 
 /// `id` names it in the target's CUDA source, and `name` in a verdict.
@@ -40,15 +58,18 @@ struct HiddenSizeKind {
   std::string name;
 };
 
-/// An operation to optimise: the files of harness/targets/<name> with parameter values chosen.
+/// An operation to optimise: the files of a target's folder, with parameter values chosen.
 struct Target {
   std::string name;
   std::string summary;
   SourceTree files;
+  std::map<std::string, SourceTree> kernels;  ///< That come with it: `naive`, and `smNN`.
+  bool is_builtin = false;                    ///< Otherwise it is code that nobody has vouched for.
   Parameters parameters;
   std::vector<TensorInfo> tensors;
   std::vector<std::string> size_fields;
   std::vector<std::int64_t> size_defaults;
+  std::vector<SizeLimit> size_limits;
   std::vector<HiddenSizeKind> hidden_sizes;
   std::vector<InputFamily> families;
   SizeSet gpu_sizes;
@@ -62,11 +83,13 @@ struct Target {
 
 std::vector<std::string> builtin_target_names();
 
-/// Throws Error for an unknown target, an unknown parameter or an unsupported value.
-Target load_target(const std::string& name, const Parameters& overrides = {});
+/// Reads a built-in target by its name, or a user's by its path. Throws Error for an unknown
+/// target, a mistake in its files, an unknown parameter or an unsupported value.
+Target load_target(const std::string& name_or_path, const Parameters& overrides = {});
 
-/// As load_target, from the target's files.
-Target parse_target(const SourceTree& files, const Parameters& overrides);
+/// As load_target, from the target's files and without its kernels. Messages name `folder`.
+Target parse_target(const SourceTree& files, const Parameters& overrides,
+                    const fs::path& folder = {});
 
 /// The headers that a kernel of this target can include, by the name it includes them with.
 SourceTree contract_headers(const Target& target);

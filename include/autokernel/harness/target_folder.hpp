@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "autokernel/harness/target.hpp"
+
+// Where targets are kept: in the binary, or in a folder with kernels/<name>/ beside their files.
+namespace autokernel {
+
+/// Throws Error for an unknown name.
+Target builtin_target(const std::string& name, const Parameters& overrides = {});
+
+/// The folder that --target means; unset if it means a built-in target or nothing at all.
+std::optional<fs::path> target_folder_named(const std::string& name_or_path);
+
+/// Throws Error. A folder that equals a built-in target in every file is that target.
+Target read_target_folder(const fs::path& folder, const Parameters& overrides = {});
+
+void write_target_folder(const fs::path& folder, const Target& target);
+
+/// Over the files that define the operation, and not its kernels.
+std::string hash_target(const Target& target);
+
+/// `model` with only its naive kernel, named after `folder`, is written there to be edited. Throws
+/// Error unless the folder is missing or empty.
+Target scaffold_target(const fs::path& folder, const Target& model);
+
+}  // namespace autokernel
