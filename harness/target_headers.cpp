@@ -74,8 +74,8 @@ std::string tolerance_function(const Target& target) {
 }  // namespace
 
 const std::map<std::string, std::string>& element_types() {
-  static const std::map<std::string, std::string> types = {{"bf16", "__nv_bfloat16"},
-                                                           {"f32", "float"}};
+  static const std::map<std::string, std::string> types = {
+      {"bf16", "__nv_bfloat16"}, {"f32", "float"}, {"u8", "unsigned char"}};
   return types;
 }
 

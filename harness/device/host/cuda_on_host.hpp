@@ -60,6 +60,14 @@ template <typename T>
 T __ldcg(const T* address) {
   return *address;
 }
+template <typename T>
+T __ldcs(const T* address) {
+  return *address;
+}
+template <typename T>
+void __stcs(T* address, T value) {
+  *address = value;
+}
 
 #define __expf expf
 #define __logf logf
@@ -77,6 +85,22 @@ inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 inline float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
+inline int __float2int_rn(float x) { return static_cast<int>(lrintf(x)); }
+
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+  const uint64_t bytes = uint64_t{high} << 32 | low;
+  unsigned result = 0;
+  for (int i = 0; i < 4; ++i) result |= (bytes >> (selector >> 4 * i & 7) * 8 & 0xFF) << 8 * i;
+  return result;
+}
+inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
+  for (int bit = 0; bit < 32; bit += 8) sum += (a >> bit & 0xFF) * (b >> bit & 0xFF);
+  return sum;
+}
+inline int __dp4a(int a, int b, int sum) {
+  for (int bit = 24; bit >= 0; bit -= 8) sum += (a << bit >> 24) * (b << bit >> 24);
+  return sum;
+}
 
 // Nanoseconds stand in for cycles.
 inline long long clock64() {
