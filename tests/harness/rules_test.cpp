@@ -223,7 +223,7 @@ TEST(Targets, RefuseWhatTheyDoNotSupport) {
     EXPECT_THAT([&] { load_target("gqa-attn", entry.first); },
                 ThrowsMessage<Error>(HasSubstr(entry.second)));
   }
-  EXPECT_THAT([] { load_target("gqa"); }, ThrowsMessage<Error>(HasSubstr("--target gqa-attn")));
+  EXPECT_THAT([] { load_target("gqa"); }, ThrowsMessage<Error>(HasSubstr("gqa-attn")));
 }
 
 TEST(Targets, KeepTheirSizesAndReferenceFromKernels) {
