@@ -155,6 +155,9 @@ std::vector<SizeLimit> parse_size_limits(const std::optional<JsonField>& rules,
       step = std::min(std::lcm(step, dimension.denominator), kLargestInt);
     }
   }
+  for (SizeLimit& limit : limits) {
+    limit.min = (limit.min + limit.multiple_of - 1) / limit.multiple_of * limit.multiple_of;
+  }
   return limits;
 }
 

@@ -148,19 +148,17 @@ Target load_target(const std::string& name_or_path, const Parameters& overrides)
 Target read_target_folder(const fs::path& folder, const Parameters& overrides) {
   Target target = parse_target(read_target_files(folder), overrides, folder);
   target.kernels = read_target_kernels(folder / "kernels");
-  if (is_builtin_name(target.name)) {
-    const Target builtin = builtin_target(target.name);
-    target.is_builtin =
-        target.files == builtin.files && target.kernels["naive"] == builtin.kernels.at("naive");
-  }
   return target;
 }
 
-void write_target_folder(const fs::path& folder, const Target& target) {
-  for (const auto& [name, text] : target.files) write_file(folder / name, text);
-  for (const auto& [name, kernel] : target.kernels) {
-    write_kernel_folder(folder / "kernels" / name, kernel);
-  }
+SourceTree target_folder_files(const Target& target) {
+  SourceTree files = target.files;
+  for (const auto& [name, text] : target.kernels.at("naive")) files["kernels/naive/" + name] = text;
+  return files;
+}
+
+bool equals_a_builtin(const Target& target) {
+  return target.files == embedded_tree("harness/targets/" + target.name);
 }
 
 std::string hash_target(const Target& target) {
@@ -173,13 +171,12 @@ Target scaffold_target(const fs::path& folder, const Target& model) {
       !(fs::is_directory(folder, ignored) && fs::is_empty(folder, ignored))) {
     throw Error("{} is not an empty folder. Name a new one.", folder.string());
   }
-  Target target = model;
-  target.kernels = {{"naive", model.kernels.at("naive")}};
-  std::string& json = target.files.at("target.json");
+  SourceTree files = target_folder_files(model);
+  std::string& json = files.at("target.json");
   json = std::regex_replace(json, std::regex(fmt::format(R"("name"\s*:\s*"{}")", model.name)),
                             fmt::format(R"("name": "{}")", target_name_for(folder)),
                             std::regex_constants::format_first_only);
-  write_target_folder(folder, target);
+  for (const auto& [name, text] : files) write_file(folder / name, text);
   return read_target_folder(folder);
 }
 

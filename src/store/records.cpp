@@ -82,6 +82,7 @@ void from_json(const json& json, Experiment& experiment) {
 
 void to_json(json& json, const RunInfo& info) {
   json["target"] = info.target;
+  if (!info.target_hash.empty()) json["target_hash"] = info.target_hash;
   json["parameters"] = info.parameters;
   json["sizes"] = info.sizes;
   json["from"] = info.from;
@@ -92,6 +93,7 @@ void to_json(json& json, const RunInfo& info) {
 
 void from_json(const json& json, RunInfo& info) {
   json.at("target").get_to(info.target);
+  info.target_hash = json.value("target_hash", "");
   json.at("parameters").get_to(info.parameters);
   json.at("sizes").get_to(info.sizes);
   json.at("from").get_to(info.from);

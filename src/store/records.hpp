@@ -12,6 +12,7 @@
 namespace autokernel {
 
 inline constexpr std::string_view kPendingFolder = "pending";
+inline constexpr std::string_view kTargetFolder = "target";
 inline constexpr std::string_view kJournalFile = "journal.json";
 inline constexpr std::string_view kRoomFile = "room";
 inline constexpr std::string_view kDigestFile = "digest.json";

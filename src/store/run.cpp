@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "autokernel/harness/target_folder.hpp"
 #include "records.hpp"
 
 namespace autokernel {
@@ -23,6 +24,24 @@ void verify_chain(const Run& run) {
 }
 
 }  // namespace
+
+Target Run::target() const {
+  if (info.target_hash.empty()) return builtin_target(info.target, info.parameters);
+  const fs::path copy = folder / kTargetFolder;
+  if (std::error_code missing; !fs::exists(copy, missing)) {
+    throw Error("{} is missing. Restore it from a copy of the run, or of its target's folder.",
+                copy.string());
+  }
+  Target own = read_target_folder(copy, info.parameters);
+  if (hash_target(own) != info.target_hash) {
+    throw Error(
+        "{0} was changed after the run began: the target's hash differs. Restore it, or start a "
+        "new run with --run NEW --target {0} --from {1}.",
+        copy.string(), (folder / "best").string());
+  }
+  own.is_builtin = equals_a_builtin(own);
+  return own;
+}
 
 const Experiment& Run::at(int id) const {
   const auto found = std::ranges::lower_bound(experiments, id, {}, &Experiment::id);

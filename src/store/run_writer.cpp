@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "autokernel/harness/target_folder.hpp"
 #include "autokernel/store/ledger.hpp"
 #include "records.hpp"
 
@@ -69,10 +70,16 @@ RunWriter::~RunWriter() {
   prune_pending(run_.folder);
 }
 
-void RunWriter::start(RunInfo info, const SourceTree& base) {
+void RunWriter::start(RunInfo info, const SourceTree& base, const Target* target) {
   run_.info = std::move(info);
+  if (target != nullptr) run_.info.target_hash = hash_target(*target);
   write_record(run_.folder / "run.json", run_.info);
   write_kernel_folder(run_.folder / "base", base);
+  if (target == nullptr) return;
+  // A start that was killed may have left another target's files.
+  const fs::path copy = run_.folder / kTargetFolder;
+  fs::remove_all(copy);
+  for (const auto& [name, text] : target_folder_files(*target)) write_file(copy / name, text);
 }
 
 const Experiment& RunWriter::record(Experiment experiment, const std::string& diff,

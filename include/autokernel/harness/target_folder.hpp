@@ -14,10 +14,14 @@ Target builtin_target(const std::string& name, const Parameters& overrides = {})
 /// The folder that --target means; unset if it means a built-in target or nothing at all.
 std::optional<fs::path> target_folder_named(const std::string& name_or_path);
 
-/// Throws Error. A folder that equals a built-in target in every file is that target.
+/// Throws Error.
 Target read_target_folder(const fs::path& folder, const Parameters& overrides = {});
 
-void write_target_folder(const fs::path& folder, const Target& target);
+/// What read_target_folder needs to give the target again, with no kernel but `naive`.
+SourceTree target_folder_files(const Target& target);
+
+/// Whether the files that define the operation are those of a built-in target.
+bool equals_a_builtin(const Target& target);
 
 /// Over the files that define the operation, and not its kernels.
 std::string hash_target(const Target& target);

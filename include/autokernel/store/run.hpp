@@ -18,6 +18,7 @@ inline constexpr int kRunFormat = 1;
 /// The content of run.json.
 struct RunInfo {
   std::string target;
+  std::string target_hash;  ///< Of the copy in target/; empty if the run has none.
   Parameters parameters;
   std::vector<std::string> sizes;  ///< The scored sizes' names.
   std::string from;                ///< The starting kernel's name.
@@ -49,6 +50,10 @@ struct Run {
   std::vector<Experiment> experiments;  ///< By rising id; the first is a baseline.
   Digest digest;
   std::optional<Gain> gain;  ///< Unset unless it was measured for the present best.
+
+  /// The run's own copy of its target, or without one the built-in target of its name. Throws Error
+  /// if the copy was changed.
+  Target target() const;
 
   /// Throws Error if there is no such experiment.
   const Experiment& at(int id) const;

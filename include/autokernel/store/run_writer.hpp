@@ -41,8 +41,9 @@ class RunWriter {
   bool has_started() const { return !run_.experiments.empty(); }
   const Run& run() const { return run_; }
 
-  /// Writes run.json and base/. The first baseline must be recorded next.
-  void start(RunInfo info, const SourceTree& base);
+  /// Writes run.json, base/ and, if there is one, target/. The first baseline must be recorded
+  /// next.
+  void start(RunInfo info, const SourceTree& base, const Target* target = nullptr);
 
   /// Gives the experiment its id and time. Its files are gathered in the slot's pending folder,
   /// which is then renamed, so a kill leaves either the journal or the experiment, never both.

@@ -1,0 +1,62 @@
+#include <gmock/gmock.h>
+
+#include "autokernel/harness/target_folder.hpp"
+#include "autokernel/store/run_writer.hpp"
+#include "autokernel/support/text.hpp"
+
+namespace autokernel {
+namespace {
+
+class TargetCopy : public testing::Test {
+ protected:
+  void start_run(const Target& target, bool keeps_copy = true) const {
+    RunWriter writer(folder_);
+    writer.start({.target = target.name, .parameters = target.parameters},
+                 target.kernels.at("naive"), keeps_copy ? &target : nullptr);
+    writer.record({.score = 1}, "", {}, "slot");
+  }
+
+  Target reopened() const { return read_run(folder_).value().target(); }
+
+  TemporaryFolder root_;
+  fs::path folder_ = root_.path() / "run";
+};
+
+TEST_F(TargetCopy, OutlivesTheUsersFolderAndAMove) {
+  const Target mine = scaffold_target(root_.path() / "mine", builtin_target("rmsnorm"));
+  start_run(mine);
+  fs::remove_all(root_.path() / "mine");
+  fs::rename(folder_, root_.path() / "moved");
+  folder_ = root_.path() / "moved";
+  write_file(folder_ / "target/target.cu", replace_all(mine.files.at("target.cu"), "\n", "\r\n"));
+  EXPECT_EQ(reopened().files, mine.files);
+  EXPECT_FALSE(reopened().is_builtin);
+}
+
+TEST_F(TargetCopy, IsNoticedWhenChangedOrGone) {
+  start_run(builtin_target("gqa-attn", {{"kv_heads", 4}}));
+  EXPECT_TRUE(reopened().is_builtin);
+  EXPECT_EQ(reopened().parameters.at("kv_heads"), 4);
+  write_file(folder_ / "target/reference.cuh", "// Anything goes.\n");
+  EXPECT_THAT([&] { reopened(); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("was changed")));
+  fs::remove_all(folder_ / "target");
+  EXPECT_THAT([&] { reopened(); }, testing::ThrowsMessage<Error>(testing::HasSubstr("is missing")));
+}
+
+TEST_F(TargetCopy, IsNotTrustedForABuiltinTargetsName) {
+  Target impostor = builtin_target("rmsnorm");
+  impostor.files["target.cu"] += "// More.\n";
+  start_run(impostor);
+  EXPECT_FALSE(reopened().is_builtin);
+}
+
+TEST_F(TargetCopy, IsTheBuiltinTargetInARunThatHasNone) {
+  start_run(builtin_target("gqa-attn", {{"kv_heads", 4}}), false);
+  EXPECT_THAT(read_file(folder_ / "run.json"), testing::Not(testing::HasSubstr("target_hash")));
+  EXPECT_EQ(reopened().files, builtin_target("gqa-attn").files);
+  EXPECT_EQ(reopened().parameters.at("kv_heads"), 4);
+}
+
+}  // namespace
+}  // namespace autokernel
