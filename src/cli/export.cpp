@@ -21,7 +21,7 @@ std::optional<Machine> find_gpu(const Arguments& arguments) {
 Bundle bundle_of_run(const Arguments& arguments, const std::optional<Machine>& gpu) {
   const Run run = open_run(arguments);
   const Machine& machine = run.info.machine.is_cpu && gpu ? *gpu : run.info.machine;
-  return {.target = load_target(run.info.target, run.info.parameters),
+  return {.target = run.target(),
           .kernel = rebuild_kernel(run, run.best().id),
           .origin = fmt::format("experiment {} of {}", run.best().id, run.folder.string()),
           .capability = arguments.capability.value_or(machine.capability)};
@@ -29,9 +29,7 @@ Bundle bundle_of_run(const Arguments& arguments, const std::optional<Machine>& g
 
 /// A shipped kernel such as sm90 is named after the oldest GPU that it runs on.
 int least_capability(const Target& target, const std::string& kernel) {
-  const std::vector<std::string> names = shipped_kernel_names(target.name);
-  const bool is_family = kernel.starts_with("sm") && std::ranges::count(names, kernel) != 0;
-  return is_family ? std::stoi(kernel.substr(2)) : kOldestCapability;
+  return std::max(target.kernels.contains(kernel) ? kernel_family(kernel) : 0, kOldestCapability);
 }
 
 Bundle bundle_of_kernel(const Arguments& arguments, const std::optional<Machine>& gpu) {
@@ -41,8 +39,8 @@ Bundle bundle_of_kernel(const Arguments& arguments, const std::optional<Machine>
       arguments.capability.value_or(gpu ? gpu->capability : least_capability(bundle.target, name));
   const Machine wanted{.name = fmt::format("a GPU of --capability {}", bundle.capability),
                        .capability = bundle.capability};
-  bundle.kernel = find_kernel(bundle.target.name, name, wanted);
-  bundle.origin = name == "best" ? best_shipped_kernel(bundle.target.name, wanted) : name;
+  bundle.kernel = find_kernel(bundle.target, name, wanted);
+  bundle.origin = name == "best" ? best_shipped_kernel(bundle.target, wanted) : name;
   return bundle;
 }
 

@@ -8,9 +8,11 @@
 #include <cctype>
 
 #include "autokernel/harness/build.hpp"
+#include "autokernel/harness/target_folder.hpp"
 #include "autokernel/support/embedded.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/text.hpp"
+#include "generic_interface.hpp"
 
 namespace autokernel {
 namespace {
@@ -18,9 +20,15 @@ namespace {
 constexpr std::size_t kLongestName = 40;
 
 // The export's own folders and files, CMake's own targets, and what the package imports.
-constexpr std::array<std::string_view, 15> kTakenNames = {
-    "build",   "include", "kernel", "src",  "autokernel", "all",   "clean",       "help",
-    "install", "package", "test",   "cuda", "ctypes",     "torch", "transformers"};
+constexpr std::array<std::string_view, 19> kTakenNames = {
+    "build",        "include", "kernel",  "src",  "autokernel", "all",    "clean",
+    "help",         "install", "package", "test", "cuda",       "ctypes", "torch",
+    "transformers", "target",  "json",    "math", "time"};
+
+// The C interface's functions and types, after the export's name.
+constexpr std::array<std::string_view, 12> kInterfaceSuffixes = {
+    "_forward", "_describe", "_scratch_bytes", "_last_error", "_tensor_bytes", "_default_size",
+    "_status",  "_info",     "_problem",       "_size",       "_tensors",      "_bytes"};
 
 SourceTree templates_in(const std::string& folder) {
   return embedded_tree("src/export/templates/" + folder);
@@ -31,9 +39,8 @@ std::string upper_case(std::string text) {
   return text;
 }
 
-/// A target's templates are working source under its default name, so that tools can check them.
-std::string renamed(const std::string& text, const Bundle& bundle) {
-  const std::string original = default_bundle_name(bundle.target);
+/// Templates are working source under a name of their own, so that tools can check them.
+std::string renamed(const std::string& text, const std::string& original, const Bundle& bundle) {
   return replace_all(replace_all(text, original, bundle.name), upper_case(original),
                      upper_case(bundle.name));
 }
@@ -53,7 +60,8 @@ std::map<std::string, std::string> placeholder_values(const Bundle& bundle) {
   const std::string hash = hash_tree(bundle.kernel);
   return {
       {"@name@", bundle.name},
-      {"@summary@", bundle.target.summary},
+      // For a TOML string.
+      {"@summary@", replace_all(replace_all(bundle.target.summary, "\\", "\\\\"), "\"", "\\\"")},
       {"@hash@", hash},
       {"@short_hash@", hash.substr(0, 12)},
       {"@capability@", std::to_string(bundle.capability)},
@@ -66,6 +74,36 @@ std::map<std::string, std::string> placeholder_values(const Bundle& bundle) {
   };
 }
 
+/// A built-in target may have an interface written for it, which fits as long as its contract does.
+bool has_own_templates(const Target& target) {
+  if (std::ranges::count(builtin_target_names(), target.name) == 0) return false;
+  if (templates_in(target.name).empty()) return false;
+  const Target builtin = builtin_target(target.name);
+  const auto contract_of = [&builtin](Target other) {
+    other.parameters = builtin.parameters;
+    return contract_headers(other);
+  };
+  return contract_of(target) == contract_of(builtin);
+}
+
+/// Drops ".in" from the names. A file that is there already is continued.
+void add_filled(SourceTree& files, const SourceTree& templates,
+                const std::map<std::string, std::string>& values) {
+  for (auto [path, text] : templates) {
+    for (const auto& [placeholder, value] : values) text = replace_all(text, placeholder, value);
+    files[path.ends_with(".in") ? path.substr(0, path.rfind('.')) : path] += text;
+  }
+}
+
+void refuse_name_clash(const Bundle& bundle) {
+  for (const std::string_view suffix : kInterfaceSuffixes) {
+    const std::string name = bundle.name + std::string(suffix);
+    if (std::ranges::count(bundle.entry_points, name) == 0) continue;
+    throw Error("the kernel's function {} has the name of one in the export. Pass --name {}_op.",
+                name, bundle.name);
+  }
+}
+
 }  // namespace
 
 std::string default_bundle_name(const Target& target) {
@@ -73,10 +111,6 @@ std::string default_bundle_name(const Target& target) {
 }
 
 void require_exportable(const Target& target, const std::string& name) {
-  if (templates_in(target.name).empty()) {
-    throw Error("the target {0} cannot be exported: it has no src/export/templates/{0}.",
-                target.name);
-  }
   const bool is_identifier =
       !name.empty() && name.size() <= kLongestName && name.front() >= 'a' && name.back() != '_' &&
       name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == std::string::npos;
@@ -87,7 +121,9 @@ void require_exportable(const Target& target, const std::string& name) {
         single_line(name), kLongestName, default_bundle_name(target));
   }
   if (std::find(kTakenNames.begin(), kTakenNames.end(), name) != kTakenNames.end()) {
-    throw Error("--name {} means something else in the export's build. Choose another.", name);
+    throw Error(
+        "the name {} means something else in the export's build. Choose another with --name.",
+        name);
   }
 }
 
@@ -120,14 +156,22 @@ Verdict find_entry_points(Bundle& bundle, const JudgeOptions& options) {
 }
 
 SourceTree bundle_files(const Bundle& bundle) {
+  refuse_name_clash(bundle);
+  const Target& target = bundle.target;
+  const bool is_generic = !has_own_templates(target);
   SourceTree files = card_files(bundle);
-  const auto values = placeholder_values(bundle);
-  for (auto [path, text] : templates_in("common")) {
-    for (const auto& [placeholder, value] : values) text = replace_all(text, placeholder, value);
-    files[path.substr(0, path.rfind(".in"))] = text;
+  auto values = placeholder_values(bundle);
+  add_filled(files, templates_in("common"), values);
+  if (is_generic) {
+    values.merge(generic_placeholders(target));
+    files.merge(generic_support_files(target, bundle.name));
   }
-  for (const auto& [path, text] : templates_in(bundle.target.name)) {
-    files[renamed(path, bundle)] = renamed(text, bundle);
+  if (is_generic || !target.is_builtin) {
+    for (const auto& [path, text] : target_folder_files(target)) files["target/" + path] = text;
+  }
+  const std::string original = is_generic ? "my_op" : default_bundle_name(target);
+  for (const auto& [path, text] : templates_in(is_generic ? "generic" : target.name)) {
+    add_filled(files, {{renamed(path, original, bundle), renamed(text, original, bundle)}}, values);
   }
   for (const auto& [path, text] : contract_headers(bundle.target)) files["src/" + path] = text;
   for (const auto& [path, text] : bundle.kernel) files["kernel/" + path] = text;

@@ -13,6 +13,13 @@ std::string literal(const std::string& text) {
   return '`' + replace_all(replace_all(single_line(text), "`", "'"), "|", "\\|") + '`';
 }
 
+/// So that a user's words cannot become a link, an image or HTML.
+std::string plain_markdown(std::string text) {
+  for (const char* mark : {"\\", "<", "[", "*", "`"})
+    text = replace_all(text, mark, fmt::format("\\{}", mark));
+  return text;
+}
+
 std::string speed_table(const TimedRun& run) {
   std::string table = "| Size | Microseconds | TFLOP/s | GB/s |\n|---|--:|--:|--:|\n";
   for (const SizeTiming& size : run.sizes) {
@@ -47,7 +54,7 @@ std::string unmeasured_part(const Bundle& bundle, const std::string& flags) {
       "This export compiled the kernel but neither checked nor timed it: {}. To do both, run "
       "this here, on a machine with the GPU:\n\n"
       "    autokernel bench ./kernel --target {}{}\n",
-      bundle.why_not_measured, bundle.target.name, flags);
+      bundle.why_not_measured, bundle.target.is_builtin ? bundle.target.name : "./target", flags);
 }
 
 std::string card_text(const Bundle& bundle) {
@@ -57,14 +64,16 @@ std::string card_text(const Bundle& bundle) {
     settings.push_back(fmt::format("{}={}", name, value));
     flags += " --set " + settings.back();
   }
+  if (settings.empty()) settings = {"none"};
   return fmt::format(
       "# {}\n\n{}.\n\n| | |\n|---|---|\n"
       "| Parameters | {} |\n"
       "| Kernel | {} |\n"
       "| Kernel's hash | `{}` |\n"
       "| Runs on | compute capability {}.{} |\n{}",
-      bundle.name, bundle.target.summary, fmt::join(settings, ", "), literal(bundle.origin),
-      hash_tree(bundle.kernel), bundle.capability / 10, bundle.capability % 10,
+      bundle.name, plain_markdown(bundle.target.summary), fmt::join(settings, ", "),
+      literal(bundle.origin), hash_tree(bundle.kernel), bundle.capability / 10,
+      bundle.capability % 10,
       bundle.measurement ? measured_part(*bundle.measurement) : unmeasured_part(bundle, flags));
 }
 

@@ -33,7 +33,7 @@ struct Bundle {
 /// The name of a target's export unless another is chosen: "gqa_attn" for gqa-attn.
 std::string default_bundle_name(const Target& target);
 
-/// Throws Error if the target has no templates, or C, CMake or Python could not use the name.
+/// Throws Error if C, CMake or Python could not use the name.
 void require_exportable(const Target& target, const std::string& name);
 
 /// Throws Error unless `folder` is missing or empty and can be written.
@@ -45,7 +45,7 @@ Verdict find_entry_points(Bundle& bundle, const JudgeOptions& options = {});
 /// card.md for people and card.json for programs.
 SourceTree card_files(const Bundle& bundle);
 
-/// Every file of the export, by its path there.
+/// Every file of the export, by its path there. Throws Error if the kernel's names clash with it.
 SourceTree bundle_files(const Bundle& bundle);
 
 }  // namespace autokernel
