@@ -1,13 +1,12 @@
 #include "autokernel/harness/judge.hpp"
 
-#include <algorithm>
-#include <deque>
 #include <future>
 #include <nlohmann/json.hpp>
 
-#include "autokernel/harness/build.hpp"
+#include "autokernel/harness/build_cache.hpp"
 #include "autokernel/harness/keep_rule.hpp"
 #include "autokernel/harness/rejection.hpp"
+#include "autokernel/harness/remote.hpp"
 #include "autokernel/harness/worker_client.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/hash.hpp"
@@ -26,9 +25,13 @@ class WorkerJudge : public Judge {
       : target_(std::move(target)),
         options_(std::move(options)),
         machine_(probe_machine(options_)) {
-    target_binaries_ = std::async(std::launch::async,
-                                  [this] { return build_target(target_, machine_, options_); });
+    JudgeOptions cancellable = options_;
+    cancellable.cancel = closing_.get_token();
+    target_binaries_ = std::async(std::launch::async, [this, cancellable] {
+      return build_target(target_, machine_, cancellable);
+    });
   }
+  ~WorkerJudge() override { closing_.request_stop(); }
 
   const Machine& machine() const override { return machine_; }
 
@@ -48,7 +51,7 @@ class WorkerJudge : public Judge {
 
   Verdict compare(const SourceTree& candidate, const SourceTree& parent, std::uint64_t seed,
                   const std::set<std::string>& judged_code) override {
-    const KernelBuild rival = build(parent);
+    const KernelBuild rival = builds_.build(parent);
     if (rival.verdict.outcome != Outcome::passed) {
       throw Error(
           "the parent kernel no longer compiles: {} Check the toolkit with `autokernel doctor`.",
@@ -77,6 +80,8 @@ class WorkerJudge : public Judge {
       }
     });
   }
+
+  void prepare(const std::vector<SourceTree>& kernels) override { builds_.prepare(kernels); }
 
   Verdict time_repeatedly(const SourceTree& candidate, const SourceTree& parent, int runs,
                           std::uint64_t seed) {
@@ -112,7 +117,7 @@ class WorkerJudge : public Judge {
   template <typename Stages>
   Verdict judge(const SourceTree& kernel, Stages stages) {
     const Stopwatch watch;
-    const KernelBuild built = build(kernel);
+    const KernelBuild built = builds_.build(kernel);
     Verdict verdict = built.verdict;
     try {
       if (verdict.outcome == Outcome::passed) stages(built.binaries, verdict);
@@ -122,20 +127,6 @@ class WorkerJudge : public Judge {
     }
     verdict.seconds = watch.elapsed().count();
     return verdict;
-  }
-
-  /// The last few builds are kept, since a parent comes back for every experiment.
-  KernelBuild build(const SourceTree& kernel) {
-    constexpr std::size_t kKeptBuilds = 4;
-    const std::string hash = hash_tree(kernel);
-    const auto found = std::find_if(builds_.begin(), builds_.end(),
-                                    [&](const auto& entry) { return entry.first == hash; });
-    KernelBuild result =
-        found != builds_.end() ? found->second : build_kernel(target_, kernel, machine_, options_);
-    if (found != builds_.end()) builds_.erase(found);
-    if (result.verdict.outcome == Outcome::passed) builds_.emplace_back(hash, result);
-    if (builds_.size() > kKeptBuilds) builds_.pop_front();
-    return result;
   }
 
   /// Each call is a new process, with new allocations.
@@ -160,7 +151,8 @@ class WorkerJudge : public Judge {
   Target target_;
   JudgeOptions options_;
   Machine machine_;
-  std::deque<std::pair<std::string, KernelBuild>> builds_;
+  BuildCache builds_{target_, machine_, options_};
+  std::stop_source closing_;
   /// Compiled beside the first kernel. Last, so that it ends before what it reads.
   std::shared_future<Binaries> target_binaries_;
 };
@@ -168,11 +160,17 @@ class WorkerJudge : public Judge {
 }  // namespace
 
 std::unique_ptr<Judge> make_judge(const Target& target, JudgeOptions options) {
+  if (options.launcher) return make_remote_judge(target, options);
   return std::make_unique<WorkerJudge>(target, std::move(options));
 }
 
 Verdict compile_only(const Target& target, const SourceTree& kernel, int capability,
                      const JudgeOptions& options) {
+  if (options.launcher) {
+    nlohmann::json request = request_about(target, "compile");
+    request.update({{"kernel", kernel}, {"capability", capability}});
+    return Link(options).ask(request);
+  }
   const Stopwatch watch;
   Verdict verdict = build_kernel(target, kernel, {.capability = capability}, options).verdict;
   verdict.seconds = watch.elapsed().count();
@@ -181,10 +179,16 @@ Verdict compile_only(const Target& target, const SourceTree& kernel, int capabil
 
 Verdict time_repeatedly(const Target& target, const SourceTree& candidate, const SourceTree& parent,
                         int runs, std::uint64_t seed, const JudgeOptions& options) {
+  if (options.launcher) {
+    nlohmann::json request = request_about(target, "time");
+    request.update({{"kernel", candidate}, {"parent", parent}, {"runs", runs}, {"seed", seed}});
+    return Link(options).ask(request);
+  }
   return WorkerJudge(target, options).time_repeatedly(candidate, parent, runs, seed);
 }
 
 Machine probe_machine(const JudgeOptions& options) {
+  if (options.launcher) return Link(options).ask({{"job", "machine"}});
   Machine machine = run_job({{"job", "machine"}, {"device", options.device.index}}, options,
                             options.call_timeout);
   machine.nvrtc = probe_toolkit(options).nvrtc_version;
@@ -201,8 +205,17 @@ bool has_gpu(const JudgeOptions& options) {
   }
 }
 
+void to_json(nlohmann::json& json, const Toolkit& toolkit) {
+  json = {{"nvrtc_version", toolkit.nvrtc_version},
+          {"nvrtc_path", toolkit.nvrtc_path},
+          {"include_folder", toolkit.include_folder},
+          {"confines_compiler", toolkit.confines_compiler}};
+}
+
 Toolkit probe_toolkit(const JudgeOptions& options) {
-  const nlohmann::json result = run_job({{"job", "toolkit"}}, options, options.call_timeout);
+  const nlohmann::json job = {{"job", "toolkit"}};
+  const nlohmann::json result =
+      options.launcher ? Link(options).ask(job) : run_job(job, options, options.call_timeout);
   return {result.at("nvrtc_version"), result.at("nvrtc_path"), result.at("include_folder"),
           result.at("confines_compiler")};
 }

@@ -19,13 +19,17 @@ constexpr std::size_t kLogLimitBytes = 8 << 10;
 
 CompileOutput compile_in_worker(const CompileInput& input, bool for_host, const Machine& machine,
                                 const JudgeOptions& options) {
-  const nlohmann::json result = run_job({{"job", "compile"},
-                                         {"entry", input.entry},
-                                         {"files", input.files},
-                                         {"for_host", for_host},
-                                         {"capability", machine.capability},
-                                         {"memory_bytes", options.compile_memory_bytes}},
-                                        options, options.compile_timeout);
+  // The host's compiler works in files, which a worker that is killed cannot clear away.
+  std::optional<TemporaryFolder> scratch;
+  if (for_host) scratch.emplace();
+  const nlohmann::json result =
+      run_job({{"job", "compile"},
+               {"entry", input.entry},
+               {"files", input.files},
+               {"for_host", for_host},
+               {"capability", machine.capability},
+               {"memory_bytes", options.compile_memory_bytes}},
+              options, options.compile_timeout, scratch ? scratch->path() : fs::path());
   return {decode_base64(result.at("binary").get<std::string>()), result.at("log"),
           result.at("unreachable_globals")};
 }
@@ -101,7 +105,7 @@ Binaries build_target(const Target& target, const Machine& machine, const JudgeO
   CompileInput input{embedded_file("harness/device/judge_entry.cu"), target_headers(target)};
   input.files.insert(target.files.begin(), target.files.end());
   // The limit on candidates may be tight, and says nothing about the target.
-  const JudgeOptions patient{.worker_command = options.worker_command};
+  const JudgeOptions patient{.worker_command = options.worker_command, .cancel = options.cancel};
   CompileOutput output;
   try {
     output = compile_in_worker(input, machine.is_cpu, machine, patient);
@@ -109,8 +113,10 @@ Binaries build_target(const Target& target, const Machine& machine, const JudgeO
     output.log = rejection.what();
   }
   if (output.binary.empty()) {
-    throw Error("the target {} does not compile. Run `autokernel doctor` to check the toolkit.\n{}",
-                target.name, tidy_log(output.log));
+    throw Error(
+        "the target {} does not compile. Mend what the log names; if it is a built-in target, "
+        "check the toolkit with `autokernel doctor`.\n{}",
+        target.name, tidy_log(output.log));
   }
   return machine.is_cpu ? Binaries{.host_library = output.binary}
                         : Binaries{.cubin = output.binary};

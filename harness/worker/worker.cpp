@@ -5,6 +5,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "autokernel/harness/card_lock.hpp"
 #include "autokernel/harness/compiler.hpp"
 #include "autokernel/harness/rejection.hpp"
 #include "autokernel/harness/stages.hpp"
@@ -31,12 +32,13 @@ std::unique_ptr<Device> open_device(const nlohmann::json& job) {
   return id.is_cpu() ? open_cpu() : open_gpu(id.index);
 }
 
-nlohmann::json toolkit_job() {
-  const Toolkit toolkit = find_toolkit();
-  return {{"nvrtc_version", toolkit.nvrtc_version},
-          {"nvrtc_path", toolkit.nvrtc_path},
-          {"include_folder", toolkit.include_folder},
-          {"confines_compiler", toolkit.confines_compiler}};
+/// Checks may share a card, and a timing has it alone. The CPU device's clock ignores neighbours.
+void wait_for_turn_on_card(const nlohmann::json& job) {
+  const DeviceId id{job.at("device")};
+  if (id.is_cpu()) return;
+  if (const std::optional<fs::path> path = card_lock_path(id.index)) {
+    lock_card(*path, job.at("runs").get<int>() > 0, [] { send_stage(kLockStage); });
+  }
 }
 
 nlohmann::json compile_job(const nlohmann::json& job) {
@@ -59,6 +61,7 @@ Binaries decode_binaries(const nlohmann::json& json) {
 }
 
 nlohmann::json measure_job(const nlohmann::json& job) {
+  wait_for_turn_on_card(job);
   const std::unique_ptr<Device> device = open_device(job);
   const Target target = parse_target(job.at("target_files"), job.at("parameters"));
   const TargetKernels target_kernels(*device, target, decode_binaries(job.at("target")).runnable());
@@ -93,7 +96,7 @@ nlohmann::json do_job(const nlohmann::json& job) {
     throw Error("the worker is another build of autokernel. Use the same build on both sides.");
   }
   const std::string kind = job.at("job");
-  if (kind == "toolkit") return toolkit_job();
+  if (kind == "toolkit") return find_toolkit();
   if (kind == "machine") return open_device(job)->machine();
   if (kind == "compile") return compile_job(job);
   return measure_job(job);

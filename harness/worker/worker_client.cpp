@@ -32,6 +32,25 @@ bool worker_needs(std::string_view variable) {
   return std::find(kNeeded.begin(), kNeeded.end(), variable) != kNeeded.end();
 }
 
+std::vector<std::string> worker_environment(const fs::path& scratch) {
+  std::vector<std::string> variables = environment_where([&](std::string_view name) {
+    return worker_needs(name) && (scratch.empty() || name != "TMPDIR");
+  });
+  if (!scratch.empty()) variables.push_back("TMPDIR=" + scratch.string());
+  return variables;
+}
+
+bool is_before_any_kernel(const std::string& stage) {
+  return stage == kStartingStage || stage == kLockStage;
+}
+
+/// No fault of a kernel raises these.
+bool was_killed_from_outside(const ProcessResult& process) {
+  constexpr std::array kSignals = {SIGKILL, SIGTERM, SIGINT, SIGHUP};
+  return process.end == ProcessResult::End::signalled &&
+         std::ranges::count(kSignals, process.code) != 0;
+}
+
 [[noreturn]] void blame_silence(const ProcessResult& process, const std::string& stage,
                                 Seconds patience) {
   const bool timed_out = process.end == ProcessResult::End::timed_out;
@@ -39,7 +58,10 @@ bool worker_needs(std::string_view variable) {
                           : process.end == ProcessResult::End::signalled
                               ? strsignal(process.code)
                               : fmt::format("exit code {}", process.code);
-  if (stage == kStartingStage) {
+  if (was_killed_from_outside(process)) {
+    throw Error("the harness's worker was ended from outside while {} ({}).", stage, how);
+  }
+  if (is_before_any_kernel(stage)) {
     throw Error("the harness's worker failed to start ({}). Run `autokernel doctor`. {}", how,
                 shorten(single_line(process.errors), 300));
   }
@@ -67,7 +89,8 @@ bool worker_needs(std::string_view variable) {
 
 }  // namespace
 
-nlohmann::json run_job(const nlohmann::json& job, const JudgeOptions& options, Seconds patience) {
+nlohmann::json run_job(const nlohmann::json& job, const JudgeOptions& options, Seconds patience,
+                       const fs::path& scratch) {
   nlohmann::json request = job;
   request["harness_hash"] = harness_hash();
   std::string stage = kStartingStage;
@@ -81,13 +104,14 @@ nlohmann::json run_job(const nlohmann::json& job, const JudgeOptions& options, S
     }
     if (message["stage"] != stage && options.on_stage) options.on_stage(message["stage"]);
     stage = message["stage"];
-    time_left = stage == kStartingStage ? kStartingPatience : patience;
+    time_left = is_before_any_kernel(stage) ? kStartingPatience : patience;
   };
   const ProcessResult process = run_process({.command = options.worker_command,
-                                             .environment = environment_where(worker_needs),
+                                             .environment = worker_environment(scratch),
                                              .input = request.dump(),
                                              .timeout = kStartingPatience,
-                                             .on_line = on_line});
+                                             .on_line = on_line,
+                                             .cancel = options.cancel});
 
   if (answer.contains("result")) return answer["result"];
   if (answer.contains("error")) {

@@ -6,6 +6,7 @@
 #include "autokernel/support/error.hpp"
 #include "describe.hpp"
 #include "setup.hpp"
+#include "workers.hpp"
 
 namespace autokernel {
 namespace {
@@ -34,9 +35,8 @@ std::string describe_noise(const TimedRun& run) {
 ExitCode calibrate_command(const Arguments& arguments) {
   const Target target = chosen_target(arguments);
   Console console(arguments.json);
-  const JudgeOptions options{
-      .device = arguments.device.value_or(DeviceId{}),
-      .on_stage = [&console](const std::string& stage) { console.show_stage(stage); }};
+  const JudgeOptions options =
+      first_worker(arguments, arguments.device.value_or(DeviceId{}), console);
   const Machine machine = probe_machine(options);
   const std::string name = best_shipped_kernel(target.name, machine);
   const SourceTree kernel = find_kernel(target.name, name, machine);

@@ -4,6 +4,7 @@
 #include "autokernel/support/error.hpp"
 #include "describe.hpp"
 #include "setup.hpp"
+#include "workers.hpp"
 
 namespace autokernel {
 namespace {
@@ -12,14 +13,15 @@ using Examination = std::function<Verdict(Judge&, const SourceTree&)>;
 
 ExitCode examine_kernels(const Arguments& arguments, const Examination& examine) {
   const Target target = chosen_target(arguments);
-  if (!arguments.device && !has_gpu()) {
+  if (!arguments.device && !may_have_gpu(arguments)) {
     throw Error(
         "no NVIDIA GPU was found. Run `{} doctor` to see what is missing, or pass --device "
         "cpu to run the kernel natively at small sizes.",
         arguments.program);
   }
   Console console(arguments.json);
-  const auto judge = open_judge(target, arguments.device.value_or(DeviceId{}), console);
+  const auto judge =
+      make_judge(target, first_worker(arguments, arguments.device.value_or(DeviceId{}), console));
   // A misspelt name should not wait for the kernels before it.
   std::vector<SourceTree> kernels;
   kernels.reserve(arguments.kernels.size());

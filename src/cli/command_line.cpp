@@ -6,12 +6,14 @@
 #include <CLI/Formatter.hpp>
 
 #include "autokernel/cli/flag_values.hpp"
+#include "autokernel/cli/launcher_flag.hpp"
 #include "autokernel/export/model_config.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/stop.hpp"
 #include "commands.hpp"
 #include "console.hpp"
 #include "setup.hpp"
+#include "workers.hpp"
 
 namespace autokernel {
 namespace {
@@ -85,9 +87,23 @@ class Flags {
   }
 
   Flags& device() {
-    value("--device", "N|cpu", "A GPU's number, or cpu for a rehearsal",
-          [&device = arguments_.device](const std::string& text) { device = parse_device(text); });
+    value("--device", "N|cpu",
+          "A GPU's number, or cpu for a rehearsal; for run, also a list: 0,1,2,3",
+          [&arguments = arguments_](const std::string& text) {
+            arguments.devices = parse_devices(text);
+            arguments.device = arguments.devices.front();
+          });
     return *this;
+  }
+
+  Flags& workers() {
+    value("--launcher", "COMMAND",
+          "Starts the worker elsewhere, such as 'ssh gpubox'; for run, may be repeated",
+          [&arguments = arguments_](const std::string& text) {
+            arguments.launchers.push_back(parse_launcher(text, arguments.program));
+          })
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+    return device();
   }
 
   Flags& host_code() {
@@ -140,8 +156,7 @@ void add_limit_flags(Flags& flags, Arguments& arguments) {
                arguments.budget_usd);
   flags.count("--repairs", fmt::format("Repairs per experiment (default: {})", defaults.repairs),
               arguments.repairs);
-  flags.count("--parallel",
-              fmt::format("Requests in flight at once (default: {})", defaults.parallel),
+  flags.count("--parallel", "Experiments under way at once (default: one for each worker)",
               arguments.parallel, 1);
   flags.count("--tune",
               fmt::format("Trials of the knobs that a change declares; 0 for none (default: {})",
@@ -171,7 +186,7 @@ void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
   };
 
   Flags run = add("run", run_command, "Start or resume the loop");
-  run.run_folder().parameters().device().host_code();
+  run.run_folder().parameters().workers().host_code();
   run.text("--from", "KERNEL", "best, a shipped kernel's name or a folder (default: best)",
            arguments.from);
   add_provider_flags(run, arguments.provider);
@@ -181,7 +196,7 @@ void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
 
   add("try", try_command, "Judge your own change as the run's next experiment")
       .run_folder()
-      .device()
+      .workers()
       .host_code()
       .json()
       .text("FILE", "TEXT", "A diff, a saved reply or a kernel's folder", arguments.file)
@@ -189,7 +204,7 @@ void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
   add("prompt", prompt_command, "Print the prompt for the next experiment").run_folder().json();
   add("replay", replay_command, "Rebuild an experiment from its diffs and judge it again")
       .run_folder()
-      .device()
+      .workers()
       .host_code()
       .json()
       .toggle("--compile-only", "Only compile; needs no GPU", arguments.compile_only)
@@ -208,13 +223,13 @@ void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
       .kernels()
       .target()
       .parameters()
-      .device()
+      .workers()
       .json();
   add("bench", bench_command, "Check and time kernels")
       .kernels()
       .target()
       .parameters()
-      .device()
+      .workers()
       .json()
       .toggle("--sustained", "Time without rests, at the card's power limit", arguments.sustained);
   add_export_flags(
@@ -223,9 +238,9 @@ void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
   add("calibrate", calibrate_command, "Measure the card's limits and the noise of its timing")
       .target()
       .parameters()
-      .device()
+      .workers()
       .json();
-  add("doctor", doctor_command, "Say what is missing and how to fix it").device().json();
+  add("doctor", doctor_command, "Say what is missing and how to fix it").workers().json();
 }
 
 ExitCode parse_and_run(int argc, const char* const* argv, JudgeFactory judge_factory) {
@@ -247,6 +262,11 @@ ExitCode parse_and_run(int argc, const char* const* argv, JudgeFactory judge_fac
                 commands.empty() ? "" : commands.front()->get_name() + ' ');
   }
   if (chosen == nullptr) throw Error("name a command.\n\n{}", app.help());
+  if (chosen != run_command && chosen != doctor_command && count_workers(arguments) > 1) {
+    throw Error(
+        "only `run` and `doctor` take several workers. Name one --device and at most one "
+        "--launcher.");
+  }
   if (!arguments.model_config.empty()) {
     apply_model_config(arguments.model_config, chosen_target({.target = arguments.target}).name,
                        arguments.parameters);
@@ -257,6 +277,9 @@ ExitCode parse_and_run(int argc, const char* const* argv, JudgeFactory judge_fac
 }  // namespace
 
 int run_command_line(int argc, const char* const* argv, JudgeFactory judge_factory) {
+  if (argc > 1 && std::string_view(argv[1]) == kRemoteWorkerCommand) {
+    return run_remote_worker(judge_factory);
+  }
   stop_on_signals();
   try {
     return parse_and_run(argc, argv, judge_factory);

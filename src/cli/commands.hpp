@@ -27,7 +27,9 @@ struct Arguments {
   std::string target;
   Parameters parameters;  ///< From --set and --model-config.
   std::string model_config;
-  std::optional<DeviceId> device;
+  std::optional<DeviceId> device;  ///< The first of `devices`.
+  std::vector<DeviceId> devices;
+  std::vector<Launcher> launchers;
   bool allow_host_code = false;
   bool json = false;
 
@@ -37,7 +39,7 @@ struct Arguments {
   std::optional<int> experiments;
   std::optional<double> budget_usd;
   int repairs = Limits{}.repairs;
-  int parallel = Limits{}.parallel;
+  std::optional<int> parallel;
   std::optional<int> tune;
   std::string helper_model;
 

@@ -5,6 +5,7 @@
 #include "commands.hpp"
 #include "console.hpp"
 #include "describe.hpp"
+#include "workers.hpp"
 
 namespace autokernel {
 namespace {
@@ -24,11 +25,41 @@ Diagnosis diagnose(const std::string& part, const std::function<std::string()>& 
   }
 }
 
-Diagnosis diagnose_device(DeviceId device) {
-  return diagnose(device.is_cpu() ? "rehearsal" : "gpu", [&] {
-    const Machine machine = probe_machine({.device = device});
+Diagnosis diagnose_device(const JudgeOptions& options) {
+  return diagnose(options.device.is_cpu() ? "rehearsal" : "gpu", [&] {
+    const Machine machine = probe_machine(options);
     return machine.is_cpu ? "host compiler " + machine.driver : describe_machine(machine);
   });
+}
+
+struct Checkup {
+  std::vector<Diagnosis> parts;
+  bool can_run = false;
+};
+
+/// Unless a device was named, either a GPU or the rehearsal will do.
+Checkup check_worker(JudgeOptions options, bool is_device_named) {
+  Toolkit toolkit;
+  Checkup checkup{{diagnose("toolkit", [&] {
+    toolkit = probe_toolkit(options);
+    return fmt::format("NVRTC {} at {}, headers in {}", toolkit.nvrtc_version, toolkit.nvrtc_path,
+                       toolkit.include_folder);
+  })}};
+  std::vector<Diagnosis>& parts = checkup.parts;
+  if (!parts.front().is_ok) return checkup;
+  parts.push_back({"landlock", toolkit.confines_compiler,
+                   toolkit.confines_compiler
+                       ? "the compiler can read only the kernel and the toolkit"
+                       : "the system cannot confine the compiler's file access. Use Linux 5.13 "
+                         "or later with Landlock enabled."});
+  std::vector<DeviceId> devices = {options.device};
+  if (!is_device_named && !options.launcher) devices.push_back({DeviceId::kCpu});
+  for (const DeviceId device : devices) {
+    options.device = device;
+    parts.push_back(diagnose_device(options));
+    checkup.can_run = checkup.can_run || parts.back().is_ok;
+  }
+  return checkup;
 }
 
 Diagnosis diagnose_key() {
@@ -42,35 +73,31 @@ Diagnosis diagnose_key() {
 }  // namespace
 
 ExitCode doctor_command(const Arguments& arguments) {
-  Toolkit toolkit;
-  std::vector<Diagnosis> parts = {diagnose("toolkit", [&] {
-    toolkit = probe_toolkit();
-    return fmt::format("NVRTC {} at {}, headers in {}", toolkit.nvrtc_version, toolkit.nvrtc_path,
-                       toolkit.include_folder);
-  })};
-  bool can_run = false;
-  if (parts.front().is_ok) {
-    parts.push_back({"landlock", toolkit.confines_compiler,
-                     toolkit.confines_compiler
-                         ? "the compiler can read only the kernel and the toolkit"
-                         : "the system cannot confine the compiler's file access. Use Linux 5.13 "
-                           "or later with Landlock enabled."});
-    std::vector<DeviceId> devices = {{0}, {DeviceId::kCpu}};
-    if (arguments.device) devices = {*arguments.device};
-    for (const DeviceId device : devices) {
-      parts.push_back(diagnose_device(device));
-      can_run = can_run || parts.back().is_ok;
-    }
-  }
-  parts.push_back(diagnose_key());
-
-  nlohmann::json json = {{"can_run", can_run}};
-  for (const Diagnosis& part : parts) {
+  Console console(arguments.json);
+  const auto present = [&](const Diagnosis& part, nlohmann::json& json) {
     json[part.part] = {{"ok", part.is_ok}, {"detail", part.detail}};
-    if (arguments.json) continue;
-    print_line(
+    if (arguments.json) return;
+    console.print(
         fmt::format("{:<10} {:<8} {}", part.part, part.is_ok ? "ok" : "missing", part.detail));
+  };
+
+  const std::vector<JudgeOptions> workers = worker_options(arguments, {});
+  const bool has_several = workers.size() > 1;
+  nlohmann::json json;
+  bool can_run = true;
+  for (JudgeOptions options : workers) {
+    const std::string name = worker_name(options);
+    if (has_several) json["workers"].push_back({{"name", name}});
+    if (!arguments.json && (has_several || options.launcher)) console.print(name + ':');
+    options.on_stage = [&console](const std::string& stage) { console.show_stage(stage); };
+    const Checkup checkup = check_worker(options, arguments.device.has_value());
+    for (const Diagnosis& part : checkup.parts)
+      present(part, has_several ? json["workers"].back() : json);
+    can_run = can_run && checkup.can_run;
   }
+  console.show_stage("");
+  present(diagnose_key(), json);
+  json["can_run"] = can_run;
   if (arguments.json) print_json(json);
   return can_run ? kSuccess : kUsageOrEnvironment;
 }

@@ -1,5 +1,6 @@
 #include "autokernel/cli/flag_values.hpp"
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <optional>
@@ -42,6 +43,24 @@ int parse_capability(std::string_view text) {
   if (capability && *capability >= 80 && *capability <= 199) return *capability;
   throw Error("--capability takes a compute capability from 8.0 on, such as 90 or 8.6, not '{}'.",
               text);
+}
+
+std::vector<DeviceId> parse_devices(std::string_view text) {
+  std::vector<DeviceId> devices;
+  for (const std::string& item : split_lines(replace_all(text, ",", "\n") + '\n')) {
+    if (trim(item).empty()) {
+      throw Error("--device {} has a gap. Write a list as 0,1,2,3.", single_line(text));
+    }
+    const DeviceId device = parse_device(std::string(trim(item)));
+    if (!devices.empty() && device.is_cpu() != devices.front().is_cpu()) {
+      throw Error("--device {} mixes GPUs and the CPU. Keep one kind.", single_line(text));
+    }
+    if (!device.is_cpu() && std::ranges::count(devices, device.index, &DeviceId::index) != 0) {
+      throw Error("--device names GPU {} twice. A card does one job at a time.", device.index);
+    }
+    devices.push_back(device);
+  }
+  return devices;
 }
 
 void parse_parameter(std::string_view text, Parameters& parameters) {

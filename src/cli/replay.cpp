@@ -4,6 +4,7 @@
 #include "autokernel/support/error.hpp"
 #include "describe.hpp"
 #include "setup.hpp"
+#include "workers.hpp"
 
 namespace autokernel {
 namespace {
@@ -26,13 +27,14 @@ bool compiles_as_recorded(const Experiment& recorded, Outcome compiled) {
 ExitCode replay_compiles(const Arguments& arguments, const Run& run, const Target& target) {
   if (arguments.id) run.at(*arguments.id);  // Throws for an unknown id.
   Console console(arguments.json);
+  const JudgeOptions options = worker_options(arguments, {}).front();
   auto results = nlohmann::json::array();
   int differences = 0;
   for (const Experiment& experiment : run.experiments) {
     if (arguments.id ? experiment.id != *arguments.id : !experiment.has_diff()) continue;
     console.show_stage(fmt::format("compiling experiment {}", experiment.id));
-    const Verdict verdict =
-        compile_only(target, rebuild_kernel(run, experiment.id), experiment.machine.capability);
+    const Verdict verdict = compile_only(target, rebuild_kernel(run, experiment.id),
+                                         experiment.machine.capability, options);
     const bool agrees = compiles_as_recorded(experiment, verdict.outcome);
     differences += agrees ? 0 : 1;
     results.push_back({{"id", experiment.id},
@@ -93,14 +95,14 @@ ExitCode replay_in_full(const Arguments& arguments, const Run& run, const Target
   const SourceTree kernel = rebuild_kernel(run, recorded.id);
   const DeviceId device = device_for(arguments, run);
   if (holds_model_code(run, recorded.id)) require_host_code_consent(arguments, device);
-  if (!device.is_cpu() && !has_gpu()) {
+  if (!device.is_cpu() && !may_have_gpu(arguments)) {
     throw Error(
-        "this run was made on a GPU, and none was found here. Pass --compile-only to "
-        "rebuild and compile without one.");
+        "this run was made on a GPU, and none was found here. Reach one with --launcher, or pass "
+        "--compile-only to rebuild and compile without one.");
   }
 
   Console console(arguments.json);
-  const std::unique_ptr<Judge> judge = open_judge(target, device, console);
+  const std::unique_ptr<Judge> judge = make_judge(target, first_worker(arguments, device, console));
   console.print(fmt::format(
       "Experiment {} is rebuilt and its hash verified.\nRecorded on {}\nMeasured on {}",
       recorded.id, describe_machine(recorded.machine), describe_machine(judge->machine())));

@@ -7,6 +7,7 @@
 #include "describe.hpp"
 #include "run_plan.hpp"
 #include "setup.hpp"
+#include "workers.hpp"
 
 namespace autokernel {
 namespace {
@@ -49,7 +50,8 @@ std::string describe_provider(const RunPlan& plan) {
                      plan.helper ? ", helper " + plan.helper->model() : "");
 }
 
-std::string describe_plan(const RunPlan& plan, const RunWriter& writer, const Machine& machine) {
+std::string describe_plan(const RunPlan& plan, const RunWriter& writer, const Crew& crew) {
+  const Machine& machine = crew.machine();
   return fmt::format(
       "{}Run       {} ({})\nTarget    {}\nDevice    {}\nProvider  {}\nLimits    {}\n\n{}",
       plan.is_fallback ? "No NVIDIA GPU was found, so this is a short rehearsal on the CPU.\n"
@@ -59,7 +61,7 @@ std::string describe_plan(const RunPlan& plan, const RunWriter& writer, const Ma
       writer.has_started()
           ? fmt::format("resumed after experiment {}", writer.run().experiments.back().id)
           : "new, from " + starting_kernel_name(plan, machine),
-      describe_target(plan.target.name, plan.target.parameters), describe_machine(machine),
+      describe_target(plan.target.name, plan.target.parameters), describe_crew(crew),
       describe_provider(plan), describe_limits(plan), row_heading());
 }
 
@@ -90,10 +92,13 @@ std::string describe_next_steps(const Arguments& arguments, const Run& run) {
   const int best = run.best().id;
   const bool needs_consent = run.info.machine.is_cpu && holds_model_code(run, best);
   return fmt::format(
-      "Report    {0}\nReplay    {1} replay {2} --run {3}{4}\nExport    {1} export --run {3} --out "
+      "Report    {0}\nReplay    {1} replay {2} --run {3}{4}{5}\nExport    {1} export --run {3} "
+      "--out "
       "exported",
       report_path(run).string(), shell_word(arguments.program), best, shell_word(run.folder),
-      needs_consent ? " --allow-host-code" : "");
+      needs_consent ? " --allow-host-code" : "",
+      arguments.launchers.empty() ? ""
+                                  : " --launcher " + shell_word(arguments.launchers.front().text));
 }
 
 /// The night's work is safe by now, so nothing that goes wrong here is more than a notice.
@@ -137,17 +142,17 @@ ExitCode search(const Arguments& arguments, const RunPlan& plan, Lab& lab, Conso
 ExitCode run_command(const Arguments& arguments) {
   const RunPlan plan = plan_run(arguments);
   Console console;
-  const std::unique_ptr<Judge> judge =
-      open_judge(plan.target, plan.device, console, arguments.judge_factory);
+  const Crew crew = open_crew(plan.target, arguments, plan.device, console);
+  const Machine& machine = crew.machine();
   RunWriter writer(plan.folder);
   const Run& run = writer.run();
   if (writer.has_started() && !arguments.from.empty()) require_same_start(plan, run);
   const SourceTree kernel = writer.has_started()
                                 ? rebuild_kernel(run, run.best().id)
-                                : find_kernel(plan.target.name, plan.from, judge->machine());
+                                : find_kernel(plan.target.name, plan.from, machine);
   if (!plan.provider && plan.limits.experiments > 0) require_knobs(kernel);
 
-  console.print(describe_plan(plan, writer, judge->machine()));
+  console.print(describe_plan(plan, writer, crew));
   Observer observer = console_observer(console);
   LiveReport report(run, observer.notice);
   observer.idle = [&report] { report.refresh(); };
@@ -155,11 +160,10 @@ ExitCode run_command(const Arguments& arguments) {
     show(experiment);
     report.refresh();
   };
-  Lab lab(writer, *judge, plan.target, observer);
+  Lab lab(writer, crew.workers, plan.target, observer);
   if (writer.has_started()) console.show_score(*run.best().score);
-  const Verdict baseline = writer.has_started()
-                               ? lab.resume()
-                               : lab.start(kernel, starting_kernel_name(plan, judge->machine()));
+  const Verdict baseline =
+      writer.has_started() ? lab.resume() : lab.start(kernel, starting_kernel_name(plan, machine));
   if (baseline.outcome != Outcome::passed) return report_failed_baseline(baseline, console);
   return search(arguments, plan, lab, console);
 }

@@ -4,6 +4,7 @@
 #include "autokernel/loop/search.hpp"
 #include "autokernel/support/error.hpp"
 #include "setup.hpp"
+#include "workers.hpp"
 
 namespace autokernel {
 namespace {
@@ -47,16 +48,26 @@ std::unique_ptr<Provider> resumed_provider(ProviderOptions options, const std::o
   return make_provider(options);
 }
 
+bool is_http(const std::string& provider) {
+  return provider == "anthropic" || provider == "openai";
+}
+
+bool takes_parallel_requests(const std::string& provider) {
+  return is_http(provider) || provider == "command";
+}
+
 void refuse_stray_search_flags(const Arguments& arguments, const std::string& provider) {
   const auto check = [&](std::string_view flag, bool is_given, bool applies) {
     if (!is_given || applies) return;
     throw Error("{} does not apply to the {} provider. Drop it or change --provider.", flag,
                 provider);
   };
-  const bool is_http = provider == "anthropic" || provider == "openai";
-  check("--helper-model", !arguments.helper_model.empty(), is_http);
-  check("--parallel", arguments.parallel > 1, is_http || provider == "command");
+  check("--helper-model", !arguments.helper_model.empty(), is_http(provider));
+  check("--parallel", arguments.parallel > 1, takes_parallel_requests(provider));
   check("--tune", arguments.tune > 0, provider != kSweepProvider);
+  if (count_workers(arguments) > kMostParallel) {
+    throw Error("--device and --launcher name over {} workers. Name fewer.", kMostParallel);
+  }
   if (arguments.parallel > kMostParallel)
     throw Error("--parallel takes at most {}. Lower it.", kMostParallel);
 }
@@ -79,7 +90,10 @@ std::unique_ptr<Provider> verified_helper(const Arguments& arguments, const RunP
 }
 
 Limits chosen_limits(const Arguments& arguments, const RunPlan& plan) {
-  Limits limits{.repairs = arguments.repairs, .parallel = arguments.parallel};
+  Limits limits{.repairs = arguments.repairs};
+  if (takes_parallel_requests(plan.provider_name)) {
+    limits.parallel = arguments.parallel.value_or(count_workers(arguments));
+  }
   // Replies that were written beforehand expect the knobs to stay as they left them.
   limits.tune = arguments.tune.value_or(plan.provider_name == "files" ? 0 : limits.tune);
   limits.hours = arguments.hours.value_or(limits.hours);
@@ -111,7 +125,7 @@ RunPlan plan_run(const Arguments& arguments) {
     plan.device = device_for(arguments, *run);
   } else {
     plan.target = chosen_target(arguments);
-    plan.is_fallback = !arguments.device && !has_gpu();
+    plan.is_fallback = !arguments.device && !may_have_gpu(arguments);
     plan.device = arguments.device.value_or(DeviceId{plan.is_fallback ? DeviceId::kCpu : 0});
   }
   plan.folder = chosen_folder(arguments, plan.device.is_cpu());

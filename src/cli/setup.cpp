@@ -71,10 +71,9 @@ void require_host_code_consent(const Arguments& arguments, DeviceId device) {
       "--allow-host-code to accept that, or use a GPU.");
 }
 
-std::unique_ptr<Judge> open_judge(const Target& target, DeviceId device, Console& console,
-                                  JudgeFactory factory) {
+std::unique_ptr<Judge> open_judge(const Target& target, DeviceId device, Console& console) {
   const auto on_stage = [&console](const std::string& stage) { console.show_stage(stage); };
-  return factory(target, {.device = device, .on_stage = on_stage});
+  return make_judge(target, {.device = device, .on_stage = on_stage});
 }
 
 Observer console_observer(Console& console) {

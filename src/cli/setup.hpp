@@ -29,9 +29,8 @@ DeviceId device_for(const Arguments& arguments, const Run& run);
 /// Call before a model's code is judged on `device`.
 void require_host_code_consent(const Arguments& arguments, DeviceId device);
 
-/// Its stages appear on the console.
-std::unique_ptr<Judge> open_judge(const Target& target, DeviceId device, Console& console,
-                                  JudgeFactory factory = make_judge);
+/// On this machine. Its stages appear on the console.
+std::unique_ptr<Judge> open_judge(const Target& target, DeviceId device, Console& console);
 
 Observer console_observer(Console& console);
 

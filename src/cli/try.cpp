@@ -6,6 +6,7 @@
 #include "autokernel/support/error.hpp"
 #include "describe.hpp"
 #include "setup.hpp"
+#include "workers.hpp"
 
 namespace autokernel {
 namespace {
@@ -35,12 +36,11 @@ Verdict judge_here(const Arguments& arguments, RunWriter& writer, const std::str
                    Console& console) {
   const Run& run = writer.run();
   const Target target = load_target(run.info.target, run.info.parameters);
-  const std::unique_ptr<Judge> judge =
-      open_judge(target, device_for(arguments, run), console, arguments.judge_factory);
+  const Crew crew = open_crew(target, arguments, device_for(arguments, run), console);
   Observer observer = console_observer(console);
   observer.recorded = [](const Experiment&) {};
   const LiveReport report(run, observer.notice);
-  Lab lab(writer, *judge, target, observer);
+  Lab lab(writer, crew.workers, target, observer);
   Verdict baseline = lab.resume();
   if (baseline.outcome == Outcome::passed) judge_candidate(lab, ticket);
   return baseline;

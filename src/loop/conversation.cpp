@@ -1,8 +1,9 @@
 #include "autokernel/loop/conversation.hpp"
 
+#include <utility>
+
 #include "autokernel/edit/edit.hpp"
 #include "autokernel/loop/lineage.hpp"
-#include "autokernel/loop/merge.hpp"
 #include "autokernel/support/hash.hpp"
 #include "autokernel/support/text.hpp"
 
@@ -11,18 +12,6 @@ namespace {
 
 // Records stay in memory all night. reply.md has the whole text.
 constexpr std::size_t kRecordedTextBytes = 2000;
-
-/// Such a kernel lacks what was kept since, so its time alone would misjudge the idea.
-std::string describe_conflict(const Run& run, const Experiment& draft, int origin) {
-  std::string text = fmt::format(
-      " It conflicts with what was kept after experiment {}, and was judged without that.", origin);
-  const std::optional<double> score = run.reached_score(draft);
-  if (score && origin >= run.since_baseline().front().id) {
-    text += fmt::format(" That makes it about {:.2f}x over experiment {}.",
-                        *score / run.at(origin).score.value_or(1), origin);
-  }
-  return text;
-}
 
 }  // namespace
 
@@ -41,23 +30,32 @@ void Conversation::receive(Exchange exchange, const Usage& usage, Seconds took) 
   write_journal(folder_, journal_);
 }
 
-bool Conversation::judge_reply() {
-  const Stopwatch watch;
+void Conversation::start_judging() {
+  judging_ = {};
+  const Exchange& exchange = journal_.exchanges.at(draft().attempts.size());
+  attempt_ = {reply_hash(exchange.reply), exchange.failure.value_or(Status::bad_edit),
+              exchange.detail};
+  is_final_ = exchange.failure || take_proposal(exchange.reply, *attempt_);
+}
+
+bool Conversation::has_outcome(Seconds patience) {
+  return !contender_ || contender_->has_verdict(patience);
+}
+
+bool Conversation::finish_judging() {
   Experiment& draft = journal_.draft;
-  const Exchange& exchange = journal_.exchanges.at(draft.attempts.size());
-  Attempt attempt{reply_hash(exchange.reply), exchange.failure.value_or(Status::bad_edit),
-                  exchange.detail};
-  const bool is_final = exchange.failure || take_proposal(exchange.reply, attempt);
+  Attempt attempt = std::exchange(attempt_, std::nullopt).value();
+  if (contender_) take_verdict(attempt);
   // A failed or botched repair says less about the idea than what it was meant to mend.
-  if (draft.attempts.empty() || (!draft.verdict && !is_final)) {
+  if (draft.attempts.empty() || (!draft.verdict && !is_final_)) {
     draft.status = attempt.status;
     draft.reason = attempt.reason;
   }
   draft.attempts.push_back(std::move(attempt));
-  draft.seconds += watch.elapsed().count();
+  draft.seconds += judging_.elapsed().count();
   // A kernel that failed gets no second chance from a restart.
-  if (!is_final) write_journal(folder_, journal_);
-  return is_final;
+  if (!is_final_) write_journal(folder_, journal_);
+  return is_final_;
 }
 
 bool Conversation::take_proposal(const std::string& reply, Attempt& attempt) {
@@ -72,33 +70,22 @@ bool Conversation::take_proposal(const std::string& reply, Attempt& attempt) {
   // A repair's hypothesis tends to describe the repair, so the first one names the experiment.
   if (draft.hypothesis.empty()) draft.hypothesis = shorten(proposal.hypothesis, kRecordedTextBytes);
   journal_.edit_error = proposal.error;
-  if (!proposal.kernel) {
-    attempt.reason = proposal.error;
-    return false;
-  }
-  judge_kernel(std::move(*proposal.kernel));
-  attempt.status = draft.status;
-  attempt.reason = draft.reason;
-  return !is_repairable(draft.status);
+  attempt.reason = proposal.error;
+  if (proposal.kernel) contender_.emplace(lab_, journal_.origin, std::move(*proposal.kernel));
+  return false;
 }
 
-void Conversation::judge_kernel(SourceTree kernel) {
+void Conversation::take_verdict(Attempt& attempt) {
   Experiment& draft = journal_.draft;
-  const int best = lab_.run().best().id;
-  if (origin_kernel_ != lab_.best_kernel() && !draft.base) draft.base = journal_.origin;
-  std::optional<SourceTree> rebased = merge_kernels(origin_kernel_, kernel, lab_.best_kernel());
-  if (rebased) {
-    kernel = std::move(*rebased);
-    origin_kernel_ = lab_.best_kernel();
-    journal_.origin = best;
-  }
-  draft.verdict = lab_.compare(kernel);
-  draft.parent = best;
-  draft.status = status_of(draft.verdict->outcome);
-  draft.reason = draft.verdict->reason;
-  if (!rebased && draft.last_speedup())
-    draft.reason += describe_conflict(lab_.run(), draft, journal_.origin);
-  journal_.kernel = std::move(kernel);
+  contender_->report(draft);
+  if (journal_.origin != contender_->origin())
+    origin_kernel_ = lab_.kernel_of(contender_->origin());
+  journal_.origin = contender_->origin();
+  journal_.kernel = contender_->kernel();
+  contender_.reset();
+  attempt.status = draft.status;
+  attempt.reason = draft.reason;
+  is_final_ = !is_repairable(draft.status);
 }
 
 Repair Conversation::fault() const {

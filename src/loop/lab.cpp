@@ -1,7 +1,9 @@
 #include "autokernel/loop/lab.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <random>
+#include <stdexcept>
 
 #include "autokernel/edit/edit.hpp"
 #include "autokernel/loop/lineage.hpp"
@@ -12,6 +14,8 @@ namespace autokernel {
 namespace {
 
 constexpr int kJudgeTries = 5;
+/// With the pauses between them, about an hour.
+constexpr int kTriesToReach = 32;
 
 Finding baseline_finding(const SourceTree& kernel, const Verdict& verdict, std::string hypothesis) {
   return {{.status = Status::baseline,
@@ -43,14 +47,15 @@ std::string machine_change(const Machine& before, const Machine& now) {
 
 }  // namespace
 
-Lab::Lab(RunWriter& writer, Judge& judge, const Target& target, Observer observer,
-         Seconds first_pause)
+Lab::Lab(RunWriter& writer, const std::vector<Worker>& workers, const Target& target,
+         Observer observer, Seconds first_pause)
     : writer_(writer),
-      judge_(judge),
+      judges_(workers, observer.notice),
       target_(target),
       observer_(std::move(observer)),
       first_pause_(first_pause),
-      secret_seed_(writer.has_started() ? writer.run().info.seed : random_seed()) {}
+      secret_seed_(writer.has_started() ? writer.run().info.seed : random_seed()),
+      experiments_at_opening_(writer.run().experiments.size()) {}
 
 SourceTree Lab::kernel_of(int id) const {
   return id == run().best().id ? best_kernel_ : rebuild_kernel(run(), id);
@@ -63,7 +68,7 @@ Verdict Lab::start(const SourceTree& kernel, const std::string& name) {
   RunInfo info{.target = target_.name,
                .parameters = target_.parameters,
                .from = name,
-               .machine = judge_.machine(),
+               .machine = judges_.machine(),
                .seed = secret_seed_};
   const SizeSet& sizes = info.machine.is_cpu ? target_.cpu_sizes : target_.gpu_sizes;
   for (const NamedSize& size : sizes.scored) info.sizes.push_back(size.name);
@@ -74,7 +79,7 @@ Verdict Lab::start(const SourceTree& kernel, const std::string& name) {
 }
 
 Verdict Lab::resume() {
-  if (run().info.machine.is_cpu != judge_.machine().is_cpu) {
+  if (run().info.machine.is_cpu != judges_.machine().is_cpu) {
     throw Error("CPU and GPU figures cannot share {}. Name another folder with --run.",
                 run().folder.string());
   }
@@ -82,13 +87,13 @@ Verdict Lab::resume() {
   best_kernel_ = rebuild_kernel(run(), best.id);
   write_best(kernel_of(best.parent.value_or(best.id)));
   writer_.write_ledger();
-  const bool is_same_machine = run().since_baseline().front().machine == judge_.machine();
+  const bool is_same_machine = run().since_baseline().front().machine == judges_.machine();
   return is_same_machine ? Verdict{} : measure_on_new_machine();
 }
 
 Verdict Lab::measure_on_new_machine() {
   const std::string change =
-      machine_change(run().since_baseline().front().machine, judge_.machine());
+      machine_change(run().since_baseline().front().machine, judges_.machine());
   observer_.notice(fmt::format("Measuring a new baseline, because {}.", change));
   Verdict verdict = bench(best_kernel_);
   if (verdict.outcome != Outcome::passed) return verdict;
@@ -112,11 +117,22 @@ Verdict Lab::measure_on_new_machine() {
   return verdict;
 }
 
-Verdict Lab::compare(const SourceTree& candidate) {
-  if (candidate == best_kernel_) {
-    return {.outcome = Outcome::duplicate, .reason = "The edit leaves the best kernel as it is."};
-  }
-  return contest(candidate, best_kernel_, judged_code(run().since_baseline()));
+std::future<Verdict> Lab::compare(const SourceTree& candidate) {
+  return std::async(std::launch::async,
+                    [this, candidate, best = best_kernel_,
+                     judged = judged_code(run().since_baseline())]() -> Verdict {
+                      if (candidate != best) return contest(candidate, best, judged);
+                      return {.outcome = Outcome::duplicate,
+                              .reason = "The edit leaves the best kernel as it is."};
+                    });
+}
+
+void Lab::prepare(const std::vector<SourceTree>& kernels) {
+  if (workers() > 1) return;
+  judges_.ask([&](Judge& judge) {
+    judge.prepare(kernels);
+    return Verdict{};
+  });
 }
 
 bool Lab::beats(const SourceTree& candidate, const SourceTree& rival) {
@@ -125,13 +141,26 @@ bool Lab::beats(const SourceTree& candidate, const SourceTree& rival) {
 
 Verdict Lab::contest(const SourceTree& candidate, const SourceTree& rival,
                      const std::set<std::string>& judged) {
+  const auto compare = [&](Judge& judge, std::uint64_t seed) {
+    return judge.compare(candidate, rival, seed, judged);
+  };
+  const auto bench = [&](Judge& judge, std::uint64_t seed) {
+    return judge.bench(rival, seed, false);
+  };
   try {
-    return ask_judge(
-        [&](std::uint64_t seed) { return judge_.compare(candidate, rival, seed, judged); });
+    return ask_judge(compare);
+  } catch (const Unreachable&) {
+    throw;
+  } catch (const Error&) {
+    if (ask_once(bench).outcome != Outcome::passed) throw;
+  }
+  // The machine is sound now. A candidate that fails even so is to blame, and must not end this and
+  // every later run.
+  try {
+    return ask_once(compare);
+  } catch (const Unreachable&) {
+    throw;
   } catch (const Error& error) {
-    // If the machine is sound, the candidate is to blame, and must not end this and every later
-    // run.
-    if (judge_.bench(best_kernel_, next_seed(), false).outcome != Outcome::passed) throw;
     return {.outcome = Outcome::crashed,
             .reason = fmt::format("The harness failed on this kernel alone: {}", error.what())};
   }
@@ -141,6 +170,9 @@ const Experiment& Lab::record(Finding finding) {
   Experiment& experiment = finding.experiment;
   const Experiment& parent = experiment.parent ? run().at(*experiment.parent) : run().best();
   experiment.parent = parent.id;
+  if (experiment.status == Status::kept && parent.id != run().best().id) {
+    throw std::logic_error("a kernel was to be kept that has not beaten the best one");
+  }
   if (const auto speedup = experiment.speedup(1))
     experiment.score = parent.score.value() * *speedup;
   if (!finding.kernel) return publish(std::move(finding), "");
@@ -154,7 +186,7 @@ const Experiment& Lab::record(Finding finding) {
 const Experiment& Lab::judge_and_record(Finding finding) {
   const Stopwatch watch;
   Experiment& experiment = finding.experiment;
-  experiment.verdict = compare(finding.kernel.value());
+  experiment.verdict = compare(finding.kernel.value()).get();
   experiment.status = status_of(experiment.verdict->outcome);
   experiment.reason = experiment.verdict->reason;
   experiment.seconds += watch.elapsed().count();
@@ -164,8 +196,9 @@ const Experiment& Lab::judge_and_record(Finding finding) {
 std::optional<std::string> Lab::measure_gain() {
   const SourceTree start = kernel_of(run().experiments.front().id);
   if (start == best_kernel_ || run().gain) return std::nullopt;
-  const Verdict verdict =
-      ask_judge([&](std::uint64_t seed) { return judge_.compare(best_kernel_, start, seed, {}); });
+  const Verdict verdict = ask_judge([&](Judge& judge, std::uint64_t seed) {
+    return judge.compare(best_kernel_, start, seed, {});
+  });
   if (verdict.runs.empty())
     return fmt::format("{}: {}", to_string(verdict.outcome), verdict.reason);
   // There is a second run only after a win, so the first is the one without bias.
@@ -180,18 +213,23 @@ void Lab::adopt_digest(Digest digest) {
 
 std::uint64_t Lab::next_seed() {
   const std::string hash =
-      sha256(fmt::format("{} {} {}", secret_seed_, run().experiments.size(), judge_calls_++));
+      sha256(fmt::format("{} {} {}", secret_seed_, experiments_at_opening_, judge_calls_++));
   return std::stoull(hash.substr(0, 16), nullptr, 16);
 }
 
-Verdict Lab::ask_judge(const std::function<Verdict(std::uint64_t)>& call) {
+Verdict Lab::ask_once(const JudgeCall& call) {
+  return judges_.ask([&](Judge& judge) { return call(judge, next_seed()); });
+}
+
+Verdict Lab::ask_judge(const JudgeCall& call) {
   for (int tries = 1;; ++tries) {
-    throw_if_stopped();
     try {
-      return call(next_seed());
+      return ask_once(call);
     } catch (const Error& error) {
-      if (tries == kJudgeTries) throw;
-      const Seconds pause = first_pause_ * std::pow(4, tries - 1);
+      throw_if_stopped();
+      const bool is_unreachable = dynamic_cast<const Unreachable*>(&error) != nullptr;
+      if (tries >= (is_unreachable ? kTriesToReach : kJudgeTries)) throw;
+      const Seconds pause = first_pause_ * std::pow(4, std::min(tries, kJudgeTries - 1) - 1);
       observer_.notice(fmt::format("The harness failed and will try again in {:g} s: {}",
                                    pause.count(), error.what()));
       sleep_unless_stopped(pause);
@@ -201,13 +239,15 @@ Verdict Lab::ask_judge(const std::function<Verdict(std::uint64_t)>& call) {
 
 Verdict Lab::bench(const SourceTree& kernel) {
   observer_.stage("measuring the baseline");
-  const auto call = [&](std::uint64_t seed) { return judge_.bench(kernel, seed, false); };
+  const auto call = [&](Judge& judge, std::uint64_t seed) {
+    return judge.bench(kernel, seed, false);
+  };
   // Someone is still watching a run that has not begun, and should hear of a fault at once.
-  return writer_.has_started() ? ask_judge(call) : call(next_seed());
+  return writer_.has_started() ? ask_judge(call) : ask_once(call);
 }
 
 const Experiment& Lab::publish(Finding finding, const std::string& diff) {
-  finding.experiment.machine = judge_.machine();
+  finding.experiment.machine = judges_.machine();
   const Experiment& experiment =
       writer_.record(std::move(finding.experiment), diff, finding.exchanges, finding.slot);
   if (experiment.leads()) write_best();

@@ -6,6 +6,7 @@
 #include "autokernel/loop/queue.hpp"
 #include "autokernel/loop/requests.hpp"
 #include "autokernel/loop/search.hpp"
+#include "autokernel/loop/threads.hpp"
 #include "autokernel/loop/tuning.hpp"
 
 namespace autokernel {
@@ -13,12 +14,6 @@ namespace {
 
 constexpr std::string_view kSlotPrefix = "model-";
 constexpr int kExperimentsPerDigest = 20;
-constexpr Seconds kPollInterval{0.02};
-
-template <typename T>
-bool is_ready(const std::future<T>& future) {
-  return future.valid() && future.wait_for(Seconds(0)) == std::future_status::ready;
-}
 
 /// An experiment under way.
 struct Lane {
@@ -26,7 +21,10 @@ struct Lane {
       : branch(journal.draft.branch), conversation(lab, slot, std::move(journal)) {}
 
   bool is_asking() const { return answer.valid(); }
-  bool awaits_judge() const { return !is_asking() && conversation.has_unjudged_reply(); }
+  bool is_being_judged() const { return conversation.is_being_judged(); }
+  bool awaits_judge() const {
+    return !is_asking() && !is_being_judged() && conversation.has_unjudged_reply();
+  }
   bool awaits_repair() const { return !is_asking() && !conversation.has_unjudged_reply(); }
 
   std::optional<int> branch;
@@ -35,7 +33,7 @@ struct Lane {
   std::future<Answer> answer;
 };
 
-/// Keeps requests in flight in their own threads, while this thread alone judges and records.
+/// Keeps requests and verdicts under way in their own threads, while this thread alone records.
 class ModelSearch {
  public:
   ModelSearch(Lab& lab, const Models& models, const Limits& limits, Meter& meter)
@@ -47,28 +45,29 @@ class ModelSearch {
   ModelSearch(const ModelSearch&) = delete;
   ModelSearch& operator=(const ModelSearch&) = delete;
 
-  /// Only a stop request ends a request early.
   ~ModelSearch() {
-    if (in_flight() == 0 && !digest_.valid()) return;
-    const bool was_stopped = stop_requested();
-    request_stop();
-    lanes_.clear();
-    digest_ = {};
-    if (!was_stopped) withdraw_stop();
+    if (under_way() == 0 && !digest_.valid()) return;
+    stop_threads([this] {
+      lanes_.clear();
+      tunings_.clear();
+      digest_ = {};
+    });
   }
 
   Ending run() {
     take_up_saved_replies();
     for (;;) {
       throw_if_stopped();
-      judge_queued_candidates(lab_);
+      if (busy_workers() < lab_.workers()) judge_queued_candidates(lab_);
       collect_answers();
       ask_for_repairs();
       std::optional<Ending> ending;
-      while (std::ssize(lanes_) < limits_.parallel && !(ending = bars_new_lane())) open_lane();
-      if (ending && lanes_.empty() && !digest_.valid()) return *ending;
+      while (under_way() < limits_.parallel && !(ending = bars_new_lane())) open_lane();
+      if (ending && under_way() == 0 && !digest_.valid()) return *ending;
       if (!ending) ask_for_digest();
-      if (!judge_next_reply()) wait();
+      start_judging();
+      wait();
+      collect_verdicts();
     }
   }
 
@@ -79,16 +78,23 @@ class ModelSearch {
     return static_cast<int>(std::ranges::count_if(lanes_, &Lane::is_asking));
   }
 
+  int under_way() const { return static_cast<int>(lanes_.size() + tunings_.size()); }
+
+  int busy_workers() const {
+    return static_cast<int>(std::ranges::count_if(lanes_, &Lane::is_being_judged) +
+                            std::ssize(tunings_));
+  }
+
   std::optional<Ending> bars_new_lane() const {
     if (failures_ >= kModelFailuresInARow) return Ending::model_failures;
-    if (const auto ending = meter_.bars_experiment(static_cast<int>(lanes_.size()))) return ending;
+    if (const auto ending = meter_.bars_experiment(under_way())) return ending;
     if (is_exhausted_) return Ending::out_of_replies;
     return meter_.bars_request(in_flight());
   }
 
   void take_up_saved_replies() {
     for (const std::string& slot : pending_slots(lab_.run().folder, kSlotPrefix)) {
-      if (meter_.bars_experiment(static_cast<int>(lanes_.size()))) break;
+      if (meter_.bars_experiment(under_way())) break;
       lanes_.emplace_back(lab_, slot, read_journal(pending_folder(lab_.run().folder, slot)));
     }
     if (lanes_.empty()) return;
@@ -182,11 +188,25 @@ class ModelSearch {
     }
   }
 
-  bool judge_next_reply() {
-    const auto lane = std::ranges::find_if(lanes_, &Lane::awaits_judge);
-    if (lane == lanes_.end()) return false;
-    if (lane->conversation.judge_reply()) record(lane);
-    return true;
+  void collect_verdicts() {
+    for (auto next = lanes_.begin(); next != lanes_.end();) {
+      const auto lane = next++;
+      if (!lane->is_being_judged() || !lane->conversation.has_outcome()) continue;
+      if (lane->conversation.finish_judging()) record(lane);
+    }
+    for (auto next = tunings_.begin(); next != tunings_.end();) {
+      const auto tuning = next++;
+      if (!(*tuning)->is_over()) continue;
+      if ((*tuning)->record()) meter_.count_experiment();
+      tunings_.erase(tuning);
+    }
+  }
+
+  /// A reply waits until a worker is free, so that it meets the latest best kernel.
+  void start_judging() {
+    for (Lane& lane : lanes_) {
+      if (lane.awaits_judge() && busy_workers() < lab_.workers()) lane.conversation.start_judging();
+    }
   }
 
   void record(LaneAt lane) {
@@ -196,19 +216,28 @@ class ModelSearch {
     const bool has_failed =
         experiment.status == Status::refused || experiment.status == Status::model_error;
     failures_ = has_failed ? failures_ + 1 : 0;
-    if (meter_.bars_experiment(static_cast<int>(lanes_.size()))) return;
-    if (tune_new_knobs(lab_, experiment.id, limits_.tune)) meter_.count_experiment();
+    if (meter_.bars_experiment(under_way())) return;
+    if (auto tuning = Tuning::start(lab_, experiment.id, limits_.tune)) {
+      tunings_.push_back(std::move(tuning));
+    }
   }
 
-  void wait() const {
+  void wait() {
     const int asking = in_flight();
-    lab_.observer().stage(fmt::format("asking {}{}", models_.researcher.model(),
-                                      asking > 1 ? fmt::format(" ({} requests)", asking) : ""));
+    if (busy_workers() == 0) {
+      lab_.observer().stage(fmt::format("asking {}{}", models_.researcher.model(),
+                                        asking > 1 ? fmt::format(" ({} requests)", asking) : ""));
+    }
     lab_.observer().idle();
-    if (const auto lane = std::ranges::find_if(lanes_, &Lane::is_asking); lane != lanes_.end()) {
-      lane->answer.wait_for(kPollInterval);
+    if (const auto lane = std::ranges::find_if(lanes_, &Lane::is_being_judged);
+        lane != lanes_.end()) {
+      lane->conversation.has_outcome(kThreadPollInterval);
+    } else if (!tunings_.empty()) {
+      tunings_.front()->is_over(kThreadPollInterval);
+    } else if (asking > 0) {
+      std::ranges::find_if(lanes_, &Lane::is_asking)->answer.wait_for(kThreadPollInterval);
     } else if (digest_.valid()) {
-      digest_.wait_for(kPollInterval);
+      digest_.wait_for(kThreadPollInterval);
     }
   }
 
@@ -217,6 +246,7 @@ class ModelSearch {
   const Limits& limits_;
   Meter& meter_;
   std::list<Lane> lanes_;  ///< Oldest first.
+  std::list<std::unique_ptr<Tuning>> tunings_;
   std::future<Digest> digest_;
   int digest_asked_at_;
   int brevity_ = 0;

@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "autokernel/loop/conversation.hpp"
+#include "autokernel/loop/threads.hpp"
 #include "autokernel/support/text.hpp"
 
 namespace autokernel {
@@ -45,7 +46,11 @@ const Experiment& judge_candidate(Lab& lab, const std::string& ticket) {
   if (journal.exchanges.empty())
     return lab.judge_and_record({journal.draft, journal.kernel, {}, ticket});
   Conversation conversation(lab, ticket, std::move(journal));
-  if (conversation.has_unjudged_reply()) conversation.judge_reply();
+  if (conversation.has_unjudged_reply()) {
+    conversation.start_judging();
+    while (!conversation.has_outcome(kThreadPollInterval)) lab.observer().idle();
+    conversation.finish_judging();
+  }
   return conversation.record();
 }
 

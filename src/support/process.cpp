@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstring>
+#include <thread>
 #include <utility>
 
 #include "autokernel/support/error.hpp"
@@ -60,12 +61,16 @@ std::vector<char*> c_strings(const std::vector<std::string>& strings) {
 
 class Child {
  public:
-  explicit Child(const ProcessRequest& request) {
+  explicit Child(const ProcessRequest& request) : grace_(request.grace) {
     const std::vector<char*> arguments = c_strings(request.command);
     const std::vector<char*> environment = c_strings(request.environment);
     Pipe failure;
     pid_ = fork();
-    if (pid_ == 0 && !request.joins_our_group) setpgid(0, 0);
+    if (pid_ == 0 && request.without_terminal) {
+      setsid();
+    } else if (pid_ == 0 && !request.joins_our_group) {
+      setpgid(0, 0);
+    }
     if (pid_ == 0) become(arguments, environment, failure);
     int error = errno;
     failure.writer.reset();
@@ -81,7 +86,10 @@ class Child {
       fcntl(end, F_SETFL, O_NONBLOCK);
     }
   }
-  ~Child() { finish(); }
+  ~Child() {
+    if (pid_ > 0 && grace_ > Seconds(0)) ask_to_end();
+    finish();
+  }
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
 
@@ -109,9 +117,17 @@ class Child {
   Pipe errors;
 
  private:
+  void ask_to_end() {
+    input.writer.reset();
+    kill(-pid_, SIGTERM);
+    for (const Stopwatch watch; !has_ended() && watch.elapsed() < grace_;) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    }
+  }
+
   [[noreturn]] void become(const std::vector<char*>& arguments,
                            const std::vector<char*>& environment, const Pipe& failure) const {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    prctl(PR_SET_PDEATHSIG, grace_ > Seconds(0) ? SIGTERM : SIGKILL);
     std::signal(SIGPIPE, SIG_DFL);
     dup2(input.reader.get(), STDIN_FILENO);
     dup2(output.writer.get(), STDOUT_FILENO);
@@ -121,14 +137,16 @@ class Child {
     _exit(write(failure.writer.get(), &error, sizeof error) > 0 ? 127 : 126);
   }
 
+  Seconds grace_;
   pid_t pid_ = -1;
 };
 
-void feed(Descriptor& pipe, std::string_view& unsent) {
+void feed(Descriptor& pipe, std::string_view& unsent, bool stays_open) {
   if (pipe.get() < 0) return;
   const ssize_t count = write(pipe.get(), unsent.data(), unsent.size());
   if (count > 0) unsent.remove_prefix(count);
-  if (unsent.empty() || (count < 0 && errno != EAGAIN && errno != EINTR)) pipe.reset();
+  if ((unsent.empty() && !stays_open) || (count < 0 && errno != EAGAIN && errno != EINTR))
+    pipe.reset();
 }
 
 /// Returns whether anything arrived.
@@ -150,21 +168,24 @@ ProcessResult run_process(const ProcessRequest& request) {
   Child child(request);
   ProcessResult result;
   std::string_view unsent = request.input;
+  const bool is_dialogue = request.is_ready_for_input != nullptr;
   std::size_t line_start = 0;
   const Stopwatch watch;
   Seconds deadline = request.timeout;
 
   for (bool more = true; more;) {
     throw_if_stopped();
+    if (request.cancel.stop_requested()) throw Stopped();
     const bool ended = child.has_ended();
     // A grandchild that goes on writing would keep the pipes from ever running dry.
     if (ended) child.kill_group();
-    std::array<pollfd, 3> pipes{{{child.input.writer.get(), POLLOUT, 0},
+    const bool may_feed = !is_dialogue || (!unsent.empty() && request.is_ready_for_input());
+    std::array<pollfd, 3> pipes{{{may_feed ? child.input.writer.get() : -1, POLLOUT, 0},
                                  {child.output.reader.get(), POLLIN, 0},
                                  {child.errors.reader.get(), POLLIN, 0}}};
     const bool is_closing = child.output.reader.get() < 0;
     if (!ended) poll(pipes.data(), pipes.size(), is_closing ? 1 : kPollMilliseconds);
-    feed(child.input.writer, unsent);
+    if (may_feed) feed(child.input.writer, unsent, is_dialogue);
     const std::size_t seen = result.output.size();
     const bool got_output = drain(child.output.reader, result.output);
     const bool got_errors = drain(child.errors.reader, result.errors);

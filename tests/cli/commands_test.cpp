@@ -180,7 +180,7 @@ TEST_F(Product, ASignalLeavesNoCompilerRunning) {
   // It stands in for a compiler whose own child would outlive it.
   write_file(path("bin/c++"), R"(#!/bin/sh
       [ $1 = --version ] && echo 1 && exit
-      sleep 60 & echo $! >> $TMPDIR/pids; wait)");
+      sleep 60 & echo $! >> ${0%/*}/../pids; wait)");
   const std::string output = output_of(R"sh(chmod +x bin/c++
       PATH=$PWD/bin:$PATH TMPDIR=$PWD autokernel run > log &
       while [ ! -s pids ] && kill -0 $!; do sleep 0.05; done

@@ -4,8 +4,6 @@
 
 namespace autokernel {
 
-using JudgeFactory = std::unique_ptr<Judge> (*)(const Target&, JudgeOptions);
-
 /// Runs the command that the arguments name, prints any error, and returns the exit code. Only
 /// tests give `run` and `try` another judge.
 int run_command_line(int argc, const char* const* argv, JudgeFactory judge_factory = make_judge);

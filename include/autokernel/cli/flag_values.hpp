@@ -1,7 +1,9 @@
 #pragma once
 
 #include <string_view>
+#include <vector>
 
+#include "autokernel/harness/machine.hpp"
 #include "autokernel/harness/target.hpp"
 
 // Each throws Error, naming the flag and the form that it takes.
@@ -15,6 +17,9 @@ double parse_amount(std::string_view flag, std::string_view text);
 
 /// 90 for "90", "9.0" or "sm_90a".
 int parse_capability(std::string_view text);
+
+/// "0,1,2,3" or "cpu". Only cpu may be repeated, to rehearse with several workers.
+std::vector<DeviceId> parse_devices(std::string_view text);
 
 /// Adds name=value.
 void parse_parameter(std::string_view text, Parameters& parameters);

@@ -3,10 +3,13 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <set>
+#include <stop_token>
 #include <string>
 #include <vector>
 
+#include "autokernel/harness/launcher.hpp"
 #include "autokernel/harness/machine.hpp"
 #include "autokernel/harness/target.hpp"
 #include "autokernel/harness/verdict.hpp"
@@ -37,6 +40,10 @@ class Judge {
   /// A candidate whose code hash is the parent's or in `judged_code` is a duplicate.
   virtual Verdict compare(const SourceTree& candidate, const SourceTree& parent, std::uint64_t seed,
                           const std::set<std::string>& judged_code) = 0;
+
+  /// A hint that these kernels come next, the likeliest first, so that they can be compiled side by
+  /// side. It replaces the last hint.
+  virtual void prepare(const std::vector<SourceTree>& /*kernels*/) {}
 };
 
 struct JudgeOptions {
@@ -47,10 +54,14 @@ struct JudgeOptions {
   Seconds compile_timeout{120};
   Seconds call_timeout{60};  ///< For one call of a kernel, with its check.
   std::uint64_t compile_memory_bytes = 8ULL << 30;
+  std::optional<Launcher> launcher;  ///< With one, all compiling and measuring is done behind it.
+  std::stop_token cancel;            ///< Ends the work as a stop request does.
 };
 
 /// Probes the device. Throws Error if it, its driver or NVRTC is missing.
 std::unique_ptr<Judge> make_judge(const Target& target, JudgeOptions options);
+
+using JudgeFactory = std::unique_ptr<Judge> (*)(const Target&, JudgeOptions);
 
 /// Compiles and inspects for a compute capability, with no device.
 Verdict compile_only(const Target& target, const SourceTree& kernel, int capability,
@@ -74,10 +85,15 @@ struct Toolkit {
   bool confines_compiler = false;  ///< Whether this system has Landlock.
 };
 
+void to_json(nlohmann::json& json, const Toolkit& toolkit);
+
 /// Throws Error, naming what to install, if NVRTC or the CUDA headers are missing.
 Toolkit probe_toolkit(const JudgeOptions& options = {});
 
 /// The body of `autokernel worker`: one job from standard input. Returns the exit code.
 int run_worker();
+
+/// The body of `autokernel remote-worker`, which a launcher starts. Returns the exit code.
+int run_remote_worker(JudgeFactory factory = make_judge);
 
 }  // namespace autokernel

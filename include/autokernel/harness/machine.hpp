@@ -36,6 +36,10 @@ struct Machine {
   bool operator==(const Machine&) const = default;
 };
 
+/// Throws Error unless the two may judge for one run. Their drivers may differ, since a candidate
+/// and its parent always meet on one card.
+void require_alike(const Machine& first, const Machine& other);
+
 void to_json(nlohmann::json& json, const Machine& machine);
 void from_json(const nlohmann::json& json, Machine& machine);
 

@@ -8,12 +8,15 @@
 // {"result"}, {"rejection"} and {"error"}.
 namespace autokernel {
 
-/// The stage in which a worker runs nothing of a candidate's, so a failure is the machine's.
+// In these stages a worker runs nothing of a candidate's, so a failure is the machine's.
+inline constexpr const char* kLockStage = "waiting for another worker to leave the GPU";
 inline constexpr const char* kStartingStage = "opening the device";
 
 /// Runs a job in a fresh worker and returns its result. The worker has `patience` from each stage
 /// to the next. Throws Rejection if the job's kernel failed, hung or took the worker down.
-nlohmann::json run_job(const nlohmann::json& job, const JudgeOptions& options, Seconds patience);
+/// `scratch`, if given, is the worker's TMPDIR.
+nlohmann::json run_job(const nlohmann::json& job, const JudgeOptions& options, Seconds patience,
+                       const fs::path& scratch = {});
 
 /// Identifies the source of the harness and its built-in targets.
 const std::string& harness_hash();

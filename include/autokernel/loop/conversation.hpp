@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "autokernel/loop/lab.hpp"
+#include "autokernel/loop/contender.hpp"
 #include "autokernel/loop/repair.hpp"
 #include "autokernel/loop/strategy.hpp"
 
@@ -24,9 +24,15 @@ class Conversation {
   /// Saves a reply. Another thread may call this while nothing else uses the conversation.
   void receive(Exchange exchange, const Usage& usage, Seconds took);
 
-  /// Applies the unjudged reply, rebases the result if the best kernel has changed meanwhile, and
-  /// judges it. Returns whether the outcome is final, in which case `record` must follow at once.
-  bool judge_reply();
+  /// Applies the unjudged reply, and has a worker judge the result as a Contender.
+  void start_judging();
+  bool is_being_judged() const { return attempt_.has_value(); }
+
+  /// Waits at most `patience`. Once this holds, `finish_judging` must follow at once.
+  bool has_outcome(Seconds patience = Seconds(0));
+
+  /// Returns whether the outcome is final, in which case `record` must follow at once.
+  bool finish_judging();
 
   /// What to ask the model to mend, after a reply whose outcome was not final.
   Repair fault() const;
@@ -35,8 +41,9 @@ class Conversation {
   const Experiment& record();
 
  private:
+  /// Returns whether the model gave up.
   bool take_proposal(const std::string& reply, Attempt& attempt);
-  void judge_kernel(SourceTree kernel);
+  void take_verdict(Attempt& attempt);
   const SourceTree& current_kernel() const {
     return journal_.kernel ? *journal_.kernel : origin_kernel_;
   }
@@ -46,6 +53,12 @@ class Conversation {
   fs::path folder_;
   Journal journal_;
   SourceTree origin_kernel_;
+
+  // While a reply is being judged.
+  std::optional<Attempt> attempt_;
+  std::optional<Contender> contender_;
+  bool is_final_ = false;
+  Stopwatch judging_;
 };
 
 /// For an experiment on the best kernel, or on the head of a side branch.

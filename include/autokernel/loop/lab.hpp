@@ -1,10 +1,12 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
+#include <future>
 #include <optional>
 #include <string>
 
-#include "autokernel/harness/judge.hpp"
+#include "autokernel/loop/judge_pool.hpp"
 #include "autokernel/store/run_writer.hpp"
 
 namespace autokernel {
@@ -16,7 +18,7 @@ struct Observer {
   std::function<void(const std::string&)> notice = [](const std::string&) {};
   std::function<void(const Experiment&)> recorded = [](const Experiment&) {};
   std::function<void(double total_usd)> spent = [](double) {};
-  /// Called often while the loop waits for a model.
+  /// Called often while the loop waits.
   std::function<void()> idle = [] {};
 };
 
@@ -29,18 +31,23 @@ struct Finding {
   std::string slot = "direct";  ///< The pending folder that the experiment takes over.
 };
 
-/// A run together with its judge: keeps the best kernel, the scores and the folder in step.
+/// A run together with its workers: keeps the best kernel, the scores and the folder in step.
+/// It belongs to one thread, but others may call `beats` and `prepare`.
 class Lab {
  public:
   /// When the harness itself fails, the lab waits `first_pause`, then four times as long, and so
   /// on.
+  Lab(RunWriter& writer, const std::vector<Worker>& workers, const Target& target,
+      Observer observer, Seconds first_pause = Seconds(2));
   Lab(RunWriter& writer, Judge& judge, const Target& target, Observer observer,
-      Seconds first_pause = Seconds(2));
+      Seconds first_pause = Seconds(2))
+      : Lab(writer, {{&judge, "the worker"}}, target, std::move(observer), first_pause) {}
 
   const Run& run() const { return writer_.run(); }
   const Target& target() const { return target_; }
   const Observer& observer() const { return observer_; }
   const SourceTree& best_kernel() const { return best_kernel_; }
+  int workers() const { return judges_.size(); }
 
   /// Throws Error if the experiment has no kernel or its files were changed.
   SourceTree kernel_of(int id) const;
@@ -52,13 +59,16 @@ class Lab {
   /// measures a new baseline. The lab is ready only if the result is `passed`.
   Verdict resume();
 
-  /// Judges a kernel against the best one.
-  Verdict compare(const SourceTree& candidate);
+  /// Judges a kernel against the one that is best now, in a thread of its own.
+  std::future<Verdict> compare(const SourceTree& candidate);
+
+  /// See Judge::prepare. Several workers compile side by side anyway, so it does nothing for them.
+  void prepare(const std::vector<SourceTree>& kernels);
 
   /// Whether a kernel is correct and beats `rival`, which must be correct.
   bool beats(const SourceTree& candidate, const SourceTree& rival);
 
-  /// A kept kernel becomes the best one.
+  /// A kept kernel becomes the best one, which its parent must have been until now.
   const Experiment& record(Finding finding);
 
   /// Compares the finding's kernel with the best one, and records the outcome.
@@ -71,9 +81,13 @@ class Lab {
   void adopt_digest(Digest digest);
 
  private:
+  using JudgeCall = std::function<Verdict(Judge&, std::uint64_t seed)>;
+
   std::uint64_t next_seed();
-  /// Calls the judge with a new seed, and again if the harness itself fails.
-  Verdict ask_judge(const std::function<Verdict(std::uint64_t seed)>& call);
+  /// Asks a worker with a new seed.
+  Verdict ask_once(const JudgeCall& call);
+  /// ask_once, and again if the harness itself fails.
+  Verdict ask_judge(const JudgeCall& call);
   Verdict contest(const SourceTree& candidate, const SourceTree& rival,
                   const std::set<std::string>& judged);
   Verdict bench(const SourceTree& kernel);
@@ -82,13 +96,14 @@ class Lab {
   void write_best(const SourceTree& previous = {});
 
   RunWriter& writer_;
-  Judge& judge_;
+  JudgePool judges_;
   const Target& target_;
   Observer observer_;
   Seconds first_pause_;
   SourceTree best_kernel_;
   std::uint64_t secret_seed_ = 0;
-  std::uint64_t judge_calls_ = 0;
+  std::size_t experiments_at_opening_ = 0;
+  std::atomic<std::uint64_t> judge_calls_ = 0;
 };
 
 /// From the system's source of randomness.

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,6 +20,12 @@ struct ProcessRequest {
   /// Sees each complete line of standard output and may reset the time that is left.
   std::function<void(std::string_view line, Seconds& time_left)> on_line;
   bool joins_our_group = false;  ///< So that whoever kills our group kills all that it starts.
+  /// If set, `input` is held back until this holds, and the pipe stays open after it: the child can
+  /// take its closing as the sign that we have gone.
+  std::function<bool()> is_ready_for_input;
+  Seconds grace{0};  ///< If above 0, a child is ended by SIGTERM, and killed only this much later.
+  bool without_terminal = false;  ///< So that a prompt for a password fails instead of hanging.
+  std::stop_token cancel;         ///< Ends this child as a stop request does.
 };
 
 struct ProcessResult {

@@ -1,5 +1,5 @@
 // autokernel with FakeJudge behind `run` and `try`, for tests that need hundreds of experiments.
-// Pass --device 0. Each judgement takes TOY_JUDGE_SECONDS.
+// Pass --device 0. Each judgement takes TOY_JUDGE_SECONDS, and TOY_CARD names the card.
 
 #include <cstdlib>
 
@@ -9,8 +9,10 @@
 namespace autokernel {
 namespace {
 
-std::unique_ptr<Judge> make_toy_judge(const Target& target, JudgeOptions) {  // NOLINT
+std::unique_ptr<Judge> make_toy_judge(const Target& target, JudgeOptions options) {
+  if (options.launcher) return make_judge(target, std::move(options));
   auto judge = std::make_unique<FakeJudge>();
+  if (const char* name = std::getenv("TOY_CARD")) judge->card.name = name;
   judge->sizes.clear();
   for (const NamedSize& size : target.gpu_sizes.scored) judge->sizes.push_back(size.name);
   if (const char* seconds = std::getenv("TOY_JUDGE_SECONDS")) {

@@ -1,0 +1,66 @@
+// Real workers on a stub of the driver, which fails once the lock is theirs.
+#include <fcntl.h>
+#include <gmock/gmock.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include "autokernel/harness/worker_client.hpp"
+#include "autokernel/support/error.hpp"
+
+namespace autokernel {
+namespace {
+
+class CardLock : public testing::Test {
+ protected:
+  ~CardLock() override {
+    close(file_);
+    for (const char* suffix : {".0.lock", ".0.lock.next", ".1.lock", ".1.lock.next"}) {
+      fs::remove(stem_ + suffix);
+    }
+  }
+
+  /// Whether a worker has to wait while we hold card 0 with a lock of this kind.
+  bool waits(int kind, const nlohmann::json& job) const {
+    EXPECT_EQ(flock(file_, kind), 0);
+    bool has_waited = false;
+    const auto on_stage = [&](const std::string& stage) {
+      if (stage != kLockStage) return;
+      has_waited = true;
+      flock(file_, LOCK_UN);
+    };
+    const std::string binary = AUTOKERNEL_BINARY_DIR "/autokernel";
+    const JudgeOptions options{
+        .on_stage = on_stage,
+        .worker_command = {"env", "LD_LIBRARY_PATH=" AUTOKERNEL_STUB_DRIVER_DIR,
+                           "CUDA_VISIBLE_DEVICES=" + address_, binary, "worker"}};
+    // No patience at all, which must not count against a worker that waits.
+    EXPECT_THAT([&] { run_job(job, options, Seconds(0)); },
+                testing::ThrowsMessage<Error>(testing::HasSubstr("cuDeviceGetCount")));
+    return has_waited;
+  }
+
+  static nlohmann::json measuring(int device, int runs) {
+    return {{"job", "measure"}, {"device", device}, {"runs", runs}};
+  }
+
+ private:
+  std::string address_ = fmt::format("test{}", getpid());
+  std::string stem_ = "/tmp/autokernel-gpu-" + address_;
+  int file_ = open((stem_ + ".0.lock").c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0644);
+};
+
+TEST_F(CardLock, ATimingHasTheCardAloneAndChecksShareIt) {
+  EXPECT_TRUE(waits(LOCK_SH, measuring(0, 1)));
+  EXPECT_TRUE(waits(LOCK_EX, measuring(0, 0)));
+  EXPECT_FALSE(waits(LOCK_SH, measuring(0, 0)));
+}
+
+TEST_F(CardLock, HoldsUpNeitherAProbeNorAnotherCard) {
+  EXPECT_FALSE(waits(LOCK_EX, {{"job", "machine"}, {"device", 0}}));
+  EXPECT_FALSE(waits(LOCK_EX, measuring(1, 1)));
+}
+
+}  // namespace
+}  // namespace autokernel
