@@ -4,7 +4,6 @@
 // traffic. The operands are zeros, which draw so little power that the clock stays at its highest.
 
 #include <autokernel/judge_layout.hpp>
-#include <autokernel/kernel.cuh>
 
 #define AK_FOUR(array, at) \
   "+f"(array[at]), "+f"(array[(at) + 1]), "+f"(array[(at) + 2]), "+f"(array[(at) + 3])
@@ -14,14 +13,15 @@ extern "C" __global__ void __launch_bounds__(256) multiply_zeros(const ak::SpanR
 #if __CUDA_ARCH__ >= 800
   // A step is a 16 x 16 tile times a 16 x 64 tile in each warp.
   constexpr int kSteps = ak::kTensorOperationsPerWarp / (2 * 16 * 16 * 64);
-  const auto zero = static_cast<uint32_t>(span.value);
+  const auto zero = static_cast<unsigned>(span.value);
   float sums[32] = {};
 #if __CUDA_ARCH__ == 900
-  __shared__ __align__(128) uint64_t tile[256];
+  __shared__ __align__(128) unsigned long long tile[256];
   tile[threadIdx.x] = zero;
   __syncthreads();
   // The tile's address and the distances between its 8 x 8 blocks, in units of 16 bytes.
-  const uint64_t descriptor = __cvta_generic_to_shared(tile) / 16 | 8ULL << 16 | 16ULL << 32;
+  const unsigned long long descriptor =
+      __cvta_generic_to_shared(tile) / 16 | 8ULL << 16 | 16ULL << 32;
 #pragma unroll 1
   for (int step = 0; step < kSteps; step += 16) {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
