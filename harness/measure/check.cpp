@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "autokernel/harness/rejection.hpp"
+#include "autokernel/harness/self_test.hpp"
 #include "autokernel/harness/stages.hpp"
 #include "autokernel/harness/workload.hpp"
 
@@ -71,6 +72,7 @@ std::vector<Check> list_checks(const TargetKernels& target, std::uint64_t seed) 
 
 double check_kernel(const TargetKernels& target, const LoadedKernel& kernel, std::uint64_t seed,
                     const StageReport& report) {
+  self_test_if_asked(target, kernel, seed, report);
   double worst_error = 0;
   for (const auto& [size, is_timed] : list_checks(target, seed)) {
     const std::uint64_t size_seed = derive_seed(seed, size.label);

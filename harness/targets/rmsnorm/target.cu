@@ -13,6 +13,7 @@ __device__ void describe(const ak::Size& size, ak::Problem& problem, ak::Descrip
   description.hard_rounds = static_cast<int>(ak::ceil_div(ak::kFamilies, size.rows));
 }
 
+// A secret size of each kind in target.json. `small` asks for one that a CPU can run.
 __device__ ak::Size hidden_size(ak::HiddenSize kind, ak::Random& random, bool small) {
   switch (kind) {
     case ak::HiddenSize::smallest:
@@ -30,7 +31,8 @@ __device__ ak::Size hidden_size(ak::HiddenSize kind, ak::Random& random, bool sm
   }
 }
 
-// In a hard round the rows take the families in turn.
+// The timed inputs are a plain round. In the hard_rounds that only check, the rows take the
+// families in turn.
 __device__ ak::Family family_of(const ak::Trial& trial, int row) {
   if (trial.round == ak::kPlainRound) return ak::Family::normal;
   return static_cast<ak::Family>((trial.round * trial.problem.rows + row) % ak::kFamilies);
