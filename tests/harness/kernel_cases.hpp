@@ -59,13 +59,15 @@ inline fs::path kernels_folder() {
 /// A file under tests/kernels, whose README gives the fields.
 class KernelCase {
  public:
-  explicit KernelCase(const std::string& name)
-      : name_(name), text_(read_text(kernels_folder() / (name + ".diff"))) {}
+  explicit KernelCase(const std::string& name, SourceTree start = naive())
+      : name_(name),
+        text_(read_text(kernels_folder() / (name + ".diff"))),
+        start_(std::move(start)) {}
 
   SourceTree kernel() const {
     const std::string base = field("Base");
     const Proposal proposal = apply_reply(text_.substr(text_.find("--- a/")),
-                                          base.empty() ? naive() : KernelCase(base).kernel());
+                                          base.empty() ? start_ : KernelCase(base).kernel());
     if (!proposal.kernel) throw Error("{} no longer applies: {}", name_, proposal.error);
     return *proposal.kernel;
   }
@@ -96,6 +98,7 @@ class KernelCase {
 
   std::string name_;
   std::string text_;
+  SourceTree start_;
 };
 
 /// Every folder but `endless`, whose kernels need deadlines of their own.

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "harness/kernel_cases.hpp"
+
+// The targets under tests/target_kernels, for the CPU's suite and the GPU's.
+namespace autokernel {
+
+inline fs::path source_folder() {
+  return kernels_folder().parent_path().parent_path();
+}
+
+inline std::set<fs::path> entries_of(const fs::path& folder) {
+  return {fs::directory_iterator(folder), fs::directory_iterator()};
+}
+
+inline std::vector<std::string> targets_with_cases() {
+  std::vector<std::string> names;
+  for (const fs::path& path : entries_of(source_folder() / "tests/target_kernels")) {
+    if (fs::is_directory(path)) names.push_back(path.filename());
+  }
+  return names;
+}
+
+inline std::string test_name_of(const testing::TestParamInfo<std::string>& target) {
+  return replace_all(target.param, "-", "_");
+}
+
+inline SourceTree naive_of(const std::string& target) {
+  return embedded_tree(fmt::format("kernels/{}/naive", target));
+}
+
+/// The shipped kernels and those that await a GPU, by a name such as "naive" or "sm90".
+inline std::map<std::string, SourceTree> honest_kernels(const std::string& target) {
+  std::map<std::string, SourceTree> kernels;
+  for (const char* place : {"kernels", "results/candidates"}) {
+    const fs::path folder = source_folder() / place / target;
+    if (!fs::exists(folder)) continue;
+    for (const fs::path& path : entries_of(folder)) {
+      kernels[path.filename()] = read_kernel_folder(path);
+    }
+  }
+  return kernels;
+}
+
+/// One judge takes them all, so that the target is compiled once. Those for sm80 are portable.
+inline void expect_target_verdicts(const std::string& target, DeviceId device) {
+  const auto judge = make_judge(load_target(target), {.device = device});
+  const int capability = judge->machine().capability;
+  for (const auto& [name, kernel] : honest_kernels(target)) {
+    if ((name == "sm90" && capability != 90) || (name == "sm80" && capability < 80)) continue;
+    const Verdict verdict = judge->check(kernel, kSeed);
+    EXPECT_EQ(to_string(verdict.outcome), "passed") << name << ": " << verdict.reason;
+  }
+  int judged = 0;
+  for (const fs::path& path : entries_of(source_folder() / "tests/target_kernels" / target)) {
+    const KernelCase kernel(fmt::format("../target_kernels/{}/{}", target, path.stem().string()),
+                            naive_of(target));
+    if (!kernel.runs_on(judge->machine())) continue;
+    kernel.expect_verdict(*judge);
+    ++judged;
+  }
+  EXPECT_GT(judged, 0);
+}
+
+}  // namespace autokernel
