@@ -1,0 +1,1 @@
+"""A kernel for PyTorch, exported by autokernel. See README.md and card.md."""
