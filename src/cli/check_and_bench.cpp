@@ -15,7 +15,8 @@ ExitCode examine_kernels(const Arguments& arguments, const Examination& examine)
   const Target target = chosen_target(arguments);
   if (!arguments.device && !may_have_gpu(arguments)) {
     throw Error(
-        "no NVIDIA GPU was found. Run `{} doctor` to see what is missing, or pass --device "
+        "no NVIDIA GPU was found. Run `{} doctor` to see what is missing, reach one with "
+        "--launcher, or pass --device "
         "cpu to run the kernel natively at small sizes.",
         arguments.program);
   }

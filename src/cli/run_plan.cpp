@@ -144,7 +144,8 @@ RunPlan plan_run(const Arguments& arguments) {
   if (plan.is_fallback && !is_sweep) {
     throw Error(
         "no NVIDIA GPU was found, so the {} provider was not asked and nothing was spent. Run "
-        "`{} doctor` to see what is missing. To rehearse on the CPU, pass --provider sweep, or "
+        "`{} doctor` to see what is missing, or reach a GPU elsewhere with --launcher. To rehearse "
+        "on the CPU, pass --provider sweep, or "
         "--device cpu --allow-host-code to ask the model all the same.",
         plan.provider_name, arguments.program);
   }
