@@ -30,11 +30,12 @@ class CardLock : public testing::Test {
       has_waited = true;
       flock(file_, LOCK_UN);
     };
+    const std::string stubs = AUTOKERNEL_STUB_DRIVER_DIR;
     const std::string binary = AUTOKERNEL_BINARY_DIR "/autokernel";
     const JudgeOptions options{
         .on_stage = on_stage,
-        .worker_command = {"env", "LD_LIBRARY_PATH=" AUTOKERNEL_STUB_DRIVER_DIR,
-                           "CUDA_VISIBLE_DEVICES=" + address_, binary, "worker"}};
+        .worker_command = {"env", "LD_LIBRARY_PATH=" + stubs, "CUDA_VISIBLE_DEVICES=" + address_,
+                           binary, "worker"}};
     // No patience at all, which must not count against a worker that waits.
     EXPECT_THAT([&] { run_job(job, options, Seconds(0)); },
                 testing::ThrowsMessage<Error>(testing::HasSubstr("cuDeviceGetCount")));

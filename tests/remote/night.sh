@@ -13,7 +13,7 @@ started=()
 clean_up() {
   local index
   for ((index = ${#started[@]} - 1; index >= 0; --index)); do
-    kill "${started[index]}" 2>/dev/null && wait "${started[index]}" || true
+    if kill "${started[index]}" 2>/dev/null; then wait "${started[index]}" || true; fi
   done
   rm -rf "$work"
 }

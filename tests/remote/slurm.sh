@@ -53,4 +53,4 @@ END
 
 is_node_idle() { [[ $(sinfo --noheader --partition=ordinary --format=%T 2>/dev/null) == idle ]]; }
 has_jobs() { [[ -n $(squeue --noheader "$@") ]]; }
-has_no_jobs() { ! has_jobs; }
+has_no_jobs() { ! has_jobs --all; }
