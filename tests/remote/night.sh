@@ -57,7 +57,7 @@ cat >far <<END
 #!/bin/sh
 echo \$\$ >"$work/remote.pid"
 env >>"$work/remote.env"
-exec "\$@"
+TMPDIR="$work" exec "\$@"
 END
 chmod +x far
 
