@@ -41,18 +41,17 @@ if(TARGET reply_server)
   target_compile_definitions(cli_tests PRIVATE AUTOKERNEL_HAS_REPLY_SERVER)
 endif()
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/remote/CMakeLists.txt)
-  add_subdirectory(remote)
-endif()
+add_subdirectory(remote)
 
 add_suite(install LIBRARIES autokernel_harness)
 add_test(NAME Packages.WorkFromAnEmptyFolder
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/packages_test.sh ${PROJECT_BINARY_DIR})
 set_tests_properties(Packages.WorkFromAnEmptyFolder PROPERTIES TIMEOUT 600 LABELS install)
 
-if(EXISTS ${PROJECT_SOURCE_DIR}/results/reference/run.json)
-  add_test(NAME ReferenceRun.CompilesAsRecorded WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-    COMMAND autokernel replay --compile-only --run results/reference)
-  set_tests_properties(ReferenceRun.CompilesAsRecorded PROPERTIES
-    TIMEOUT 900 LABELS reference COST 100)
-endif()
+add_test(NAME ReferenceRun.CompilesAsRecorded WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  COMMAND autokernel replay --compile-only --run results/reference)
+set_tests_properties(ReferenceRun.CompilesAsRecorded PROPERTIES
+  TIMEOUT 900 LABELS reference COST 100)
+add_test(NAME ReferenceRun.EndsInTheShippedKernel WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  COMMAND diff -r results/reference/best kernels/gqa-attn/sm90)
+set_tests_properties(ReferenceRun.EndsInTheShippedKernel PROPERTIES LABELS reference)

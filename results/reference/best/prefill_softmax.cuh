@@ -1,0 +1,92 @@
+#pragma once
+
+// The online softmax of the two rows that a thread has a share in.
+//
+// Weights are relative to a maximum that may lag behind the true one, which the final division
+// cancels exactly. So most blocks need no maximum and no rescaling: their weights are computed on
+// trust, and again from a new maximum only if they come out too large.
+
+#include "warp.cuh"
+
+namespace prefill {
+
+// Leaves fp32 room for 2^20 keys with values up to 2^80.
+constexpr float kLargestWeight = 0x1p20f;
+
+class Softmax {
+ public:
+  // `visible` is the number of this block's keys that each row sees.
+  template <int kCount>
+  __device__ static void mask(float (&scores)[kCount], const int (&visible)[2]) {
+    const int first_column = threadIdx.x % 4 * 2;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (column_of(i) >= visible[half_of(i)] - first_column) scores[i] = -INFINITY;
+    }
+  }
+
+  // Sets `decay` to what everything summed so far must be multiplied by.
+  template <int kCount>
+  __device__ void raise_maximum(const float (&scores)[kCount], float (&decay)[2]) {
+    float highest[2] = {kNoLogit, kNoLogit};
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) highest[half_of(i)] = fmaxf(highest[half_of(i)], scores[i]);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float top = fmaxf(top_[half], row_max(highest[half]) * kLogitScale);
+      decay[half] = fast_exp2(top_[half] - top);
+      total_[half] *= decay[half];
+      top_[half] = top;
+    }
+  }
+
+  // Packed in pairs, an accumulator is already the left operand of the next product.
+  // `before_second_half` runs before weights[kSteps / 2] is written. Returns whether the whole
+  // warp's weights are small enough to use.
+  template <int kCount, int kSteps, typename Action>
+  __device__ bool weigh(const float (&scores)[kCount], uint32_t (&weights)[kSteps][4],
+                        Action before_second_half) {
+    // Each pair passes three stages. Left alone, ptxas uses an exponential 18 cycles after it
+    // starts, which stalls while the tensor cores keep the register file busy.
+    constexpr int kPairs = kCount / 2;
+    constexpr int kLead = 3;
+    float2 pairs[kPairs];
+#pragma unroll
+    for (int i = -1; i < kPairs + kLead; ++i) {
+      if (const int next = i + 1; next < kPairs) {
+        pairs[next] = {fmaf(scores[2 * next], kLogitScale, -top_[next % 2]),
+                       fmaf(scores[2 * next + 1], kLogitScale, -top_[next % 2])};
+      }
+      if (i >= 0 && i < kPairs) pairs[i] = {fast_exp2(pairs[i].x), fast_exp2(pairs[i].y)};
+      if (const int done = i - kLead; done >= 0) {
+        if (done == 2 * kSteps) before_second_half();
+        pin(pairs[done].x);
+        pin(pairs[done].y);
+        const float sum = pairs[done].x + pairs[done].y;
+        block_total_[done % 2] = done < 2 ? sum : block_total_[done % 2] + sum;
+        weights[done / 4][done % 4] = pack_bf16(pairs[done].x, pairs[done].y);
+        pin(block_total_[done % 2]);
+        pin(weights[done / 4][done % 4]);
+      }
+      if (i >= kLead - 1 && i < kPairs) scheduling_fence();
+    }
+    return !__any_sync(~0U, block_total_[0] + block_total_[1] > kLargestWeight);
+  }
+
+  // Counts the last weights in.
+  __device__ void accept() {
+    total_[0] += block_total_[0];
+    total_[1] += block_total_[1];
+  }
+
+  __device__ float normaliser(int half) const {
+    return __fdividef(1, row_sum(total_[half]));
+  }
+
+ private:
+  float top_[2] = {kNoLogit, kNoLogit};
+  float total_[2] = {};  // This thread's share of the sum of weights.
+  float block_total_[2];
+};
+
+}  // namespace prefill
