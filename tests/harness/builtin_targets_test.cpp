@@ -1,5 +1,6 @@
 // The built-in targets other than gqa-attn, on the CPU device.
 #include "autokernel/harness/build.hpp"
+#include "autokernel/support/process.hpp"
 #include "harness/target_cases.hpp"
 
 namespace autokernel {
@@ -25,6 +26,22 @@ TEST_P(BuiltinTarget, CompilesForHopperWithNoSpillOrSerialisedProduct) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Cpu, BuiltinTarget, testing::ValuesIn(targets_with_cases()), test_name_of);
+
+// They share the harness's measure of the tensor cores.
+TEST(PeerProbes, BuildWithNvcc) {
+  const std::vector<std::string> path = environment_where([](auto name) { return name == "PATH"; });
+  const ProcessRequest search{.command = {"sh", "-c", "command -v nvcc && command -v python3"},
+                              .environment = path};
+  if (!run_process(search).succeeded()) GTEST_SKIP() << "There is no nvcc or no Python.";
+  const TemporaryFolder folder;
+  const ProcessResult result = run_process(
+      {.command = {"python3", "-B", "-", (source_folder() / "scripts").string(),
+                   folder.path().string()},
+       .environment = path,
+       .input = "import pathlib, sys; sys.path.insert(0, sys.argv[1]); from peers import tools\n"
+                "tools.build_probes(pathlib.Path(sys.argv[2]), 90)\n"});
+  EXPECT_TRUE(fs::exists(folder.path() / "libprobes.so")) << result.errors;
+}
 
 }  // namespace
 }  // namespace autokernel
