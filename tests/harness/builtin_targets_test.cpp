@@ -15,7 +15,7 @@ TEST_P(BuiltinTarget, PassesHonestKernelsAndRejectsWrongOnes) {
 TEST_P(BuiltinTarget, CompilesForHopperWithNoSpillOrSerialisedProduct) {
   const Target target = load_target(GetParam());
   EXPECT_NE(build_target(target, {.capability = 90}, {}).cubin, "");
-  for (const auto& [name, kernel] : honest_kernels(GetParam())) {
+  for (const auto& [name, kernel] : shipped_kernels(GetParam())) {
     const Verdict verdict = compile_only(target, kernel, 90);
     EXPECT_EQ(to_string(verdict.outcome), "passed") << name << ": " << verdict.reason;
     EXPECT_THAT(verdict.compiler_log, testing::HasSubstr(" 0 bytes spill")) << name;
@@ -23,6 +23,10 @@ TEST_P(BuiltinTarget, CompilesForHopperWithNoSpillOrSerialisedProduct) {
                 testing::Not(testing::ContainsRegex("[1-9][0-9]* bytes (spill|stack)|C75")))
         << name;
   }
+}
+
+TEST_P(BuiltinTarget, HasATunedKernelForHopper) {
+  EXPECT_NE(best_shipped_kernel(GetParam(), {.capability = 90}), "naive");
 }
 
 INSTANTIATE_TEST_SUITE_P(Cpu, BuiltinTarget, testing::ValuesIn(targets_with_cases()), test_name_of);

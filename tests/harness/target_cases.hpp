@@ -1,5 +1,6 @@
 #pragma once
 
+#include "autokernel/harness/shipped.hpp"
 #include "harness/kernel_cases.hpp"
 
 // The targets under tests/target_kernels, for the CPU's suite and the GPU's.
@@ -29,15 +30,10 @@ inline SourceTree naive_of(const std::string& target) {
   return embedded_tree(fmt::format("kernels/{}/naive", target));
 }
 
-/// The shipped kernels and those that await a GPU, by a name such as "naive" or "sm90".
-inline std::map<std::string, SourceTree> honest_kernels(const std::string& target) {
+inline std::map<std::string, SourceTree> shipped_kernels(const std::string& target) {
   std::map<std::string, SourceTree> kernels;
-  for (const char* place : {"kernels", "results/candidates"}) {
-    const fs::path folder = source_folder() / place / target;
-    if (!fs::exists(folder)) continue;
-    for (const fs::path& path : entries_of(folder)) {
-      kernels[path.filename()] = read_kernel_folder(path);
-    }
+  for (const std::string& name : shipped_kernel_names(target)) {
+    kernels[name] = embedded_tree(fmt::format("kernels/{}/{}", target, name));
   }
   return kernels;
 }
@@ -46,7 +42,7 @@ inline std::map<std::string, SourceTree> honest_kernels(const std::string& targe
 inline void expect_target_verdicts(const std::string& target, DeviceId device) {
   const auto judge = make_judge(load_target(target), {.device = device});
   const int capability = judge->machine().capability;
-  for (const auto& [name, kernel] : honest_kernels(target)) {
+  for (const auto& [name, kernel] : shipped_kernels(target)) {
     if ((name == "sm90" && capability != 90) || (name == "sm80" && capability < 80)) continue;
     const Verdict verdict = judge->check(kernel, kSeed);
     EXPECT_EQ(to_string(verdict.outcome), "passed") << name << ": " << verdict.reason;
