@@ -38,8 +38,8 @@ ExitCode calibrate_command(const Arguments& arguments) {
   const JudgeOptions options =
       first_worker(arguments, arguments.device.value_or(DeviceId{}), console);
   const Machine machine = probe_machine(options);
-  const std::string name = best_shipped_kernel(target.name, machine);
-  const SourceTree kernel = find_kernel(target.name, name, machine);
+  const std::string name = best_shipped_kernel(target, machine);
+  const SourceTree kernel = find_kernel(target, name, machine);
   const Verdict verdict = time_repeatedly(target, kernel, kernel, 1, random_seed(), options);
   console.show_stage("");
   if (verdict.outcome != Outcome::passed) {

@@ -1,7 +1,6 @@
 #include <nlohmann/json.hpp>
 
 #include "autokernel/harness/shipped.hpp"
-#include "autokernel/support/error.hpp"
 #include "describe.hpp"
 #include "setup.hpp"
 #include "workers.hpp"
@@ -13,21 +12,14 @@ using Examination = std::function<Verdict(Judge&, const SourceTree&)>;
 
 ExitCode examine_kernels(const Arguments& arguments, const Examination& examine) {
   const Target target = chosen_target(arguments);
-  if (!arguments.device && !may_have_gpu(arguments)) {
-    throw Error(
-        "no NVIDIA GPU was found. Run `{} doctor` to see what is missing, reach one with "
-        "--launcher, or pass --device "
-        "cpu to run the kernel natively at small sizes.",
-        arguments.program);
-  }
   Console console(arguments.json);
   const auto judge =
-      make_judge(target, first_worker(arguments, arguments.device.value_or(DeviceId{}), console));
+      make_judge(target, first_worker(arguments, required_device(arguments), console));
   // A misspelt name should not wait for the kernels before it.
   std::vector<SourceTree> kernels;
   kernels.reserve(arguments.kernels.size());
   for (const std::string& name : arguments.kernels) {
-    kernels.push_back(find_kernel(target.name, name, judge->machine()));
+    kernels.push_back(find_kernel(target, name, judge->machine()));
   }
 
   if (!arguments.json) {

@@ -65,8 +65,8 @@ class Flags {
   Flags& json() { return toggle("--json", "Print JSON", arguments_.json); }
 
   Flags& target() {
-    text("--target", "NAME", "The operation (default: the run's own, or gqa-attn)",
-         arguments_.target);
+    text("--target", "NAME|DIR",
+         "A built-in target or a folder (default: the run's own, or gqa-attn)", arguments_.target);
     return *this;
   }
 
@@ -178,11 +178,37 @@ void add_export_flags(Flags flags, Arguments& arguments) {
   flags.toggle("--no-bench", "Leave the card without measurements", arguments.skip_bench);
 }
 
+CLI::App& add_command(CLI::App& parent, const std::string& name, Command command,
+                      const std::string& help, Command& chosen) {
+  // An inner command's callback comes first, and wins.
+  return *parent.add_subcommand(name, help)->callback([&chosen, command] {
+    if (chosen == nullptr) chosen = command;
+  });
+}
+
+void add_target_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
+  CLI::App& targets = add_command(app, "targets", list_targets_command,
+                                  "List the built-in targets, or write and test your own", chosen);
+  Flags(targets, arguments).json();
+  Flags scaffold(
+      add_command(targets, "new", new_target_command, "Write a working target to edit", chosen),
+      arguments);
+  scaffold.text("DIR", "TEXT", "A new or empty folder", arguments.out)->required();
+  scaffold.text("--like", "NAME", "The built-in target to copy (default: rmsnorm)",
+                arguments.target);
+  Flags(add_command(targets, "test", test_target_command,
+                    "Test that a target accepts its kernel and rejects wrong outputs", chosen),
+        arguments)
+      .parameters()
+      .workers()
+      .json()
+      .text("TARGET", "TEXT", "A target's folder or a built-in name", arguments.target)
+      ->required();
+}
+
 void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
   const auto add = [&](const std::string& name, Command command, const std::string& help) {
-    CLI::App* subcommand = app.add_subcommand(name, help);
-    subcommand->callback([&chosen, command] { chosen = command; });
-    return Flags(*subcommand, arguments);
+    return Flags(add_command(app, name, command, help, chosen), arguments);
   };
 
   Flags run = add("run", run_command, "Start or resume the loop");
@@ -235,6 +261,7 @@ void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
   add_export_flags(
       add("export", export_command, "Write a kernel as a C library and a PyTorch package"),
       arguments);
+  add_target_commands(app, arguments, chosen);
   add("calibrate", calibrate_command, "Measure the card's limits and the noise of its timing")
       .target()
       .parameters()
@@ -257,9 +284,12 @@ ExitCode parse_and_run(int argc, const char* const* argv, JudgeFactory judge_fac
     app.exit(request);
     return kSuccess;
   } catch (const CLI::ParseError& error) {
-    const auto commands = app.get_subcommands();
-    throw Error("{}. See `{} {}--help`.", error.what(), arguments.program,
-                commands.empty() ? "" : commands.front()->get_name() + ' ');
+    std::string words;
+    for (const CLI::App* at = &app; !at->get_subcommands().empty();) {
+      at = at->get_subcommands().front();
+      words += at->get_name() + ' ';
+    }
+    throw Error("{}. See `{} {}--help`.", error.what(), arguments.program, words);
   }
   if (chosen == nullptr) throw Error("name a command.\n\n{}", app.help());
   if (chosen != run_command && chosen != doctor_command && count_workers(arguments) > 1) {
@@ -268,7 +298,7 @@ ExitCode parse_and_run(int argc, const char* const* argv, JudgeFactory judge_fac
         "--launcher.");
   }
   if (!arguments.model_config.empty()) {
-    apply_model_config(arguments.model_config, chosen_target({.target = arguments.target}).name,
+    apply_model_config(arguments.model_config, chosen_target({.target = arguments.target}),
                        arguments.parameters);
   }
   return chosen(arguments);

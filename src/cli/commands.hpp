@@ -67,6 +67,9 @@ ExitCode report_command(const Arguments& arguments);
 ExitCode check_command(const Arguments& arguments);
 ExitCode bench_command(const Arguments& arguments);
 ExitCode export_command(const Arguments& arguments);
+ExitCode list_targets_command(const Arguments& arguments);
+ExitCode new_target_command(const Arguments& arguments);
+ExitCode test_target_command(const Arguments& arguments);
 ExitCode calibrate_command(const Arguments& arguments);
 ExitCode doctor_command(const Arguments& arguments);
 

@@ -21,7 +21,7 @@ std::optional<Machine> find_gpu(const Arguments& arguments) {
 Bundle bundle_of_run(const Arguments& arguments, const std::optional<Machine>& gpu) {
   const Run run = open_run(arguments);
   const Machine& machine = run.info.machine.is_cpu && gpu ? *gpu : run.info.machine;
-  return {.target = run.target(),
+  return {.target = target_for(arguments, run),
           .kernel = rebuild_kernel(run, run.best().id),
           .origin = fmt::format("experiment {} of {}", run.best().id, run.folder.string()),
           .capability = arguments.capability.value_or(machine.capability)};

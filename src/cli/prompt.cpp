@@ -9,7 +9,7 @@ namespace autokernel {
 
 ExitCode prompt_command(const Arguments& arguments) {
   const Run run = open_run(arguments);
-  const Target target = load_target(run.info.target, run.info.parameters);
+  const Target target = target_for(arguments, run);
   const SourceTree kernel = rebuild_kernel(run, run.best().id);
   const auto notice = [](const std::string& text) { print_line(text, stderr); };
   const Prompt prompt = experiment_prompt({run, target, kernel, read_steer(run, notice)},

@@ -94,6 +94,7 @@ ExitCode replay_in_full(const Arguments& arguments, const Run& run, const Target
   const Experiment& recorded = run.at(*arguments.id);
   const SourceTree kernel = rebuild_kernel(run, recorded.id);
   const DeviceId device = device_for(arguments, run);
+  require_target_consent(arguments, target, device);
   if (holds_model_code(run, recorded.id)) require_host_code_consent(arguments, device);
   if (!device.is_cpu() && !may_have_gpu(arguments)) {
     throw Error(
@@ -131,7 +132,7 @@ ExitCode replay_in_full(const Arguments& arguments, const Run& run, const Target
 
 ExitCode replay_command(const Arguments& arguments) {
   const Run run = open_run(arguments);
-  const Target target = load_target(run.info.target, run.info.parameters);
+  const Target target = target_for(arguments, run);
   return arguments.compile_only ? replay_compiles(arguments, run, target)
                                 : replay_in_full(arguments, run, target);
 }

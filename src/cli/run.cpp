@@ -7,6 +7,7 @@
 #include "describe.hpp"
 #include "run_plan.hpp"
 #include "setup.hpp"
+#include "targets.hpp"
 #include "workers.hpp"
 
 namespace autokernel {
@@ -14,14 +15,14 @@ namespace {
 
 /// A run folder gets shared, so it records a folder's name without the path to it.
 std::string starting_kernel_name(const RunPlan& plan, const Machine& machine) {
-  if (plan.from == "best") return best_shipped_kernel(plan.target.name, machine);
+  if (plan.from == "best") return best_shipped_kernel(plan.target, machine);
   return (fs::absolute(plan.from) / "").lexically_normal().parent_path().filename();
 }
 
 void require_same_start(const RunPlan& plan, const Run& run) {
   const bool is_same_name =
       !fs::is_directory(plan.from) && starting_kernel_name(plan, run.info.machine) == run.info.from;
-  if (is_same_name || hash_tree(find_kernel(plan.target.name, plan.from, run.info.machine)) ==
+  if (is_same_name || hash_tree(find_kernel(plan.target, plan.from, run.info.machine)) ==
                           run.experiments.front().source_hash) {
     return;
   }
@@ -88,9 +89,10 @@ std::string describe_ending(Ending ending) {
   return "interrupted; the same command resumes the run";
 }
 
-std::string describe_next_steps(const Arguments& arguments, const Run& run) {
+std::string describe_next_steps(const Arguments& arguments, const RunPlan& plan, const Run& run) {
   const int best = run.best().id;
-  const bool needs_consent = run.info.machine.is_cpu && holds_model_code(run, best);
+  const bool needs_consent =
+      run.info.machine.is_cpu && (holds_model_code(run, best) || !plan.target.is_builtin);
   return fmt::format(
       "Report    {0}\nReplay    {1} replay {2} --run {3}{4}{5}\nExport    {1} export --run {3} "
       "--out "
@@ -125,10 +127,10 @@ ExitCode search(const Arguments& arguments, const RunPlan& plan, Lab& lab, Conso
     console.print("\nStopped   " + describe_ending(ending));
     if (ending != Ending::interrupted && ending != Ending::model_failures)
       measure_gain(lab, console);
-    console.print(describe_progress(run) + describe_next_steps(arguments, run));
+    console.print(describe_progress(run) + describe_next_steps(arguments, plan, run));
     return ending == Ending::model_failures ? kUsageOrEnvironment : kSuccess;
   } catch (const Error& error) {
-    console.print('\n' + describe_progress(run) + describe_next_steps(arguments, run));
+    console.print('\n' + describe_progress(run) + describe_next_steps(arguments, plan, run));
     throw Error("{}\nNothing is lost: the same command resumes the run.{}", error.what(),
                 pending_slots(run.folder, "").empty()
                     ? ""
@@ -142,14 +144,19 @@ ExitCode search(const Arguments& arguments, const RunPlan& plan, Lab& lab, Conso
 ExitCode run_command(const Arguments& arguments) {
   const RunPlan plan = plan_run(arguments);
   Console console;
+  if (plan.tests_target) {
+    const Verdict verdict =
+        test_target(plan.target, plan.from, first_worker(arguments, plan.device, console));
+    console.print(describe_self_test(plan.target, verdict) + '\n');
+    if (verdict.outcome != Outcome::passed) return kNegativeVerdict;
+  }
   const Crew crew = open_crew(plan.target, arguments, plan.device, console);
   const Machine& machine = crew.machine();
   RunWriter writer(plan.folder);
   const Run& run = writer.run();
   if (writer.has_started() && !arguments.from.empty()) require_same_start(plan, run);
-  const SourceTree kernel = writer.has_started()
-                                ? rebuild_kernel(run, run.best().id)
-                                : find_kernel(plan.target.name, plan.from, machine);
+  const SourceTree kernel = writer.has_started() ? rebuild_kernel(run, run.best().id)
+                                                 : find_kernel(plan.target, plan.from, machine);
   if (!plan.provider && plan.limits.experiments > 0) require_knobs(kernel);
 
   console.print(describe_plan(plan, writer, crew));

@@ -132,8 +132,9 @@ RunPlan plan_run(const Arguments& arguments) {
   if (!run) run = read_run(plan.folder);
   if (run) {
     require_agreement(arguments, *run);
-    plan.target = load_target(run->info.target, run->info.parameters);
+    plan.target = target_for(arguments, *run);
   }
+  plan.tests_target = !run && !plan.target.is_builtin;
 
   if (!is_sweep) {
     ProviderOptions options = arguments.provider;
@@ -152,6 +153,7 @@ RunPlan plan_run(const Arguments& arguments) {
   if (!is_sweep || (run && holds_model_code(*run, run->best().id))) {
     require_host_code_consent(arguments, plan.device);
   }
+  require_target_consent(arguments, plan.target, plan.device);
   // Before the limits, since the server may be what names the model, and so its price.
   if (plan.provider) plan.provider->verify();
   plan.limits = chosen_limits(arguments, plan);

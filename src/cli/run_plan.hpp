@@ -11,6 +11,7 @@ namespace autokernel {
 struct RunPlan {
   fs::path folder;
   Target target;
+  bool tests_target = false;  ///< For a new run of a user's target. CI tests the built-in ones.
   DeviceId device;
   std::string from;
   std::string provider_name;

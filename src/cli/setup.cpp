@@ -1,19 +1,44 @@
 #include "setup.hpp"
 
+#include "autokernel/harness/target_folder.hpp"
+#include "autokernel/harness/target_names.hpp"
 #include "autokernel/support/error.hpp"
 #include "describe.hpp"
+#include "workers.hpp"
 
 namespace autokernel {
 namespace {
 
+constexpr const char* kDefaultTarget = "gqa-attn";
+
+/// A bare name need not be a target at hand, since a run of that name has its own copy.
 std::string target_name(const Arguments& arguments) {
-  return arguments.target.empty() ? "gqa-attn" : arguments.target;
+  if (arguments.target.empty()) return kDefaultTarget;
+  const bool is_bare = is_target_name(arguments.target) && !target_folder_named(arguments.target);
+  return is_bare ? arguments.target : load_target(arguments.target).name;
+}
+
+std::string flag_if_given(const std::string& flag, const std::string& value) {
+  return value.empty() ? "" : fmt::format(" {} {}", flag, shell_word(value));
 }
 
 }  // namespace
 
 Target chosen_target(const Arguments& arguments) {
-  return load_target(target_name(arguments), arguments.parameters);
+  return arguments.target.empty() ? builtin_target(kDefaultTarget, arguments.parameters)
+                                  : load_target(arguments.target, arguments.parameters);
+}
+
+Target target_for(const Arguments& arguments, const Run& run) {
+  Target own = run.target();
+  const std::optional<fs::path> folder = target_folder_named(arguments.target);
+  if (!folder || read_target_folder(*folder).files == own.files) return own;
+  throw Error(
+      "the target in {0} is not the one that the run in {1} began with. To go on with the run's "
+      "own copy, give --run {1} without --target. To use the changed target, start a new run: "
+      "{2} run --target {0} --run NEW --from {3}",
+      shell_word(arguments.target), shell_word(run.folder), shell_word(arguments.program),
+      shell_word(run.folder / "best"));
 }
 
 fs::path chosen_folder(const Arguments& arguments, bool is_cpu) {
@@ -28,9 +53,9 @@ Run open_run(const Arguments& arguments) {
   if (!run) {
     chosen_target(arguments);  // A misspelt target is the likelier cause.
     throw Error(
-        "there is no run in {}. Name one with --run, or start one: {} run --experiments 0{}",
-        folder.string(), arguments.program,
-        arguments.run.empty() ? "" : " --run " + shell_word(arguments.run));
+        "there is no run in {}. Name one with --run, or start one: {} run --experiments 0{}{}",
+        folder.string(), arguments.program, flag_if_given("--target", arguments.target),
+        flag_if_given("--run", arguments.run));
   }
   require_agreement(arguments, *run);
   return std::move(*run);
@@ -45,7 +70,7 @@ void require_agreement(const Arguments& arguments, const Run& run) {
   };
   const RunInfo& info = run.info;
   const std::string own_target = "for " + describe_target(info.target, info.parameters);
-  if (!arguments.target.empty() && arguments.target != info.target) {
+  if (!arguments.target.empty() && target_name(arguments) != info.target) {
     throw contradiction("--target " + arguments.target, own_target);
   }
   for (const auto& [name, value] : arguments.parameters) {
@@ -62,6 +87,23 @@ void require_agreement(const Arguments& arguments, const Run& run) {
 
 DeviceId device_for(const Arguments& arguments, const Run& run) {
   return arguments.device.value_or(DeviceId{run.info.machine.is_cpu ? DeviceId::kCpu : 0});
+}
+
+DeviceId required_device(const Arguments& arguments) {
+  if (arguments.device || may_have_gpu(arguments)) return arguments.device.value_or(DeviceId{});
+  throw Error(
+      "no NVIDIA GPU was found. Run `{} doctor` to see what is missing, reach one with "
+      "--launcher, or pass --device cpu to run the kernel natively at small sizes.",
+      arguments.program);
+}
+
+void require_target_consent(const Arguments& arguments, const Target& target, DeviceId device) {
+  if (!device.is_cpu() || target.is_builtin || arguments.allow_host_code) return;
+  if (arguments.device && target_folder_named(arguments.target)) return;
+  throw Error(
+      "the target {} is not built in, and on the CPU device its code runs natively, with your "
+      "rights. Pass --allow-host-code to accept that, or use a GPU.",
+      target.name);
 }
 
 void require_host_code_consent(const Arguments& arguments, DeviceId device) {

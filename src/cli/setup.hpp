@@ -14,6 +14,9 @@ namespace autokernel {
 /// The target that the flags name, for a command with no run.
 Target chosen_target(const Arguments& arguments);
 
+/// The run's own target. Refuses a --target whose folder has changed since the run began.
+Target target_for(const Arguments& arguments, const Run& run);
+
 /// --run, or the default folder for a GPU's run or a rehearsal.
 fs::path chosen_folder(const Arguments& arguments, bool is_cpu);
 
@@ -25,6 +28,12 @@ void require_agreement(const Arguments& arguments, const Run& run);
 
 /// --device, or the kind of device that the run was made on.
 DeviceId device_for(const Arguments& arguments, const Run& run);
+
+/// --device, or the first GPU. Throws Error if there can be none.
+DeviceId required_device(const Arguments& arguments);
+
+/// Call before `target` is used on `device`. Naming its folder and --device cpu is consent enough.
+void require_target_consent(const Arguments& arguments, const Target& target, DeviceId device);
 
 /// Call before a model's code is judged on `device`.
 void require_host_code_consent(const Arguments& arguments, DeviceId device);

@@ -35,7 +35,7 @@ std::unique_ptr<RunWriter> wait_for_turn(const fs::path& folder, const std::stri
 Verdict judge_here(const Arguments& arguments, RunWriter& writer, const std::string& ticket,
                    Console& console) {
   const Run& run = writer.run();
-  const Target target = load_target(run.info.target, run.info.parameters);
+  const Target target = run.target();
   const Crew crew = open_crew(target, arguments, device_for(arguments, run), console);
   Observer observer = console_observer(console);
   observer.recorded = [](const Experiment&) {};
@@ -58,6 +58,7 @@ struct Withdrawal {
 ExitCode try_command(const Arguments& arguments) {
   Run run = open_run(arguments);
   require_host_code_consent(arguments, device_for(arguments, run));
+  target_for(arguments, run);  // A live run would judge by its own copy without a word.
   // Queued first, since the candidate may be the run's own best/, which resuming restores.
   const std::string ticket = queue_candidate(run, arguments.file);
 

@@ -187,7 +187,7 @@ Parameters parse_model_config(std::string_view text, const std::string& name) {
   return found;
 }
 
-void apply_model_config(const fs::path& path, const std::string& target, Parameters& parameters) {
+void apply_model_config(const fs::path& path, const Target& target, Parameters& parameters) {
   std::error_code ignored;
   const fs::path file = fs::is_directory(path, ignored) ? path / "config.json" : path;
   const Parameters found = parse_model_config(read_file(file, kConfigLimitBytes), file.string());
@@ -198,9 +198,9 @@ void apply_model_config(const fs::path& path, const std::string& target, Paramet
     }
   }
   try {
-    load_target(target, found);
+    parse_target(target.files, found);
   } catch (const Error& error) {
-    throw Error("{} does not fit {}: {}", file.string(), target, error.what());
+    throw Error("{} does not fit {}: {}", file.string(), target.name, error.what());
   }
 }
 

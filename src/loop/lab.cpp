@@ -72,7 +72,7 @@ Verdict Lab::start(const SourceTree& kernel, const std::string& name) {
                .seed = secret_seed_};
   const SizeSet& sizes = info.machine.is_cpu ? target_.cpu_sizes : target_.gpu_sizes;
   for (const NamedSize& size : sizes.scored) info.sizes.push_back(size.name);
-  writer_.start(std::move(info), kernel);
+  writer_.start(std::move(info), kernel, &target_);
   best_kernel_ = kernel;
   publish(baseline_finding(kernel, verdict, fmt::format("The starting kernel, {}.", name)), "");
   return verdict;

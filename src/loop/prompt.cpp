@@ -75,11 +75,24 @@ std::string system_part(const PromptSources& sources) {
        {"playbook", sources.brevity < kMostBrevity ? trimmed(prompt_file("playbook")) : ""}});
 }
 
-std::string timing_rows(const Run& run) {
+/// A user's name for a public size, such as "decode", may say nothing of its numbers.
+std::string size_with_fields(const PromptSources& sources, const std::string& name) {
+  const Target& target = sources.target;
+  const std::vector<NamedSize>& sizes = target.sizes(sources.run.info.machine.is_cpu).scored;
+  const auto size = std::ranges::find(sizes, name, &NamedSize::name);
+  if (target.is_builtin || size == sizes.end()) return name;
+  std::string text = name;
+  for (std::size_t i = 0; i < size->fields.size(); ++i) {
+    text += fmt::format("{} {} = {}", i == 0 ? ':' : ',', target.size_fields[i], size->fields[i]);
+  }
+  return text;
+}
+
+std::string timing_rows(const PromptSources& sources) {
   std::string rows;
-  for (const SizeTiming& timing : run.best_timings()) {
-    rows += fmt::format("| {} | {:.1f} | {} |\n", timing.name, *timing.candidate_us,
-                        throughput(timing));
+  for (const SizeTiming& timing : sources.run.best_timings()) {
+    rows += fmt::format("| {} | {:.1f} | {} |\n", size_with_fields(sources, timing.name),
+                        *timing.candidate_us, throughput(timing));
   }
   return trimmed(rows);
 }
@@ -133,7 +146,7 @@ Prompt experiment_prompt(const PromptSources& sources, const Assignment& assignm
            {"shown_id", std::to_string(shown.id)},
            {"score", fmt::format("{:.3f}", run.best().score.value_or(1))},
            {"files", file_listing(branch ? rebuild_kernel(run, shown.id) : sources.best_kernel)},
-           {"timings", timing_rows(run)},
+           {"timings", timing_rows(sources)},
            {"compiler_log", log_excerpt(shown.verdict, sources)},
            {"digest", shorten(run.digest.text, room_for(kDigestBytes, sources))},
            {"digest_through", std::to_string(run.digest.through)},

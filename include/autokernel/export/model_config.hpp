@@ -14,6 +14,6 @@ Parameters parse_model_config(std::string_view text, const std::string& name);
 
 /// Adds the parameters of a config.json, or of the one in a model's folder, to those of --set, and
 /// checks them against `target`. Throws Error, also if the two disagree.
-void apply_model_config(const fs::path& path, const std::string& target, Parameters& parameters);
+void apply_model_config(const fs::path& path, const Target& target, Parameters& parameters);
 
 }  // namespace autokernel

@@ -1,0 +1,93 @@
+#include "targets.hpp"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "autokernel/harness/build.hpp"
+#include "autokernel/harness/self_test.hpp"
+#include "autokernel/harness/shipped.hpp"
+#include "autokernel/harness/target_folder.hpp"
+#include "describe.hpp"
+#include "setup.hpp"
+#include "workers.hpp"
+
+namespace autokernel {
+
+Verdict test_target(const Target& target, const std::string& kernel, const JudgeOptions& options) {
+  const std::unique_ptr<Judge> judge = make_judge(under_self_test(target), options);
+  const Machine& machine = judge->machine();
+  // The CPU device would not notice source that no GPU can compile.
+  if (machine.is_cpu && !options.launcher) {
+    build_target(target, {.capability = machine.capability}, options);
+  }
+  return judge->check(find_kernel(target, kernel, machine), random_seed());
+}
+
+std::string describe_self_test(const Target& target, const Verdict& verdict) {
+  if (verdict.outcome == Outcome::passed) {
+    return fmt::format(
+        "{} passes its self-test: its kernel is accepted, with a worst error of {:.2g}%, and "
+        "outputs that are zeroed, stale or {:.0f}% too large are not.",
+        target.name, 100 * verdict.worst_error.value_or(0), 100 * kSelfTestPerturbation);
+  }
+  return fmt::format("{} fails its self-test.\n{}{}", target.name, describe_verdict(verdict),
+                     verdict.outcome == Outcome::incorrect
+                         ? "The fault is in the kernel, in target.cu's fill_inputs() or "
+                           "compare_outputs(), or in the tolerance."
+                         : "");
+}
+
+ExitCode list_targets_command(const Arguments& arguments) {
+  auto list = nlohmann::json::array();
+  std::string table;
+  for (const std::string& name : builtin_target_names()) {
+    const Target target = builtin_target(name);
+    const std::vector<std::string> kernels = shipped_kernel_names(name);
+    list.push_back({{"name", name},
+                    {"summary", target.summary},
+                    {"parameters", target.parameters},
+                    {"kernels", kernels}});
+    table += fmt::format("{}\n  {}\n  Kernels: {}\n", describe_target(name, target.parameters),
+                         target.summary, fmt::join(kernels, ", "));
+  }
+  if (arguments.json) {
+    print_json({{"targets", list}});
+  } else {
+    print_line(fmt::format("{}\nTo write your own: {} targets new DIR", table,
+                           shell_word(arguments.program)));
+  }
+  return kSuccess;
+}
+
+ExitCode new_target_command(const Arguments& arguments) {
+  const Target model = builtin_target(arguments.target.empty() ? "rmsnorm" : arguments.target);
+  const Target target = scaffold_target(arguments.out, model);
+  print_line(
+      fmt::format("Wrote the target {0}, a working copy of {1}. Make it your operation in:\n"
+                  "  target.json              the tensors, sizes and tolerances\n"
+                  "  problem.cuh, note.md     what a kernel and the model are told\n"
+                  "  target.cu                the hidden sizes, the inputs and the reference\n"
+                  "  kernels/naive/kernel.cu  the kernel to start from\n\n"
+                  "Test      {2} targets test {3}   (without a GPU, add --device cpu)\n"
+                  "Run       {2} run --target {3}",
+                  target.name, model.name, shell_word(arguments.program),
+                  shell_word((fs::path(".") / arguments.out).string())));
+  return kSuccess;
+}
+
+ExitCode test_target_command(const Arguments& arguments) {
+  const Target target = chosen_target(arguments);
+  Console console(arguments.json);
+  const Verdict verdict =
+      test_target(target, "best", first_worker(arguments, required_device(arguments), console));
+  console.show_stage("");
+  if (arguments.json) {
+    print_json({{"target", target.name}, {"parameters", target.parameters}, {"verdict", verdict}});
+  } else {
+    console.print(describe_self_test(target, verdict));
+  }
+  return verdict.outcome == Outcome::passed ? kSuccess : kNegativeVerdict;
+}
+
+}  // namespace autokernel

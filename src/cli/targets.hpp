@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "autokernel/harness/judge.hpp"
+
+namespace autokernel {
+
+/// The self-test, with the kernel that `kernel` names. Throws Error if the target does not compile.
+Verdict test_target(const Target& target, const std::string& kernel, const JudgeOptions& options);
+
+std::string describe_self_test(const Target& target, const Verdict& verdict);
+
+}  // namespace autokernel
