@@ -55,7 +55,7 @@ std::string describe_timings(const std::vector<SizeTiming>& sizes, const std::st
 std::string describe_verdict(const Verdict& verdict) {
   std::string text = verdict.reason.empty() ? "" : verdict.reason + '\n';
   if (verdict.worst_error) {
-    text += fmt::format("Worst row's error: {:.2f}%\n", *verdict.worst_error * 100);
+    text += fmt::format("Worst row's error: {:.2g}%\n", *verdict.worst_error * 100);
   }
   if (verdict.outcome == Outcome::compile_error) {
     text += fmt::format("{}\n", trim(verdict.compiler_log));

@@ -37,7 +37,7 @@ std::string measured_part(const CardMeasurement& measurement) {
   return fmt::format(
       "| GPU | {}, driver {} |\n"
       "| Measured | {} |\n"
-      "| Worst error | {:.2f}% of a row's norm, over the harness's public and hidden sizes |\n\n"
+      "| Worst error | {:.2g}% of a row's norm, over the harness's public and hidden sizes |\n\n"
       "{}\n"
       "Medians from `autokernel bench`, run for this export on the kernel as NVRTC {} compiles "
       "it: graphs of calls on inputs that are not in the L2, with rests between samples.{}\n",

@@ -50,6 +50,8 @@ TEST(Card, GivesTheBenchsFigures) {
                                    HasSubstr("| small | 10.0 | 500.0 | 2000 |"),
                                    HasSubstr(hash_tree(bundle.kernel))));
   EXPECT_THAT(card, Not(HasSubstr("not measured")));
+  bundle.measurement->verdict.worst_error = 1.2e-5;
+  EXPECT_THAT(card_files(bundle).at("card.md"), HasSubstr("| 0.0012% "));
 }
 
 using Export = Product;
