@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "autokernel/harness/target_folder.hpp"
-#include "autokernel/store/ledger.hpp"
 #include "records.hpp"
 
 namespace autokernel {
@@ -113,9 +112,9 @@ void RunWriter::record_gain(Gain gain) {
   run_.gain = std::move(gain);
 }
 
-void RunWriter::write_ledger() const {
-  write_file(run_.folder / "results.tsv", results_table(run_));
-  write_file(run_.folder / "notes.md", notes_page(run_));
+void RunWriter::write_ledger() {
+  write_file(run_.folder / "results.tsv", ledger_.results_table());
+  write_file(run_.folder / "notes.md", ledger_.notes_page());
 }
 
 std::optional<fs::path> RunWriter::write_best(const SourceTree& kernel,

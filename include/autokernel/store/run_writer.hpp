@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "autokernel/store/journal.hpp"
+#include "autokernel/store/ledger.hpp"
 #include "autokernel/store/run.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/source_tree.hpp"
@@ -56,7 +57,7 @@ class RunWriter {
   void adopt_digest(Digest digest) { run_.digest = std::move(digest); }
 
   /// Rewrites results.tsv and notes.md.
-  void write_ledger() const;
+  void write_ledger();
 
   /// Makes best/ hold `kernel`. If the user has changed best/, it is moved aside first, and the
   /// result says where to. A kill can leave files of `kernel` mixed with those of `previous`.
@@ -66,6 +67,7 @@ class RunWriter {
  private:
   RunLock lock_;
   Run run_;
+  Ledger ledger_{run_};
 };
 
 /// For the thread that has just received it, in the process that holds the RunWriter.
