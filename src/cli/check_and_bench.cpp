@@ -38,6 +38,10 @@ ExitCode examine_kernels(const Arguments& arguments, const Examination& examine)
     if (arguments.json) continue;
     console.print(fmt::format("\n{}: {} ({:.1f} s)\n{}", name, to_string(verdict.outcome),
                               verdict.seconds, describe_verdict(verdict)));
+    if (verdict.outcome == Outcome::compile_error && arguments.target.empty()) {
+      console.print(fmt::format(
+          "It was compiled for {}. If it is for another target, give --target.", target.name));
+    }
   }
   console.show_stage("");
   if (arguments.json) {

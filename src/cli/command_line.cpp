@@ -1,5 +1,7 @@
 #include "autokernel/cli/command_line.hpp"
 
+#include <fmt/ranges.h>
+
 // The only file that includes CLI11, which is slow to compile.
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
@@ -196,14 +198,14 @@ void add_target_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
   scaffold.text("DIR", "TEXT", "A new or empty folder", arguments.out)->required();
   scaffold.text("--like", "NAME", "The built-in target to copy (default: rmsnorm)",
                 arguments.target);
-  Flags(add_command(targets, "test", test_target_command,
-                    "Test that a target accepts its kernel and rejects wrong outputs", chosen),
-        arguments)
-      .parameters()
-      .workers()
-      .json()
-      .text("TARGET", "TEXT", "A target's folder or a built-in name", arguments.target)
-      ->required();
+  Flags test(add_command(targets, "test", test_target_command,
+                         "Test that a target accepts its kernel and rejects wrong outputs", chosen),
+             arguments);
+  CLI::Option* unflagged =
+      test.text("TARGET", "TEXT", "A target's folder or a built-in name", arguments.target);
+  test.text("--target", "NAME|DIR", "The same, as other commands take it", arguments.target)
+      ->excludes(unflagged);
+  test.parameters().workers().json();
 }
 
 void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
@@ -270,6 +272,25 @@ void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
   add("doctor", doctor_command, "Say what is missing and how to fix it").workers().json();
 }
 
+/// Such as `autokernel targets new --help`, for the command that was being parsed.
+std::string help_command(const CLI::App& app, const Arguments& arguments) {
+  std::string words = arguments.program;
+  for (const CLI::App* at = &app; !at->get_subcommands().empty();) {
+    at = at->get_subcommands().front();
+    words += ' ' + at->get_name();
+  }
+  return words + " --help";
+}
+
+/// CLI11's own message lists the words backwards.
+std::string describe_extra_words(const CLI::App& app, const Arguments& arguments) {
+  std::string text = fmt::format("did not expect: {}", fmt::join(app.remaining(true), " "));
+  if (!arguments.launchers.empty() || !arguments.provider.command.empty()) {
+    text += ". A --launcher or --command of several words needs quotes around it";
+  }
+  return text;
+}
+
 ExitCode parse_and_run(int argc, const char* const* argv, JudgeFactory judge_factory) {
   Arguments arguments{.program = argv[0], .judge_factory = judge_factory};
   Command chosen = nullptr;
@@ -283,13 +304,11 @@ ExitCode parse_and_run(int argc, const char* const* argv, JudgeFactory judge_fac
   } catch (const CLI::Success& request) {
     app.exit(request);
     return kSuccess;
+  } catch (const CLI::ExtrasError&) {
+    throw Error("{}. See `{}`.", describe_extra_words(app, arguments),
+                help_command(app, arguments));
   } catch (const CLI::ParseError& error) {
-    std::string words;
-    for (const CLI::App* at = &app; !at->get_subcommands().empty();) {
-      at = at->get_subcommands().front();
-      words += at->get_name() + ' ';
-    }
-    throw Error("{}. See `{} {}--help`.", error.what(), arguments.program, words);
+    throw Error("{}. See `{}`.", error.what(), help_command(app, arguments));
   }
   if (chosen == nullptr) throw Error("name a command.\n\n{}", app.help());
   if (chosen != run_command && chosen != doctor_command && count_workers(arguments) > 1) {

@@ -1,8 +1,11 @@
 #include "autokernel/cli/launcher_flag.hpp"
 
+#include <unistd.h>
 #include <wordexp.h>
 
 #include <algorithm>
+#include <array>
+#include <fstream>
 
 #include "autokernel/support/files.hpp"
 #include "autokernel/support/process.hpp"
@@ -49,6 +52,38 @@ std::vector<std::string> split_words(const std::string& text) {
   return words;
 }
 
+bool has_crlf_shebang(const fs::path& script) {
+  std::array<char, 256> bytes{};
+  std::ifstream(script, std::ios::binary).getline(bytes.data(), bytes.size());
+  const std::string_view line = bytes.data();
+  return line.starts_with("#!") && line.ends_with('\r');
+}
+
+bool is_found_on_path(const std::string& name) {
+  const char* path = std::getenv("PATH");
+  const auto folders = split_lines(replace_all(path == nullptr ? "" : path, ":", "\n") + '\n');
+  return std::ranges::any_of(
+      folders, [&](const fs::path& folder) { return access((folder / name).c_str(), X_OK) == 0; });
+}
+
+/// The system's errors for these mistakes read as if the script were not there.
+void require_startable_script(const std::string& name) {
+  std::error_code unknown;
+  if (!fs::is_regular_file(name, unknown)) return;
+  if (name.find('/') == std::string::npos) {
+    if (is_found_on_path(name)) return;
+    throw Error("--launcher {} is not on PATH. For the file in this folder, write {}",
+                shell_word(name), shell_word("./" + name));
+  }
+  if (access(name.c_str(), X_OK) != 0) {
+    throw Error("--launcher {0} is not executable. Run: chmod +x {0}", shell_word(name));
+  }
+  if (has_crlf_shebang(name)) {
+    throw Error("--launcher {0} has Windows line ends. Run: sed -i 's/\\r$//' {0}",
+                shell_word(name));
+  }
+}
+
 /// The likeliest comes first, since each miss may cost a wait in a queue.
 std::vector<std::string> far_side_programs(const std::string& program) {
   std::error_code unknown;
@@ -74,6 +109,7 @@ Launcher parse_launcher(const std::string& text, const std::string& program) {
   if (std::ranges::any_of(launcher.words, holds_a_key)) {
     throw Error("--launcher holds an API key. Take it out: a worker needs none.");
   }
+  require_startable_script(launcher.words.front());
   std::erase_if(launcher.environment, holds_a_key);
   return launcher;
 }

@@ -1,5 +1,9 @@
 #include "setup.hpp"
 
+#include <fmt/ranges.h>
+
+#include <set>
+
 #include "autokernel/harness/target_folder.hpp"
 #include "autokernel/harness/target_names.hpp"
 #include "autokernel/support/error.hpp"
@@ -20,6 +24,18 @@ std::string target_name(const Arguments& arguments) {
 
 std::string flag_if_given(const std::string& flag, const std::string& value) {
   return value.empty() ? "" : fmt::format(" {} {}", flag, shell_word(value));
+}
+
+/// A few of the runs in results/, in brackets. Empty if there is none.
+std::string runs_at_hand() {
+  constexpr std::size_t kMostListed = 5;
+  std::error_code missing;
+  std::set<std::string> folders;
+  for (const auto& entry : fs::directory_iterator("results", missing)) {
+    if (fs::exists(entry.path() / "run.json", missing)) folders.insert(shell_word(entry.path()));
+    if (folders.size() > kMostListed) folders.erase(std::prev(folders.end()));
+  }
+  return folders.empty() ? "" : fmt::format(" (such as {})", fmt::join(folders, " or "));
 }
 
 }  // namespace
@@ -53,9 +69,9 @@ Run open_run(const Arguments& arguments) {
   if (!run) {
     chosen_target(arguments);  // A misspelt target is the likelier cause.
     throw Error(
-        "there is no run in {}. Name one with --run, or start one: {} run --experiments 0{}{}",
-        folder.string(), arguments.program, flag_if_given("--target", arguments.target),
-        flag_if_given("--run", arguments.run));
+        "there is no run in {}. Name one with --run{}, or start one: {} run --experiments 0{}{}",
+        folder.string(), runs_at_hand(), arguments.program,
+        flag_if_given("--target", arguments.target), flag_if_given("--run", arguments.run));
   }
   require_agreement(arguments, *run);
   return std::move(*run);

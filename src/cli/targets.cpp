@@ -1,13 +1,16 @@
 #include "targets.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "autokernel/harness/build.hpp"
 #include "autokernel/harness/self_test.hpp"
 #include "autokernel/harness/shipped.hpp"
 #include "autokernel/harness/target_folder.hpp"
+#include "autokernel/support/error.hpp"
 #include "describe.hpp"
 #include "setup.hpp"
 #include "workers.hpp"
@@ -61,7 +64,12 @@ ExitCode list_targets_command(const Arguments& arguments) {
 }
 
 ExitCode new_target_command(const Arguments& arguments) {
-  const Target model = builtin_target(arguments.target.empty() ? "rmsnorm" : arguments.target);
+  const std::string like = arguments.target.empty() ? "rmsnorm" : arguments.target;
+  if (const auto names = builtin_target_names(); std::ranges::count(names, like) == 0) {
+    throw Error("--like takes one of {}, not '{}'. A folder of your own can be copied with cp -r.",
+                fmt::join(names, ", "), like);
+  }
+  const Target model = builtin_target(like);
   const Target target = scaffold_target(arguments.out, model);
   print_line(
       fmt::format("Wrote the target {0}, a working copy of {1}. Make it your operation in:\n"
@@ -69,14 +77,19 @@ ExitCode new_target_command(const Arguments& arguments) {
                   "  problem.cuh, note.md     what a kernel and the model are told\n"
                   "  target.cu                the hidden sizes, the inputs and the reference\n"
                   "  kernels/naive/kernel.cu  the kernel to start from\n\n"
-                  "Test      {2} targets test {3}   (without a GPU, add --device cpu)\n"
-                  "Run       {2} run --target {3}",
+                  "Test      {2} targets test {3}\n"
+                  "Run       {2} run --target {3}\n"
+                  "Without a GPU, add --device cpu to both.",
                   target.name, model.name, shell_word(arguments.program),
                   shell_word((fs::path(".") / arguments.out).string())));
   return kSuccess;
 }
 
 ExitCode test_target_command(const Arguments& arguments) {
+  if (arguments.target.empty()) {
+    throw Error("name a target's folder or a built-in target: {} targets test TARGET",
+                shell_word(arguments.program));
+  }
   const Target target = chosen_target(arguments);
   Console console(arguments.json);
   const Verdict verdict =

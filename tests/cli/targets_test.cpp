@@ -69,7 +69,7 @@ TEST_F(OwnTarget, IsTestedBehindALauncherToo) {
 
 TEST_F(OwnTarget, MustCompileForAGpuEvenOnTheCpu) {
   edit_target("target.cu", "__device__ float magnitude", "float magnitude");
-  expect_refusal("autokernel targets test 'my öps/Norm' --device cpu", "target.cu(");
+  expect_refusal("autokernel targets test --target 'my öps/Norm' --device cpu", "target.cu(");
 }
 
 TEST_F(OwnTarget, IsRefusedWhereItsMeaningIsInDoubt) {
@@ -78,8 +78,19 @@ TEST_F(OwnTarget, IsRefusedWhereItsMeaningIsInDoubt) {
   expect_refusal("autokernel status --target 'my öps/Norm'", "--target 'my öps/Norm'");
   expect_refusal("autokernel targets new 'my öps'", "not an empty folder");
   expect_refusal("autokernel targets new", "targets new --help");
+  expect_refusal("autokernel targets new other --like gem", "--like takes one of gemm, gqa-attn");
+  expect_refusal("autokernel targets test --device cpu", "targets test TARGET");
+  expect_refusal("autokernel targets test gemm --target rmsnorm", "excludes");
   output_of("autokernel targets new gemm --like gemm");
   expect_refusal("autokernel check naive --target gemm --device cpu", "--target ./gemm");
+}
+
+TEST_F(OwnTarget, AForgottenTargetFlagIsPointedOut) {
+  EXPECT_THAT(output_of("autokernel check 'my öps/Norm/kernels/naive' --device cpu", 1),
+              HasSubstr("compiled for gqa-attn. If it is for another target, give --target."));
+  write_file(path("results/norm/run.json"), "{}");
+  write_file(path("results/plots/speed.txt"), "");
+  expect_refusal("autokernel status", "--run (such as results/norm), or start");
 }
 
 using TargetsCommand = Product;

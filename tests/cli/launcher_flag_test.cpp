@@ -1,0 +1,33 @@
+// The mistakes that a first --launcher invites.
+#include "product.hpp"
+
+namespace autokernel {
+namespace {
+
+using LauncherFlag = Product;
+
+TEST_F(LauncherFlag, EachFaultOfAScriptComesWithAFixThatWorks) {
+  write_file(path("my job.sh"), "#!/bin/sh\r\nexec \"$@\"\r\n");
+  const std::string doctor = "autokernel doctor --device cpu --launcher ";
+  expect_refusal(doctor + "\"'my job.sh'\"", "write './my job.sh'");
+  const std::string with_script = doctor + "\"'./my job.sh'\"";
+  for (const std::string fix : {"chmod +x './my job.sh'", R"(sed -i 's/\r$//' './my job.sh')"}) {
+    expect_refusal(with_script, "Run: " + fix);
+    output_of(fix);
+  }
+  output_of(with_script);
+}
+
+TEST_F(LauncherFlag, AFileHereDoesNotHideAProgramOnPath) {
+  output_of("touch env && autokernel doctor --device cpu --launcher env");
+}
+
+TEST_F(LauncherFlag, MissingQuotesArePointedOut) {
+  const std::string advice = ". A --launcher or --command of several words needs quotes";
+  expect_refusal("autokernel run --launcher env A=1 B=2", "did not expect: A=1 B=2" + advice);
+  expect_refusal("autokernel run --command cat --number", "did not expect: --number" + advice);
+  expect_refusal("autokernel status --launcher env", "did not expect: --launcher env. See");
+}
+
+}  // namespace
+}  // namespace autokernel
