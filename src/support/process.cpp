@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -57,6 +58,15 @@ std::vector<char*> c_strings(const std::vector<std::string>& strings) {
   for (const std::string& text : strings) pointers.push_back(const_cast<char*>(text.c_str()));
   pointers.push_back(nullptr);
   return pointers;
+}
+
+/// libcurl leaves its sockets inheritable, and another thread may be talking to the model's server.
+/// Needs Linux 5.11, and does nothing before that.
+void withhold_other_descriptors() {
+#ifdef SYS_close_range
+  constexpr unsigned kCloseOnExec = 1U << 2;  // CLOSE_RANGE_CLOEXEC, which older headers lack.
+  syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, kCloseOnExec);
+#endif
 }
 
 class Child {
@@ -132,6 +142,7 @@ class Child {
     dup2(input.reader.get(), STDIN_FILENO);
     dup2(output.writer.get(), STDOUT_FILENO);
     dup2(errors.writer.get(), STDERR_FILENO);
+    withhold_other_descriptors();
     execvpe(arguments.front(), arguments.data(), environment.data());
     const int error = errno;
     _exit(write(failure.writer.get(), &error, sizeof error) > 0 ? 127 : 126);

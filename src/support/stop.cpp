@@ -9,13 +9,14 @@ namespace autokernel {
 namespace {
 
 std::atomic<bool> stop_flag = false;
+std::atomic<bool> was_signalled = false;
 
 }  // namespace
 
 void stop_on_signals() {
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
     // Under nohup a hang-up stays ignored.
-    if (std::signal(number, [](int) { request_stop(); }) == SIG_IGN && number == SIGHUP) {
+    if (std::signal(number, [](int) { was_signalled = true; }) == SIG_IGN && number == SIGHUP) {
       std::signal(number, SIG_IGN);
     }
   }
@@ -31,11 +32,11 @@ void withdraw_stop() {
 }
 
 bool stop_requested() {
-  return stop_flag;
+  return stop_flag || was_signalled;
 }
 
 void throw_if_stopped() {
-  if (stop_flag) throw Stopped();
+  if (stop_requested()) throw Stopped();
 }
 
 void sleep_unless_stopped(Seconds duration) {

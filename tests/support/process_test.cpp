@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 #include <csignal>
 
@@ -45,6 +47,15 @@ TEST_F(Process, ReportsOutputErrorsAndExitCode) {
   EXPECT_EQ(result.end, End::exited);
   EXPECT_EQ(result.code, 3);
   EXPECT_FALSE(result.succeeded());
+}
+
+TEST_F(Process, AChildDoesNotInheritAConnection) {
+  const int connection = socket(AF_UNIX, SOCK_STREAM, 0);
+  ASSERT_GE(connection, 0);
+  const ProcessResult result = run_process(shell("ls -l /proc/$$/fd"));
+  close(connection);
+  EXPECT_THAT(result.output, testing::HasSubstr("pipe:"));
+  EXPECT_THAT(result.output, testing::Not(testing::HasSubstr("socket:")));
 }
 
 TEST_F(Process, ReportsASignal) {
@@ -134,6 +145,17 @@ TEST(StopDeathTest, ASignalRequestsAStop) {
     std::_Exit(stop_requested() ? 0 : 1);
   };
   EXPECT_EXIT(signal_self(), testing::ExitedWithCode(0), "");
+}
+
+TEST(StopDeathTest, ASignalOutlastsTheWithdrawalOfOurOwnRequest) {
+  const auto signal_meanwhile = [] {
+    stop_on_signals();
+    request_stop();
+    std::raise(SIGTERM);
+    withdraw_stop();
+    std::_Exit(stop_requested() ? 0 : 1);
+  };
+  EXPECT_EXIT(signal_meanwhile(), testing::ExitedWithCode(0), "");
 }
 
 }  // namespace

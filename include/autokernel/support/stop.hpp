@@ -16,8 +16,9 @@ class Stopped : public std::exception {
 /// Makes SIGINT, SIGTERM and SIGHUP request a stop, and ignores SIGPIPE.
 void stop_on_signals();
 
-/// Safe in a signal handler and from any thread.
+/// Safe from any thread.
 void request_stop();
+/// A signal's request cannot be withdrawn.
 void withdraw_stop();
 bool stop_requested();
 void throw_if_stopped();
