@@ -1,6 +1,7 @@
 #include "autokernel/loop/judge_pool.hpp"
 
 #include <algorithm>
+#include <exception>
 
 #include "autokernel/support/error.hpp"
 
@@ -19,6 +20,7 @@ JudgePool::JudgePool(const std::vector<Worker>& workers, Notice notice)
 
 Verdict JudgePool::ask(const std::function<Verdict(Judge&)>& call) {
   std::vector<Seat*> tried;
+  std::exception_ptr outage;
   for (Seat* seat = borrow(tried);;) {
     try {
       Verdict verdict = call(*seat->worker.judge);
@@ -27,7 +29,9 @@ Verdict JudgePool::ask(const std::function<Verdict(Judge&)>& call) {
     } catch (const Error& error) {
       give_back(*seat, true);
       tried.push_back(seat);
+      if (dynamic_cast<const Unreachable*>(&error) != nullptr) outage = std::current_exception();
       seat = borrow(tried);
+      if (seat == nullptr && outage) std::rethrow_exception(outage);
       if (seat == nullptr) throw;
       notice_(fmt::format("{} failed, so {} takes over: {}", tried.back()->worker.name,
                           seat->worker.name, error.what()));

@@ -45,6 +45,13 @@ std::string machine_change(const Machine& before, const Machine& now) {
   return "the device's properties have changed";
 }
 
+void require_sound(Judge& judge, const SourceTree& rival, std::uint64_t seed) {
+  const Verdict verdict = judge.bench(rival, seed, false);
+  if (verdict.outcome == Outcome::passed) return;
+  throw Error("the kernel to beat is now rejected as {}: {} Run `autokernel doctor`.",
+              to_string(verdict.outcome), verdict.reason);
+}
+
 }  // namespace
 
 Lab::Lab(RunWriter& writer, const std::vector<Worker>& workers, const Target& target,
@@ -141,29 +148,23 @@ bool Lab::beats(const SourceTree& candidate, const SourceTree& rival) {
 
 Verdict Lab::contest(const SourceTree& candidate, const SourceTree& rival,
                      const std::set<std::string>& judged) {
-  const auto compare = [&](Judge& judge, std::uint64_t seed) {
-    return judge.compare(candidate, rival, seed, judged);
-  };
-  const auto bench = [&](Judge& judge, std::uint64_t seed) {
-    return judge.bench(rival, seed, false);
-  };
-  try {
-    return ask_judge(compare);
-  } catch (const Unreachable&) {
-    throw;
-  } catch (const Error&) {
-    if (ask_once(bench).outcome != Outcome::passed) throw;
-  }
-  // The machine is sound now. A candidate that fails even so is to blame, and must not end this and
-  // every later run.
-  try {
-    return ask_once(compare);
-  } catch (const Unreachable&) {
-    throw;
-  } catch (const Error& error) {
-    return {.outcome = Outcome::crashed,
-            .reason = fmt::format("The harness failed on this kernel alone: {}", error.what())};
-  }
+  int lost_workers = 0;
+  return ask_judge([&](Judge& judge, std::uint64_t seed) -> Verdict {
+    const bool is_suspect = lost_workers >= kJudgeTries;
+    if (is_suspect) require_sound(judge, rival, next_seed());
+    try {
+      return judge.compare(candidate, rival, seed, judged);
+    } catch (const Unreachable&) {
+      throw;
+    } catch (const Error& error) {
+      throw_if_stopped();
+      ++lost_workers;
+      if (!is_suspect) throw;
+      // This very worker was sound just now. The candidate must not end this and every later run.
+      return {.outcome = Outcome::crashed,
+              .reason = fmt::format("The harness failed on this kernel alone: {}", error.what())};
+    }
+  });
 }
 
 const Experiment& Lab::record(Finding finding) {
@@ -196,9 +197,11 @@ const Experiment& Lab::judge_and_record(Finding finding) {
 std::optional<std::string> Lab::measure_gain() {
   const SourceTree start = kernel_of(run().experiments.front().id);
   if (start == best_kernel_ || run().gain) return std::nullopt;
-  const Verdict verdict = ask_judge([&](Judge& judge, std::uint64_t seed) {
+  const auto compare = [&](Judge& judge, std::uint64_t seed) {
     return judge.compare(best_kernel_, start, seed, {});
-  });
+  };
+  // The run's time may be up, so this sits out no outage.
+  const Verdict verdict = ask_judge(compare, kJudgeTries);
   if (verdict.runs.empty())
     return fmt::format("{}: {}", to_string(verdict.outcome), verdict.reason);
   // There is a second run only after a win, so the first is the one without bias.
@@ -221,14 +224,21 @@ Verdict Lab::ask_once(const JudgeCall& call) {
   return judges_.ask([&](Judge& judge) { return call(judge, next_seed()); });
 }
 
-Verdict Lab::ask_judge(const JudgeCall& call) {
+Verdict Lab::ask_judge(const JudgeCall& call, std::optional<int> most_tries) {
+  int faults = 0;
+  int last_reached = 0;
   for (int tries = 1;; ++tries) {
     try {
       return ask_once(call);
     } catch (const Error& error) {
       throw_if_stopped();
-      const bool is_unreachable = dynamic_cast<const Unreachable*>(&error) != nullptr;
-      if (tries >= (is_unreachable ? kTriesToReach : kJudgeTries)) throw;
+      if (dynamic_cast<const Unreachable*>(&error) == nullptr) {
+        ++faults;
+        last_reached = tries;
+      }
+      // The try after kJudgeTries faults is the one that can tell whose they were.
+      if (faults > kJudgeTries || tries - last_reached >= kTriesToReach || tries == most_tries)
+        throw;
       const Seconds pause = first_pause_ * std::pow(4, std::min(tries, kJudgeTries - 1) - 1);
       observer_.notice(fmt::format("The harness failed and will try again in {:g} s: {}",
                                    pause.count(), error.what()));

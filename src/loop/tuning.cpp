@@ -61,8 +61,15 @@ class Climb {
       : lab_(lab), leader_(std::move(kernel)), trials_left_(trials) {}
 
   SourceTree run(std::span<const std::size_t> indices) {
-    for (; !indices.empty(); indices = indices.subspan(1))
-      walk(indices.front(), indices.subspan(1));
+    try {
+      for (; !indices.empty(); indices = indices.subspan(1))
+        walk(indices.front(), indices.subspan(1));
+    } catch (const Unreachable&) {
+      throw;
+    } catch (const Error& error) {
+      // The leader is a mere candidate and may be the cause. A broken machine will show again.
+      lab_.observer().notice(fmt::format("Tuning ends early: {}", error.what()));
+    }
     return leader_;
   }
 

@@ -102,6 +102,92 @@ TEST_F(Cards, AnOutageIsNeverTheCandidatesFault) {
   EXPECT_THAT(statuses(), ElementsAre(kept));
 }
 
+TEST_F(Cards, AnOutageDoesNotCountAmongACandidatesLostWorkers) {
+  open_with(1, kStart);
+  model_.add(reply_changing(kStart, "us = 50;"));
+  int launches = 0;
+  cards_[0].before = [&](const std::string&) {
+    if (++launches <= 10) throw Unreachable("no route to host");
+    if (launches <= 12) throw Error("the worker was lost");
+  };
+  search_with_model(*lab_, {model_, "fake"}, {});
+  EXPECT_THAT(statuses(), ElementsAre(kept));
+}
+
+TEST_F(Cards, AKernelThatTakesItsMachineDownCostsOneRow) {
+  open_with(1, kStart);
+  model_.add(reply_changing(kStart, "us = 50; FATAL"));
+  model_.add(reply_changing(kStart, "us = 60;"));
+  int launches_until_up = 0;
+  cards_[0].on_call = [&] {
+    if (launches_until_up-- > 0) throw Unreachable("no route to host");
+  };
+  cards_[0].before = [&](const std::string& candidate) {
+    cards_[0].on_call();
+    if (candidate.find("FATAL") == std::string::npos) return;
+    launches_until_up = 10;
+    throw Error("the worker was lost");
+  };
+  search_with_model(*lab_, {model_, "fake"}, {.repairs = 0});
+  EXPECT_THAT(statuses(), ElementsAre(crashed, kept));
+}
+
+class OneCardGone : public Cards, public testing::WithParamInterface<int> {
+ protected:
+  OneCardGone() {
+    open_with(2, kStart);
+    cards_.at(GetParam()).on_call = [] { throw Unreachable("no route to host"); };
+  }
+};
+
+TEST_P(OneCardGone, AKernelThatBreaksTheOtherCostsOneRow) {
+  model_.add(reply_changing(kStart, "us = 50; POISON"));
+  model_.add(reply_changing(kStart, "us = 60;"));
+  search_with_model(*lab_, {model_, "fake"}, {.repairs = 0});
+  EXPECT_THAT(statuses(), ElementsAre(crashed, kept));
+}
+
+TEST_P(OneCardGone, ItIsWaitedForThoughTheOtherIsBroken) {
+  cards_.at(1 - GetParam()).on_call = [] { throw Error("the card fell off the bus"); };
+  cards_.at(GetParam()).on_call = [launches = 0]() mutable {
+    if (++launches <= 20) throw Unreachable("no route to host");
+  };
+  model_.add(reply_changing(kStart, "us = 50;"));
+  search_with_model(*lab_, {model_, "fake"}, {});
+  EXPECT_THAT(statuses(), ElementsAre(kept));
+}
+
+INSTANTIATE_TEST_SUITE_P(Either, OneCardGone, testing::Values(0, 1));
+
+TEST_F(Cards, ALoserThatCannotBeTunedDoesNotEndTheRun) {
+  // As when it compiled just in time once, and never does again.
+  struct FickleJudge : FakeJudge {
+    Verdict bench(const SourceTree&, std::uint64_t, bool) override { return {Outcome::timeout}; }
+    Verdict compare(const SourceTree& candidate, const SourceTree& parent, std::uint64_t seed,
+                    const std::set<std::string>& judged_code) override {
+      if (parent != kernel_with(kStart)) throw Error("the parent kernel no longer compiles");
+      return FakeJudge::compare(candidate, parent, seed, judged_code);
+    }
+  } judge;
+  open();
+  Lab lab(*writer_, judge, target_, {}, Seconds(0));
+  lab.resume();
+  model_.add(reply_changing(kStart, "constexpr int us = 110;  // knob: 110 120"));
+  model_.add(reply_changing(kStart, "us = 60;"));
+  search_with_model(lab, {model_, "fake"}, {});
+  EXPECT_THAT(statuses(), ElementsAre(not_faster, kept));
+}
+
+TEST_F(Cards, TheFinalMeasurementDoesNotSitOutAnOutage) {
+  open_with(1, kStart);
+  model_.add(reply_changing(kStart, "us = 50;"));
+  search_with_model(*lab_, {model_, "fake"}, {});
+  cards_[0].candidates.clear();
+  cards_[0].on_call = [] { throw Unreachable("no route to host"); };
+  EXPECT_THROW(lab_->measure_gain(), Unreachable);
+  EXPECT_EQ(cards_[0].candidates.size(), 5);
+}
+
 TEST_F(Cards, SweepsAndTuningAnnounceWhatComesNext) {
   const std::string knobs =
       "constexpr int a_us = 20;  // knob: 30 20 40\n// Between.\nconstexpr int b_us = 20;  // "

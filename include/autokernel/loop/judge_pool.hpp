@@ -29,7 +29,8 @@ class JudgePool {
   const Machine& machine() const { return seats_.front().worker.judge->machine(); }
 
   /// Makes the call on a free worker, and on the next if that throws Error. A worker that failed is
-  /// left alone for a while, unless all have. Throws the last Error, and Stopped.
+  /// left alone for a while, unless all have. If none is left, throws Unreachable if any was, since
+  /// that one may come back, and else the last Error. Throws Stopped.
   Verdict ask(const std::function<Verdict(Judge&)>& call);
 
  private:

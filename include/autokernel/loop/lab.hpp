@@ -87,7 +87,7 @@ class Lab {
   /// Asks a worker with a new seed.
   Verdict ask_once(const JudgeCall& call);
   /// ask_once, and again if the harness itself fails.
-  Verdict ask_judge(const JudgeCall& call);
+  Verdict ask_judge(const JudgeCall& call, std::optional<int> most_tries = {});
   Verdict contest(const SourceTree& candidate, const SourceTree& rival,
                   const std::set<std::string>& judged);
   Verdict bench(const SourceTree& kernel);
