@@ -25,11 +25,7 @@ class WorkerJudge : public Judge {
       : target_(std::move(target)),
         options_(std::move(options)),
         machine_(probe_machine(options_)) {
-    JudgeOptions cancellable = options_;
-    cancellable.cancel = closing_.get_token();
-    target_binaries_ = std::async(std::launch::async, [this, cancellable] {
-      return build_target(target_, machine_, cancellable);
-    });
+    start_building_target();
   }
   ~WorkerJudge() override { closing_.request_stop(); }
 
@@ -113,6 +109,24 @@ class WorkerJudge : public Judge {
     bool times_same_work = false;
   };
 
+  void start_building_target() {
+    JudgeOptions cancellable = options_;
+    cancellable.cancel = closing_.get_token();
+    target_binaries_ = std::async(std::launch::async, [this, cancellable] {
+      return build_target(target_, machine_, cancellable);
+    });
+  }
+
+  /// A failure may be a passing one, so the next call gets a new build.
+  const Binaries& target_binaries() {
+    try {
+      return target_binaries_.get();
+    } catch (const Error&) {
+      start_building_target();
+      throw;
+    }
+  }
+
   /// Builds the kernel and, if that passes, puts it through `stages`.
   template <typename Stages>
   Verdict judge(const SourceTree& kernel, Stages stages) {
@@ -130,12 +144,12 @@ class WorkerJudge : public Judge {
   }
 
   /// Each call is a new process, with new allocations.
-  void measure(const Measurement& measurement, Verdict& verdict) const {
+  void measure(const Measurement& measurement, Verdict& verdict) {
     nlohmann::json job = {{"job", "measure"},
                           {"device", options_.device.index},
                           {"target_files", target_.files},
                           {"parameters", target_.parameters},
-                          {"target", encode_binaries(target_binaries_.get())},
+                          {"target", encode_binaries(target_binaries())},
                           {"candidate", encode_binaries(measurement.candidate)},
                           {"seed", measurement.seed},
                           {"check", measurement.check},

@@ -60,6 +60,18 @@ TEST(Judge, KeepsOnlyWhatIsFasterTwiceAndNowhereSlower) {
   EXPECT_THAT(wrong.reason, HasSubstr("While checking"));
 }
 
+TEST(Judge, CompilesTheTargetAgainAfterAPassingFailure) {
+  const TemporaryFolder folder;
+  JudgeOptions options = scripted_worker(fmt::format(
+      R"(job=$(cat); case $job in *fill_trial*) mkdir '{}' && kill -9 $$;; esac
+         printf %s "$job" | '{}' worker)",
+      (folder.path() / "failed").string(), fs::read_symlink("/proc/self/exe").string()));
+  options.device = kCpu;
+  const auto judge = make_judge(small_target(), options);
+  EXPECT_THROW(judge->check(naive(), kSeed), Error);
+  EXPECT_EQ(judge->check(naive(), kSeed).outcome, Outcome::passed);
+}
+
 TEST(Judge, RecordsEachLaunchOfATimedSize) {
   const Verdict verdict =
       make_judge(small_target(), {.device = kCpu})->bench(naive(), kSeed, false);
