@@ -1,6 +1,7 @@
 #include "autokernel/harness/json_field.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cctype>

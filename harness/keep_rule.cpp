@@ -1,6 +1,6 @@
 #include "autokernel/harness/keep_rule.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

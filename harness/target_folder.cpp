@@ -1,6 +1,7 @@
 #include "autokernel/harness/target_folder.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

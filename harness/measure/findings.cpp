@@ -2,6 +2,7 @@
 #include "autokernel/harness/findings.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <bit>

@@ -1,6 +1,6 @@
 #include "autokernel/harness/target_kernels.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,7 @@
 #include "autokernel/loop/history.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "autokernel/loop/text_template.hpp"
 #include "autokernel/support/embedded.hpp"

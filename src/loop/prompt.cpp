@@ -1,6 +1,7 @@
 #include "autokernel/loop/prompt.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

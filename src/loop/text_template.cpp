@@ -1,6 +1,6 @@
 #include "autokernel/loop/text_template.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <stdexcept>

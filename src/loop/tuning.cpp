@@ -1,6 +1,7 @@
 #include "autokernel/loop/tuning.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <span>

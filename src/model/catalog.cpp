@@ -1,6 +1,6 @@
 #include "autokernel/model/catalog.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cctype>

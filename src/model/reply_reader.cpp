@@ -1,6 +1,6 @@
 #include "autokernel/model/reply_reader.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "autokernel/support/text.hpp"
 

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/text.hpp"

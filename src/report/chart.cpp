@@ -1,5 +1,5 @@
 // Every coordinate is a percentage, so the chart fits any width while its text keeps one size.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

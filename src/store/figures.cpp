@@ -1,6 +1,6 @@
 #include "autokernel/store/figures.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace autokernel {
 

@@ -1,6 +1,7 @@
 #include "autokernel/store/ledger.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "autokernel/support/text.hpp"
 

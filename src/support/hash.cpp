@@ -1,6 +1,7 @@
 #include "autokernel/support/hash.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <openssl/evp.h>
 #include <openssl/sha.h>
 

@@ -1,6 +1,6 @@
 #ifdef AUTOKERNEL_HAS_REPLY_SERVER
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "product.hpp"
 #include "reply_server.hpp"
