@@ -49,6 +49,8 @@ DeviceId parse_device(const std::string& text) {
   return {index};
 }
 
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LaunchShape, kernel, blocks, threads, resident_blocks)
+
 void to_json(nlohmann::json& json, const TimedRun& run) {
   json = {{"sizes", nlohmann::json::array()},
           {"speedup", number_or_null(run.speedup)},
@@ -64,7 +66,8 @@ void to_json(nlohmann::json& json, const TimedRun& run) {
                              {"parent_us", number_or_null(size.parent_us)},
                              {"log_speedups", size.log_speedups},
                              {"calls_per_sample", size.calls_per_sample},
-                             {"share_of_limit", number_or_null(size.share_of_limit)}});
+                             {"share_of_limit", number_or_null(size.share_of_limit)},
+                             {"launches", size.launches}});
   }
 }
 
@@ -82,7 +85,8 @@ void from_json(const nlohmann::json& json, TimedRun& run) {
                          .parent_us = optional_number(size, "parent_us"),
                          .log_speedups = size.at("log_speedups"),
                          .calls_per_sample = size.value("calls_per_sample", 0),
-                         .share_of_limit = optional_number(size, "share_of_limit")});
+                         .share_of_limit = optional_number(size, "share_of_limit"),
+                         .launches = size.value("launches", std::vector<LaunchShape>())});
   }
 }
 

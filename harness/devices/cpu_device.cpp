@@ -142,6 +142,8 @@ class CpuDevice : public Device {
     return std::make_unique<CpuSequence>(launches);
   }
 
+  int resident_blocks(const KernelLaunch&) override { return 0; }
+
   bool is_busy_elsewhere() override { return false; }
 
   std::string conditions() override { return ""; }

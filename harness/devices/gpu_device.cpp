@@ -232,6 +232,17 @@ class GpuDevice : public Device {
     return std::make_unique<GpuSequence>(stream_.get(), launches);
   }
 
+  int resident_blocks(const KernelLaunch& launch) override {
+    const ak::Dim& block = launch.config.block;
+    int blocks = 0;
+    const CUresult result =
+        AK_TRY_CUDA(cuOccupancyMaxActiveBlocksPerMultiprocessor, &blocks,
+                    static_cast<const GpuModule*>(launch.module)->function(launch.name),
+                    static_cast<int>(block.x * block.y * block.z),
+                    static_cast<std::size_t>(launch.config.shared_bytes));
+    return result == CUDA_SUCCESS ? blocks : 0;
+  }
+
   bool is_busy_elsewhere() override { return monitor_.is_busy_elsewhere(); }
 
   std::string conditions() override { return monitor_.conditions(); }

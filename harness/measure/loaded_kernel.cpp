@@ -39,6 +39,18 @@ ak::Plan LoadedKernel::plan_for(const Case& size) const {
   return plan;
 }
 
+std::vector<LaunchShape> LoadedKernel::shapes(const ak::Plan& plan) const {
+  const auto count = [](const ak::Dim& dim) { return dim.x * dim.y * dim.z; };
+  std::vector<LaunchShape> result;
+  for (int i = 0; i < plan.launch_count; ++i) {
+    const KernelLaunch launch{module(), launch_name(plan.launches[i]), plan.launches[i].config};
+    result.push_back({launch.name, count(launch.config.grid),
+                      static_cast<int>(count(launch.config.block)),
+                      target_.device().resident_blocks(launch)});
+  }
+  return result;
+}
+
 // Field by field, since the padding between them holds anything.
 std::string LoadedKernel::fingerprint(const ak::Plan& plan) const {
   std::string text = fmt::format("{};", plan.scratch_bytes);

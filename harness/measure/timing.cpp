@@ -79,6 +79,7 @@ class SizeTimer {
         side.samples_us.push_back(sample(workload, side));
       }
     }
+    timing.launches = sides_[0].kernel->shapes(sides_[0].plan);
     timing.calls_per_sample = sides_[0].calls.count;
     timing.candidate_us = rounded(median(sides_[0].samples_us));
     if (sides_.size() == 2) {

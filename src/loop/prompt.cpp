@@ -89,11 +89,27 @@ std::string size_with_fields(const PromptSources& sources, const std::string& na
   return text;
 }
 
+std::string occupancy(const SizeTiming& timing, const Machine& machine) {
+  std::vector<std::string> parts;
+  for (const LaunchShape& launch : timing.launches) {
+    std::string& part = parts.emplace_back(
+        fmt::format("`{}`: {} x {} threads", launch.kernel, launch.blocks, launch.threads));
+    const double wave = 1.0 * launch.resident_blocks * machine.multiprocessors;
+    if (wave == 0) continue;
+    part +=
+        fmt::format(", room for {} ({} warps) on a multiprocessor, {:.2f} waves",
+                    launch.resident_blocks, launch.resident_blocks * ((launch.threads + 31) / 32),
+                    static_cast<double>(launch.blocks) / wave);
+  }
+  return fmt::format("{}", fmt::join(parts, "; "));
+}
+
 std::string timing_rows(const PromptSources& sources) {
   std::string rows;
   for (const SizeTiming& timing : sources.run.best_timings()) {
-    rows += fmt::format("| {} | {:.1f} | {} |\n", size_with_fields(sources, timing.name),
-                        *timing.candidate_us, throughput(timing));
+    rows += fmt::format("| {} | {:.1f} | {} | {} |\n", size_with_fields(sources, timing.name),
+                        *timing.candidate_us, throughput(timing),
+                        occupancy(timing, sources.run.since_baseline().front().machine));
   }
   return trimmed(rows);
 }

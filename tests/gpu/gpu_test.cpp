@@ -137,6 +137,16 @@ TEST_F(Timing, KeepsNearlyAllCandidatesThatGainOneAndAHalfPercent) {
   EXPECT_GE(count_kept(size, parent, 20, 1.015), 18);
 }
 
+TEST_F(Timing, ReportsOccupancy) {
+  const SourceTree greedy =
+      edited(naive(), ".block = kThreads,", ".block = kThreads, .shared_bytes = 32 << 10,");
+  const auto judge = make_judge(target_with_sizes({"decode_2048"}), {});
+  const Verdict verdict = judge->bench(greedy, kSeed, false);
+  const int blocks = verdict.runs.at(0).sizes.at(0).launches.at(0).resident_blocks;
+  EXPECT_GE(blocks, 1);
+  EXPECT_LE(blocks, judge->machine().shared_bytes_per_multiprocessor / (32 << 10));
+}
+
 TEST_F(Timing, RefusesAKernelThatSeemsFasterThanTheCard) {
   for (const char* work : {"description.operations = 4.0", "description.bytes =\n      4.0"}) {
     const SourceTree files = edited(target_with_sizes({"prefill_2048"}).files, work,

@@ -72,6 +72,19 @@ TEST(Judge, CompilesTheTargetAgainAfterAPassingFailure) {
   EXPECT_EQ(judge->check(naive(), kSeed).outcome, Outcome::passed);
 }
 
+TEST(Judge, RecordsEachLaunchOfATimedSize) {
+  const Verdict verdict =
+      make_judge(small_target(), {.device = kCpu})->bench(naive(), kSeed, false);
+  const auto& sizes = verdict.runs.at(0).sizes;
+  const auto prefill = std::ranges::find(sizes, "prefill_16", &SizeTiming::name);
+  ASSERT_NE(prefill, sizes.end());
+  ASSERT_EQ(prefill->launches.size(), 1);
+  const LaunchShape& launch = prefill->launches[0];
+  EXPECT_EQ(launch.kernel, "attention");
+  EXPECT_EQ(launch.blocks, 7);
+  EXPECT_EQ(launch.threads, 128);
+}
+
 TEST(Judge, DoesNotTimeWhatHasNotChanged) {
   const auto judge = make_judge(small_target(), {.device = kCpu});
   const SourceTree commented = edited(naive(), "// Online", "\n// An online");

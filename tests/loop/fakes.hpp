@@ -15,7 +15,7 @@ namespace autokernel {
 /// Reads a kernel's fate from its text: `us = N` is its time, and a word such as WRONG a fault.
 class FakeJudge : public Judge {
  public:
-  Machine card{.name = "Card A", .capability = 90, .harness_hash = "one"};
+  Machine card{.name = "Card A", .capability = 90, .multiprocessors = 100, .harness_hash = "one"};
   std::vector<std::string> sizes = {"only"};
   double slowness = 1;
   std::function<void()> on_call = [] {};
@@ -64,6 +64,7 @@ class FakeJudge : public Judge {
     TimedRun run;
     timing.operations = 1e9;
     timing.bytes = 1e6;
+    timing.launches = {{.kernel = "work", .blocks = 300, .threads = 100, .resident_blocks = 2}};
     timing.share_of_limit = 1 / timing.candidate_us.value();
     for (const std::string& size : sizes) run.sizes.emplace_back(timing).name = size;
     return run;

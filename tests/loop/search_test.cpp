@@ -18,11 +18,13 @@ TEST_F(Search, KeepsWhatIsFasterAndMultipliesScores) {
   EXPECT_EQ(read_kernel_folder(folder_.path() / "best"), kernel_with("us = 20;"));
   EXPECT_EQ(rebuild_kernel(lab_->run(), 2), kernel_with("us = 80;"));
   EXPECT_THAT(file("notes.md"), HasSubstr("2 (not_faster): Remember us = 80;"));
-  EXPECT_THAT(model_.prompts.back().user,
-              AllOf(HasSubstr("// A toy.\nus = 50;"),
-                    HasSubstr("| only | 50.0 | 20 TFLOP/s, 2% of limit |"),
-                    HasSubstr("40 registers"), HasSubstr("- 2, not_faster, 0.625x: Try us = 80;"),
-                    HasSubstr("By size: only 0.625x"), HasSubstr("Remember us = 50;")));
+  EXPECT_THAT(
+      model_.prompts.back().user,
+      AllOf(HasSubstr("// A toy.\nus = 50;"),
+            HasSubstr("| only | 50.0 | 20 TFLOP/s, 2% of limit | `work`: 300 x 100 threads, "
+                      "room for 2 (8 warps) on a multiprocessor, 1.50 waves |"),
+            HasSubstr("40 registers"), HasSubstr("- 2, not_faster, 0.625x: Try us = 80;"),
+            HasSubstr("By size: only 0.625x"), HasSubstr("Remember us = 50;")));
   EXPECT_EQ(model_.prompts.back().system, model_.prompts.front().system);
 }
 

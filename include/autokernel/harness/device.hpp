@@ -69,6 +69,9 @@ class Device {
   virtual ak::TensorMap encode(const ak::TensorMapConfig& config, ak::Address tensor) = 0;
   virtual std::unique_ptr<Sequence> record(const std::vector<KernelLaunch>& launches) = 0;
 
+  /// How many blocks of a launch that has run fit on one multiprocessor; 0 if that is unknown.
+  virtual int resident_blocks(const KernelLaunch& launch) = 0;
+
   /// Whether another process is computing on the device. May take a second to find out.
   virtual bool is_busy_elsewhere() = 0;
 

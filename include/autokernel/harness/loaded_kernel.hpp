@@ -6,6 +6,7 @@
 
 #include "autokernel/harness/cubin.hpp"
 #include "autokernel/harness/target_kernels.hpp"
+#include "autokernel/harness/verdict.hpp"
 
 namespace autokernel {
 
@@ -35,6 +36,9 @@ class LoadedKernel {
   /// Runs the kernel's plan function and validates the result, which must be what it was the last
   /// time: otherwise one plan could be checked and another timed.
   ak::Plan plan_for(const Case& size) const;
+
+  /// For a plan that has run.
+  std::vector<LaunchShape> shapes(const ak::Plan& plan) const;
 
   /// Equal for two kernels that would do exactly the same work under their plans.
   std::string fingerprint(const ak::Plan& plan) const;

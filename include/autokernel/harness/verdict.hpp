@@ -25,6 +25,14 @@ std::string_view to_string(Outcome outcome);
 /// The inverse. Throws Error.
 Outcome parse_outcome(std::string_view name);
 
+/// How one launch of a plan fills the card.
+struct LaunchShape {
+  std::string kernel;
+  long long blocks = 0;
+  int threads = 0;
+  int resident_blocks = 0;  ///< How many fit on one multiprocessor; 0 if that is unknown.
+};
+
 /// One size in one timed run. Times are medians per call.
 struct SizeTiming {
   std::string name;
@@ -38,6 +46,7 @@ struct SizeTiming {
   int calls_per_sample = 0;          ///< The candidate's.
   /// The least time that the card's measured limits allow, over the candidate's: 1 is perfect.
   std::optional<double> share_of_limit;
+  std::vector<LaunchShape> launches;  ///< The candidate's.
 };
 
 /// The most that the card was measured to do. 0 where that was not measured, as on the CPU.
