@@ -5,6 +5,7 @@
 
 #include "autokernel/harness/build_cache.hpp"
 #include "autokernel/harness/keep_rule.hpp"
+#include "autokernel/harness/profiler.hpp"
 #include "autokernel/harness/rejection.hpp"
 #include "autokernel/harness/remote.hpp"
 #include "autokernel/harness/worker_client.hpp"
@@ -79,6 +80,14 @@ class WorkerJudge : public Judge {
 
   void prepare(const std::vector<SourceTree>& kernels) override { builds_.prepare(kernels); }
 
+  Profile profile(const SourceTree& kernel, const std::vector<std::string>& sizes) override {
+    const KernelBuild built = builds_.build(kernel);
+    if (built.verdict.outcome != Outcome::passed) return {.failure = built.verdict.reason};
+    nlohmann::json job = job_on("profile", built.binaries);
+    job["sizes"] = sizes;
+    return run_profiler(job, options_);
+  }
+
   Verdict time_repeatedly(const SourceTree& candidate, const SourceTree& parent, int runs,
                           std::uint64_t seed) {
     auto parent_build = std::async(std::launch::async, [&] {
@@ -143,19 +152,23 @@ class WorkerJudge : public Judge {
     return verdict;
   }
 
+  nlohmann::json job_on(const char* kind, const Binaries& candidate) {
+    return {{"job", kind},
+            {"device", options_.device.index},
+            {"target_files", target_.files},
+            {"parameters", target_.parameters},
+            {"target", encode_binaries(target_binaries())},
+            {"candidate", encode_binaries(candidate)}};
+  }
+
   /// Each call is a new process, with new allocations.
   void measure(const Measurement& measurement, Verdict& verdict) {
-    nlohmann::json job = {{"job", "measure"},
-                          {"device", options_.device.index},
-                          {"target_files", target_.files},
-                          {"parameters", target_.parameters},
-                          {"target", encode_binaries(target_binaries())},
-                          {"candidate", encode_binaries(measurement.candidate)},
-                          {"seed", measurement.seed},
-                          {"check", measurement.check},
-                          {"runs", measurement.runs},
-                          {"sustained", measurement.sustained},
-                          {"times_same_work", measurement.times_same_work}};
+    nlohmann::json job = job_on("measure", measurement.candidate);
+    job.update({{"seed", measurement.seed},
+                {"check", measurement.check},
+                {"runs", measurement.runs},
+                {"sustained", measurement.sustained},
+                {"times_same_work", measurement.times_same_work}});
     if (measurement.parent != nullptr) job["parent"] = encode_binaries(*measurement.parent);
     const nlohmann::json result = run_job(job, options_, options_.call_timeout);
     if (measurement.check) verdict.worst_error = result.at("worst_error").get<double>();

@@ -6,6 +6,7 @@
 #include "autokernel/harness/compiler.hpp"
 #include "autokernel/harness/confinement.hpp"
 #include "autokernel/harness/rejection.hpp"
+#include "autokernel/harness/self_test.hpp"
 #include "autokernel/harness/worker_client.hpp"
 #include "autokernel/support/embedded.hpp"
 #include "autokernel/support/error.hpp"
@@ -21,15 +22,15 @@ CompileOutput compile_in_worker(const CompileInput& input, bool for_host, const 
                                 const JudgeOptions& options) {
   // The host's compiler works in files, which a worker that is killed cannot clear away.
   std::optional<TemporaryFolder> scratch;
-  if (for_host) scratch.emplace();
-  const nlohmann::json result =
-      run_job({{"job", "compile"},
-               {"entry", input.entry},
-               {"files", input.files},
-               {"for_host", for_host},
-               {"capability", machine.capability},
-               {"memory_bytes", options.compile_memory_bytes}},
-              options, options.compile_timeout, scratch ? scratch->path() : fs::path());
+  Variables variables;
+  if (for_host) variables["TMPDIR"] = scratch.emplace().path();
+  const nlohmann::json result = run_job({{"job", "compile"},
+                                         {"entry", input.entry},
+                                         {"files", input.files},
+                                         {"for_host", for_host},
+                                         {"capability", machine.capability},
+                                         {"memory_bytes", options.compile_memory_bytes}},
+                                        options, options.compile_timeout, variables);
   return {decode_base64(result.at("binary").get<std::string>()), result.at("log"),
           result.at("unreachable_globals")};
 }
@@ -106,20 +107,22 @@ Binaries build_target(const Target& target, const Machine& machine, const JudgeO
   input.files.insert(target.files.begin(), target.files.end());
   // The limit on candidates may be tight, and says nothing about the target.
   const JudgeOptions patient{.worker_command = options.worker_command, .cancel = options.cancel};
-  CompileOutput output;
-  try {
-    output = compile_in_worker(input, machine.is_cpu, machine, patient);
-  } catch (const Rejection& rejection) {
-    output.log = rejection.what();
-  }
-  if (output.binary.empty()) {
+  const auto compile = [&](bool for_host) {
+    CompileOutput output;
+    try {
+      output = compile_in_worker(input, for_host, machine, patient);
+    } catch (const Rejection& rejection) {
+      output.log = rejection.what();
+    }
+    if (!output.binary.empty()) return output.binary;
     throw Error(
-        "the target {} does not compile. Mend what the log names; if it is a built-in target, "
+        "the target {} does not compile{}. Mend what the log names; if it is a built-in target, "
         "check the toolkit with `autokernel doctor`.\n{}",
-        target.name, tidy_log(output.log));
-  }
-  return machine.is_cpu ? Binaries{.host_library = output.binary}
-                        : Binaries{.cubin = output.binary};
+        target.name, machine.is_cpu && !for_host ? " for a GPU" : "", tidy_log(output.log));
+  };
+  if (!machine.is_cpu) return {.cubin = compile(false)};
+  // The host's compiler accepts much that NVRTC does not, and a rehearsal should find that out.
+  return {.cubin = is_under_self_test(target) ? compile(false) : "", .host_library = compile(true)};
 }
 
 }  // namespace autokernel

@@ -25,15 +25,14 @@ std::string variable_or_empty(const char* name) {
   return value == nullptr ? "" : value;
 }
 
-/// Activating a conda or Python environment puts its bin folder on PATH, as a toolkit's is.
-std::vector<fs::path> prefixes_on_path() {
-  std::vector<fs::path> prefixes;
+std::vector<fs::path> folders_on_path() {
+  std::vector<fs::path> folders;
   std::istringstream entries(variable_or_empty("PATH"));
   for (std::string entry; std::getline(entries, entry, ':');) {
     // A relative entry would load a library from wherever the user happens to be.
-    if (entry.starts_with('/')) prefixes.push_back((fs::path(entry) / "..").lexically_normal());
+    if (entry.starts_with('/')) folders.emplace_back(entry);
   }
-  return prefixes;
+  return folders;
 }
 
 /// Where pip puts NVIDIA's wheels in an environment.
@@ -62,7 +61,8 @@ std::vector<fs::path> toolkit_roots() {
                                  AUTOKERNEL_BUILD_CUDA_ROOT,
                                  "/usr/local/cuda",
                                  "/opt/cuda"};
-  for (const fs::path& prefix : prefixes_on_path()) roots.push_back(prefix);
+  // Activating a conda or Python environment puts its bin folder on PATH, as a toolkit's is.
+  for (const fs::path& bin : folders_on_path()) roots.push_back((bin / "..").lexically_normal());
   if (const passwd* user = getpwuid(getuid())) roots.push_back(fs::path(user->pw_dir) / ".local");
   roots.insert(roots.end(), {"/usr/local", "/usr"});
   std::erase(roots, fs::path());
@@ -88,6 +88,15 @@ std::vector<ToolkitFiles> toolkits_in(const fs::path& root) {
     look(wheels / "cuda_runtime", wheels / "cuda_nvrtc");  // CUDA 12 has a folder per wheel.
   }
   return found;
+}
+
+std::optional<fs::path> find_tool(std::string_view name) {
+  std::vector<fs::path> folders = folders_on_path();
+  for (const fs::path& root : toolkit_roots()) folders.push_back(root / "bin");
+  for (const fs::path& folder : folders) {
+    if (access((folder / name).c_str(), X_OK) == 0) return folder / name;
+  }
+  return std::nullopt;
 }
 
 }  // namespace autokernel

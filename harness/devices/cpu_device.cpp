@@ -144,6 +144,8 @@ class CpuDevice : public Device {
 
   int resident_blocks(const KernelLaunch&) override { return 0; }
 
+  void set_profiling(bool) override {}
+
   bool is_busy_elsewhere() override { return false; }
 
   std::string conditions() override { return ""; }

@@ -197,7 +197,7 @@ Machine describe_card(CUdevice card, const std::string& driver) {
 
 class GpuDevice : public Device {
  public:
-  explicit GpuDevice(int index) : index_(index) {}
+  GpuDevice(int index, Inputs inputs) : index_(index), inputs_(inputs) {}
 
   const Machine& machine() const override { return machine_; }
 
@@ -206,7 +206,7 @@ class GpuDevice : public Device {
   }
 
   std::unique_ptr<Buffer> allocate(const ak::Extent& extent) override {
-    return allocate_on_gpu(index_, extent);
+    return allocate_on_gpu(index_, extent, inputs_);
   }
 
   void set_bytes(ak::Address begin, unsigned char value, std::size_t bytes) override {
@@ -243,12 +243,20 @@ class GpuDevice : public Device {
     return result == CUDA_SUCCESS ? blocks : 0;
   }
 
+  void set_profiling(bool is_on) override {
+    finish();
+    // By name, since not every toolkit has the header that declares them.
+    const char* name = is_on ? "cuProfilerStart" : "cuProfilerStop";
+    check_cuda(cuda_driver().need<CUresult (*)()>(name)(), name);
+  }
+
   bool is_busy_elsewhere() override { return monitor_.is_busy_elsewhere(); }
 
   std::string conditions() override { return monitor_.conditions(); }
 
  private:
   int index_;
+  Inputs inputs_;
   CUdevice card_ = activate_card(index_);
   CardMonitor monitor_{pci_bus_id(card_)};
   Machine machine_ = describe_card(card_, monitor_.driver_version());
@@ -257,8 +265,8 @@ class GpuDevice : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> open_gpu(int index) {
-  return std::make_unique<GpuDevice>(index);
+std::unique_ptr<Device> open_gpu(int index, Inputs inputs) {
+  return std::make_unique<GpuDevice>(index, inputs);
 }
 
 }  // namespace autokernel

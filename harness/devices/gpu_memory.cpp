@@ -24,7 +24,7 @@ class GpuBuffer : public Buffer {
   }
 
   /// Not in the constructor, so that the destructor undoes whatever part succeeded.
-  void allocate(int index, const ak::Extent& extent) {
+  void allocate(int index, const ak::Extent& extent, Inputs inputs) {
     const CUmemAllocationProp properties{.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                          .location = {CU_MEM_LOCATION_TYPE_DEVICE, index}};
     std::size_t page_bytes = 0;
@@ -43,11 +43,12 @@ class GpuBuffer : public Buffer {
       handles_.push_back(handle);
       const CUdeviceptr at = reservation_ + kGuardBytes + piece * extent.piece_stride_bytes;
       map(at, {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
+      if (inputs == Inputs::writable) continue;
       map(at + view_bytes, {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READ});
     }
     slack_bytes = static_cast<long long>(piece_bytes_) - extent.bytes;
     address = reservation_ + kGuardBytes + slack_bytes;
-    read_only_address = address + view_bytes;
+    read_only_address = inputs == Inputs::writable ? address : address + view_bytes;
   }
 
  private:
@@ -73,9 +74,9 @@ int doublings(int value, int first) {
 
 }  // namespace
 
-std::unique_ptr<Buffer> allocate_on_gpu(int index, const ak::Extent& extent) {
+std::unique_ptr<Buffer> allocate_on_gpu(int index, const ak::Extent& extent, Inputs inputs) {
   auto buffer = std::make_unique<GpuBuffer>();
-  buffer->allocate(index, extent);
+  buffer->allocate(index, extent, inputs);
   return buffer;
 }
 

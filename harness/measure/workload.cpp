@@ -67,8 +67,8 @@ ak::Address Workload::kernel_address(std::size_t tensor, int copy) const {
          copy * tensors_[tensor].copy_stride_bytes;
 }
 
-Workload::Calls Workload::record(const LoadedKernel& kernel, const ak::Plan& plan,
-                                 int count) const {
+std::vector<KernelLaunch> Workload::launches_of(const LoadedKernel& kernel, const ak::Plan& plan,
+                                                int count) const {
   std::vector<KernelLaunch> launches;
   for (int copy = 0; copy < count; ++copy) {
     ak::TensorMaps maps{};
@@ -89,7 +89,19 @@ Workload::Calls Workload::record(const LoadedKernel& kernel, const ak::Plan& pla
                           maps});
     }
   }
-  return {count, device_.record(launches)};
+  return launches;
+}
+
+Workload::Calls Workload::record(const LoadedKernel& kernel, const ak::Plan& plan,
+                                 int count) const {
+  return {count, device_.record(launches_of(kernel, plan, count))};
+}
+
+void Workload::call_for_profiler(const LoadedKernel& kernel, const ak::Plan& plan) const {
+  prepare(1, {});
+  device_.set_profiling(true);
+  for (const KernelLaunch& launch : launches_of(kernel, plan, 1)) device_.launch(launch);
+  device_.set_profiling(false);
 }
 
 TrialResult Workload::run(const Calls& calls, const Trial& trial) const {

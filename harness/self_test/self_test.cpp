@@ -17,9 +17,13 @@ Target under_self_test(Target target) {
   return target;
 }
 
+bool is_under_self_test(const Target& target) {
+  return target.files.contains(kSpoilerFile);
+}
+
 void self_test_if_asked(const TargetKernels& target, const LoadedKernel& kernel, std::uint64_t seed,
                         const StageReport& report) {
-  if (!target.target().files.contains(kSpoilerFile)) return;
+  if (!is_under_self_test(target.target())) return;
   check_descriptions(target, seed, report);
   check_comparison(target, kernel, seed, report);
 }

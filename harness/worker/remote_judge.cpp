@@ -29,8 +29,12 @@ class RemoteJudge : public Judge {
         {{"kernel", candidate}, {"parent", parent}, {"seed", seed}, {"judged_code", judged_code}});
   }
 
+  Profile profile(const SourceTree& kernel, const std::vector<std::string>& sizes) override {
+    return ask("profile", {{"kernel", kernel}, {"sizes", sizes}});
+  }
+
  private:
-  Verdict ask(const std::string& job, const nlohmann::json& details) {
+  nlohmann::json ask(const std::string& job, const nlohmann::json& details) {
     nlohmann::json request = request_about(target_, job);
     request.update(details);
     // A scheduler may pick another node each time.

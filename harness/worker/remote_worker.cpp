@@ -91,6 +91,7 @@ nlohmann::json answer_request(const nlohmann::json& request, JudgeFactory factor
   if (job == "open") return judge->machine();
   if (job == "check") return judge->check(kernel, seed);
   if (job == "bench") return judge->bench(kernel, seed, request.at("sustained"));
+  if (job == "profile") return judge->profile(kernel, request.at("sizes"));
   judge->prepare({parent, kernel});
   return judge->compare(kernel, parent, seed, request.at("judged_code"));
 }

@@ -29,15 +29,18 @@ void send_stage(const std::string& stage) {
 std::unique_ptr<Device> open_device(const nlohmann::json& job) {
   send_stage(kStartingStage);
   const DeviceId id{job.at("device")};
-  return id.is_cpu() ? open_cpu() : open_gpu(id.index);
+  if (id.is_cpu()) return open_cpu();
+  return open_gpu(id.index, job.at("job") == "profile" ? Inputs::writable : Inputs::read_only);
 }
 
-/// Checks may share a card, and a timing has it alone. The CPU device's clock ignores neighbours.
+/// Checks may share a card, and a timing or profile has it alone. The CPU device's clock ignores
+/// neighbours.
 void wait_for_turn_on_card(const nlohmann::json& job) {
   const DeviceId id{job.at("device")};
   if (id.is_cpu()) return;
   if (const std::optional<fs::path> path = card_lock_path(id.index)) {
-    lock_card(*path, job.at("runs").get<int>() > 0, [] { send_stage(kLockStage); });
+    const bool is_alone = job.at("job") == "profile" || job.at("runs").get<int>() > 0;
+    lock_card(*path, is_alone, [] { send_stage(kLockStage); });
   }
 }
 
@@ -60,13 +63,7 @@ Binaries decode_binaries(const nlohmann::json& json) {
           decode_base64(json.at("host_library").get<std::string>())};
 }
 
-nlohmann::json measure_job(const nlohmann::json& job) {
-  wait_for_turn_on_card(job);
-  const std::unique_ptr<Device> device = open_device(job);
-  const Target target = parse_target(job.at("target_files"), job.at("parameters"));
-  const TargetKernels target_kernels(*device, target, decode_binaries(job.at("target")).runnable());
-  device->finish();
-
+nlohmann::json measure_job(const nlohmann::json& job, const TargetKernels& target_kernels) {
   const auto seed = job.at("seed").get<std::uint64_t>();
   const int runs = job.at("runs");
   nlohmann::json result = {{"runs", nlohmann::json::array()}};
@@ -91,6 +88,17 @@ nlohmann::json measure_job(const nlohmann::json& job) {
   return result;
 }
 
+nlohmann::json job_on_device(const nlohmann::json& job) {
+  wait_for_turn_on_card(job);
+  const std::unique_ptr<Device> device = open_device(job);
+  const Target target = parse_target(job.at("target_files"), job.at("parameters"));
+  const TargetKernels target_kernels(*device, target, decode_binaries(job.at("target")).runnable());
+  device->finish();
+  if (job.at("job") == "measure") return measure_job(job, target_kernels);
+  const LoadedKernel kernel(target_kernels, decode_binaries(job.at("candidate")));
+  return call_for_profiler(target_kernels, kernel, job.at("sizes"), send_stage);
+}
+
 nlohmann::json do_job(const nlohmann::json& job) {
   if (job.at("harness_hash") != harness_hash()) {
     throw Error("the worker is another build of autokernel. Use the same build on both sides.");
@@ -99,7 +107,7 @@ nlohmann::json do_job(const nlohmann::json& job) {
   if (kind == "toolkit") return find_toolkit();
   if (kind == "machine") return open_device(job)->machine();
   if (kind == "compile") return compile_job(job);
-  return measure_job(job);
+  return job_on_device(job);
 }
 
 }  // namespace

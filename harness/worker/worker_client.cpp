@@ -32,11 +32,11 @@ bool worker_needs(std::string_view variable) {
   return std::find(kNeeded.begin(), kNeeded.end(), variable) != kNeeded.end();
 }
 
-std::vector<std::string> worker_environment(const fs::path& scratch) {
+std::vector<std::string> worker_environment(const Variables& own) {
   std::vector<std::string> variables = environment_where([&](std::string_view name) {
-    return worker_needs(name) && (scratch.empty() || name != "TMPDIR");
+    return worker_needs(name) && !own.contains(std::string(name));
   });
-  if (!scratch.empty()) variables.push_back("TMPDIR=" + scratch.string());
+  for (const auto& [name, value] : own) variables.push_back(fmt::format("{}={}", name, value));
   return variables;
 }
 
@@ -90,7 +90,7 @@ bool was_killed_from_outside(const ProcessResult& process) {
 }  // namespace
 
 nlohmann::json run_job(const nlohmann::json& job, const JudgeOptions& options, Seconds patience,
-                       const fs::path& scratch) {
+                       const Variables& variables) {
   nlohmann::json request = job;
   request["harness_hash"] = harness_hash();
   std::string stage = kStartingStage;
@@ -107,7 +107,7 @@ nlohmann::json run_job(const nlohmann::json& job, const JudgeOptions& options, S
     time_left = is_before_any_kernel(stage) ? kStartingPatience : patience;
   };
   const ProcessResult process = run_process({.command = options.worker_command,
-                                             .environment = worker_environment(scratch),
+                                             .environment = worker_environment(variables),
                                              .input = request.dump(),
                                              .timeout = kStartingPatience,
                                              .on_line = on_line,

@@ -164,6 +164,8 @@ void add_limit_flags(Flags& flags, Arguments& arguments) {
               fmt::format("Trials of the knobs that a change declares; 0 for none (default: {})",
                           defaults.tune),
               arguments.tune);
+  flags.toggle("--no-profile", "Do not run Nsight Compute on each new best kernel",
+               arguments.no_profile);
 }
 
 void add_export_flags(Flags flags, Arguments& arguments) {

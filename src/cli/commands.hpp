@@ -41,6 +41,7 @@ struct Arguments {
   int repairs = Limits{}.repairs;
   std::optional<int> parallel;
   std::optional<int> tune;
+  bool no_profile = false;
   std::string helper_model;
 
   std::optional<int> id;

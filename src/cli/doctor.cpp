@@ -20,6 +20,8 @@ struct Diagnosis {
 Diagnosis diagnose(const std::string& part, const std::function<std::string()>& probe) {
   try {
     return {part, true, probe()};
+  } catch (const Unreachable& error) {
+    return {"worker", false, error.what()};
   } catch (const Error& error) {
     return {part, false, error.what()};
   }

@@ -90,7 +90,7 @@ std::unique_ptr<Provider> verified_helper(const Arguments& arguments, const RunP
 }
 
 Limits chosen_limits(const Arguments& arguments, const RunPlan& plan) {
-  Limits limits{.repairs = arguments.repairs};
+  Limits limits{.repairs = arguments.repairs, .profile = !arguments.no_profile};
   if (takes_parallel_requests(plan.provider_name)) {
     limits.parallel = arguments.parallel.value_or(count_workers(arguments));
   }

@@ -142,6 +142,22 @@ void Lab::prepare(const std::vector<SourceTree>& kernels) {
   });
 }
 
+std::future<Profile> Lab::profile(const std::vector<std::string>& sizes) {
+  return std::async(std::launch::async, [this, sizes, best = best_kernel_] {
+    Profile profile;
+    judges_.ask([&](Judge& judge) {
+      // Caught here, so that a worker is not set aside for lack of a profile.
+      try {
+        profile = judge.profile(best, sizes);
+      } catch (const Error& error) {
+        profile.failure = error.what();
+      }
+      return Verdict{};
+    });
+    return profile;
+  });
+}
+
 bool Lab::beats(const SourceTree& candidate, const SourceTree& rival) {
   return contest(candidate, rival, {}).outcome == Outcome::passed;
 }

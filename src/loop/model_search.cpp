@@ -2,6 +2,7 @@
 #include <list>
 #include <utility>
 
+#include "autokernel/loop/profiling.hpp"
 #include "autokernel/loop/prompt.hpp"
 #include "autokernel/loop/queue.hpp"
 #include "autokernel/loop/requests.hpp"
@@ -41,16 +42,18 @@ class ModelSearch {
         models_(models),
         limits_(limits),
         meter_(meter),
+        profiling_(lab, limits.profile),
         digest_asked_at_(lab.run().digest.through) {}
   ModelSearch(const ModelSearch&) = delete;
   ModelSearch& operator=(const ModelSearch&) = delete;
 
   ~ModelSearch() {
-    if (under_way() == 0 && !digest_.valid()) return;
+    if (is_idle()) return;
     stop_threads([this] {
       lanes_.clear();
       tunings_.clear();
       digest_ = {};
+      profiling_.abandon();
     });
   }
 
@@ -62,12 +65,16 @@ class ModelSearch {
       collect_answers();
       ask_for_repairs();
       std::optional<Ending> ending;
-      while (under_way() < limits_.parallel && !(ending = bars_new_lane())) open_lane();
-      if (ending && under_way() == 0 && !digest_.valid()) return *ending;
+      while (under_way() < limits_.parallel && !(ending = bars_new_lane()) &&
+             profiling_.is_settled()) {
+        open_lane();
+      }
+      if (ending && is_idle()) return *ending;
       if (!ending) ask_for_digest();
       start_judging();
       wait();
       collect_verdicts();
+      profiling_.collect();
     }
   }
 
@@ -80,9 +87,13 @@ class ModelSearch {
 
   int under_way() const { return static_cast<int>(lanes_.size() + tunings_.size()); }
 
+  bool is_idle() const {
+    return under_way() == 0 && !digest_.valid() && !profiling_.is_under_way();
+  }
+
   int busy_workers() const {
     return static_cast<int>(std::ranges::count_if(lanes_, &Lane::is_being_judged) +
-                            std::ssize(tunings_));
+                            std::ssize(tunings_) + (profiling_.is_under_way() ? 1 : 0));
   }
 
   std::optional<Ending> bars_new_lane() const {
@@ -234,6 +245,8 @@ class ModelSearch {
       lane->conversation.has_outcome(kThreadPollInterval);
     } else if (!tunings_.empty()) {
       tunings_.front()->is_over(kThreadPollInterval);
+    } else if (profiling_.is_under_way()) {
+      profiling_.collect(kThreadPollInterval);
     } else if (asking > 0) {
       std::ranges::find_if(lanes_, &Lane::is_asking)->answer.wait_for(kThreadPollInterval);
     } else if (digest_.valid()) {
@@ -245,6 +258,7 @@ class ModelSearch {
   const Models& models_;
   const Limits& limits_;
   Meter& meter_;
+  Profiling profiling_;
   std::list<Lane> lanes_;  ///< Oldest first.
   std::list<std::unique_ptr<Tuning>> tunings_;
   std::future<Digest> digest_;

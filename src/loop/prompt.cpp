@@ -7,6 +7,7 @@
 
 #include "autokernel/loop/history.hpp"
 #include "autokernel/loop/lineage.hpp"
+#include "autokernel/loop/profiling.hpp"
 #include "autokernel/loop/text_template.hpp"
 #include "autokernel/store/figures.hpp"
 #include "autokernel/support/embedded.hpp"
@@ -164,6 +165,7 @@ Prompt experiment_prompt(const PromptSources& sources, const Assignment& assignm
            {"score", fmt::format("{:.3f}", run.best().score.value_or(1))},
            {"files", file_listing(branch ? rebuild_kernel(run, shown.id) : sources.best_kernel)},
            {"timings", timing_rows(sources)},
+           {"profile", sources.brevity == 0 ? profile_rows(run) : ""},
            {"compiler_log", log_excerpt(shown.verdict, sources)},
            {"digest", shorten(run.digest.text, room_for(kDigestBytes, sources))},
            {"digest_through", std::to_string(run.digest.through)},

@@ -128,6 +128,16 @@ void from_json(const json& json, Gain& gain) {
   json.at("run").get_to(gain.run);
 }
 
+void to_json(json& json, const BestProfile& best) {
+  json = best.profile;
+  json["id"] = best.id;
+}
+
+void from_json(const json& json, BestProfile& best) {
+  json.at("id").get_to(best.id);
+  json.get_to(best.profile);
+}
+
 void write_record(const fs::path& path, json record) {
   record["format"] = kRunFormat;
   write_file(path, record.dump(1, ' ', false, json::error_handler_t::replace) + '\n');

@@ -17,6 +17,7 @@ inline constexpr std::string_view kJournalFile = "journal.json";
 inline constexpr std::string_view kRoomFile = "room";
 inline constexpr std::string_view kDigestFile = "digest.json";
 inline constexpr std::string_view kGainFile = "gain.json";
+inline constexpr std::string_view kProfileFile = "profile.json";
 
 void to_json(nlohmann::json& json, Status status);
 void from_json(const nlohmann::json& json, Status& status);
@@ -26,6 +27,8 @@ void from_json(const nlohmann::json& json, RunInfo& info);
 void to_json(nlohmann::json& json, const Digest& digest);
 void from_json(const nlohmann::json& json, Digest& digest);
 void from_json(const nlohmann::json& json, Gain& gain);
+void to_json(nlohmann::json& json, const BestProfile& best);
+void from_json(const nlohmann::json& json, BestProfile& best);
 
 template <typename T>
 nlohmann::json value_or_null(const std::optional<T>& value) {

@@ -143,6 +143,9 @@ std::optional<Run> read_run(const fs::path& folder) {
     run.digest = read_record<Digest>(folder / kDigestFile);
   if (fs::exists(folder / kGainFile, missing)) run.gain = read_record<Gain>(folder / kGainFile);
   if (run.gain && (run.gain->id != run.best().id || !run.gain->run.speedup)) run.gain.reset();
+  if (fs::exists(folder / kProfileFile, missing))
+    run.profile = read_record<BestProfile>(folder / kProfileFile);
+  if (run.profile && run.profile->id != run.best().id) run.profile.reset();
   return run;
 }
 

@@ -103,13 +103,22 @@ const Experiment& RunWriter::record(Experiment experiment, const std::string& di
                 folder.string(), error.message());
   }
   fs::remove(folder / kJournalFile, error);
-  if (experiment.leads()) run_.gain.reset();
+  if (experiment.leads()) {
+    run_.gain.reset();
+    run_.profile.reset();
+  }
   return run_.experiments.emplace_back(std::move(experiment));
 }
 
 void RunWriter::record_gain(Gain gain) {
   write_record(run_.folder / kGainFile, gain);
   run_.gain = std::move(gain);
+}
+
+void RunWriter::record_profile(BestProfile profile) {
+  if (profile.id != run_.best().id) return;
+  write_record(run_.folder / kProfileFile, profile);
+  run_.profile = std::move(profile);
 }
 
 void RunWriter::write_ledger() {

@@ -22,6 +22,12 @@ TEST_F(LauncherFlag, AFileHereDoesNotHideAProgramOnPath) {
   output_of("touch env && autokernel doctor --device cpu --launcher env");
 }
 
+TEST_F(LauncherFlag, DoctorDoesNotBlameTheToolkitForALauncher) {
+  EXPECT_THAT(output_of("autokernel doctor --launcher false", 2),
+              testing::AllOf(testing::ContainsRegex("worker +missing"),
+                             testing::Not(testing::HasSubstr("toolkit"))));
+}
+
 TEST_F(LauncherFlag, MissingQuotesArePointedOut) {
   const std::string advice = ". A --launcher or --command of several words needs quotes";
   expect_refusal("autokernel run --launcher env A=1 B=2", "did not expect: A=1 B=2" + advice);

@@ -1,14 +1,35 @@
 // The built-in targets other than gqa-attn, on a GPU.
+#include <regex>
+
+#include "autokernel/harness/self_test.hpp"
+#include "gpu_fixture.hpp"
 #include "harness/target_cases.hpp"
 
 namespace autokernel {
 namespace {
 
-using BuiltinTarget = testing::TestWithParam<std::string>;
+using BuiltinTarget = GpuWith<std::string>;
 
 TEST_P(BuiltinTarget, PassesHonestKernelsAndRejectsWrongOnes) {
-  if (!has_gpu()) GTEST_SKIP() << "There is no NVIDIA GPU.";
-  expect_target_verdicts(GetParam(), DeviceId{0});
+  expect_target_verdicts(GetParam(), kGpu);
+}
+
+Verdict self_test_on_gpu(const Target& target) {
+  return make_judge(under_self_test(target), {})->check(target.kernels.at("naive"), kSeed);
+}
+
+TEST_P(BuiltinTarget, PassesItsSelfTest) {
+  const Verdict verdict = self_test_on_gpu(load_target(GetParam()));
+  EXPECT_EQ(verdict.outcome, Outcome::passed) << verdict.reason;
+}
+
+TEST_P(BuiltinTarget, FailsItsSelfTestWithALooseTolerance) {
+  SourceTree files = load_target(GetParam()).files;
+  files.at("target.json") = std::regex_replace(
+      files.at("target.json"), std::regex(R"("tolerance": [^,}]+)"), R"("tolerance": 0.06)");
+  Target loose = parse_target(files, {});
+  loose.kernels = shipped_kernels(GetParam());
+  EXPECT_THAT(self_test_on_gpu(loose).reason, testing::HasSubstr("tolerance too loose"));
 }
 
 INSTANTIATE_TEST_SUITE_P(Gpu, BuiltinTarget, testing::ValuesIn(targets_with_cases()), test_name_of);

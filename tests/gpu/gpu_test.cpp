@@ -6,24 +6,12 @@
 #include "autokernel/harness/keep_rule.hpp"
 #include "autokernel/harness/shipped.hpp"
 #include "autokernel/support/process.hpp"
+#include "gpu_fixture.hpp"
 #include "harness/kernel_cases.hpp"
 #include "harness/reference_checks.hpp"
 
 namespace autokernel {
 namespace {
-
-constexpr DeviceId kGpu{0};
-
-class Gpu : public testing::Test {
- protected:
-  void SetUp() override {
-    static const bool is_present = has_gpu();
-    if (!is_present) GTEST_SKIP() << "There is no NVIDIA GPU.";
-  }
-};
-
-template <typename Parameter>
-class GpuWith : public Gpu, public testing::WithParamInterface<Parameter> {};
 
 using KernelGroup = GpuWith<std::string>;
 

@@ -78,5 +78,12 @@ TEST_P(FaultyTarget, FailsItsSelfTest) {
 INSTANTIATE_TEST_SUITE_P(Each, FaultyTarget, testing::ValuesIn(kTargetFaults),
                          [](const auto& info) { return info.param.name; });
 
+TEST(SelfTest, RefusesATargetThatCompilesForTheCpuAlone) {
+  Target target = load_target("rmsnorm");
+  target.files.at("target.cu") += "\nint lacks_the_device_mark() { return 1; }\n";
+  EXPECT_THAT([&] { self_test_on_cpu(target, target.kernels.at("naive")); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("does not compile for a GPU")));
+}
+
 }  // namespace
 }  // namespace autokernel

@@ -19,6 +19,8 @@ class FakeJudge : public Judge {
   std::vector<std::string> sizes = {"only"};
   double slowness = 1;
   std::function<void()> on_call = [] {};
+  std::function<Profile(const SourceTree&, const std::vector<std::string>&)> on_profile =
+      [](auto&&...) { return Profile{}; };
   std::vector<std::uint64_t> seeds;
 
   const Machine& machine() const override { return card; }
@@ -57,6 +59,10 @@ class FakeJudge : public Judge {
     verdict.runs.assign(speedup > 1 ? 2 : 1, run);
     if (speedup <= 1) verdict.outcome = Outcome::not_faster;
     return verdict;
+  }
+
+  Profile profile(const SourceTree& kernel, const std::vector<std::string>& names) override {
+    return on_profile(kernel, names);
   }
 
  private:

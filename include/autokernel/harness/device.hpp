@@ -72,6 +72,9 @@ class Device {
   /// How many blocks of a launch that has run fit on one multiprocessor; 0 if that is unknown.
   virtual int resident_blocks(const KernelLaunch& launch) = 0;
 
+  /// Tells a profiler that watches this process whether to count the launches that follow.
+  virtual void set_profiling(bool is_on) = 0;
+
   /// Whether another process is computing on the device. May take a second to find out.
   virtual bool is_busy_elsewhere() = 0;
 
@@ -79,8 +82,11 @@ class Device {
   virtual std::string conditions() = 0;
 };
 
+/// A profiler restores all memory between its passes, and faults on any that is read-only.
+enum class Inputs { read_only, writable };
+
 /// Throws Error, naming the fix, if there is no driver or no such GPU.
-std::unique_ptr<Device> open_gpu(int index);
+std::unique_ptr<Device> open_gpu(int index, Inputs inputs = Inputs::read_only);
 
 std::unique_ptr<Device> open_cpu();
 

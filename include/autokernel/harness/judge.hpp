@@ -11,6 +11,7 @@
 
 #include "autokernel/harness/launcher.hpp"
 #include "autokernel/harness/machine.hpp"
+#include "autokernel/harness/profile.hpp"
 #include "autokernel/harness/target.hpp"
 #include "autokernel/harness/verdict.hpp"
 #include "autokernel/support/stop.hpp"
@@ -44,6 +45,11 @@ class Judge {
   /// A hint that these kernels come next, the likeliest first, so that they can be compiled side by
   /// side. It replaces the last hint.
   virtual void prepare(const std::vector<SourceTree>& /*kernels*/) {}
+
+  /// One call of a kernel that has passed, at each of these scored sizes, under Nsight Compute.
+  virtual Profile profile(const SourceTree& /*kernel*/, const std::vector<std::string>& /*sizes*/) {
+    return {};
+  }
 };
 
 struct JudgeOptions {

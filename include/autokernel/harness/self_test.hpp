@@ -15,6 +15,7 @@ inline constexpr float kSelfTestPerturbation = 0.05F;
 /// sizes must be soundly described, and each output must fail when zeroed, stale or perturbed. A
 /// fault of the target's is a `violation`. The request is one more file, so it reaches any worker.
 Target under_self_test(Target target);
+bool is_under_self_test(const Target& target);
 
 /// A worker's part, which does nothing for any other target. Throws Rejection.
 void self_test_if_asked(const TargetKernels& target, const LoadedKernel& kernel, std::uint64_t seed,

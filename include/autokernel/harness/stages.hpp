@@ -5,7 +5,7 @@
 #include "autokernel/harness/judge.hpp"
 #include "autokernel/harness/loaded_kernel.hpp"
 
-// The two things that a worker does on a device. Both throw Rejection, and name the place in their
+// What a worker does on a device. Each throws Rejection, and names the place in its
 // reports just before it, so that even a worker that dies has said where.
 namespace autokernel {
 
@@ -22,5 +22,9 @@ struct TimingJob {
 };
 
 TimedRun time_kernels(const TargetKernels& target, const TimingJob& job, const StageReport& report);
+
+/// One call at each of these scored sizes. Returns the launches in order, with their names alone.
+Profile call_for_profiler(const TargetKernels& target, const LoadedKernel& kernel,
+                          const std::vector<std::string>& sizes, const StageReport& report);
 
 }  // namespace autokernel

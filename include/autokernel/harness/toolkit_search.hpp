@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -24,5 +25,8 @@ std::vector<fs::path> toolkit_roots();
 
 /// What `root` holds as a toolkit's folder, a system prefix, or a conda or Python environment.
 std::vector<ToolkitFiles> toolkits_in(const fs::path& root);
+
+/// A program on PATH, or else in a toolkit.
+std::optional<fs::path> find_tool(std::string_view name);
 
 }  // namespace autokernel

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <nlohmann/json_fwd.hpp>
 
 #include "autokernel/harness/judge.hpp"
@@ -12,11 +13,13 @@ namespace autokernel {
 inline constexpr const char* kLockStage = "waiting for another worker to leave the GPU";
 inline constexpr const char* kStartingStage = "opening the device";
 
+using Variables = std::map<std::string, std::string>;
+
 /// Runs a job in a fresh worker and returns its result. The worker has `patience` from each stage
 /// to the next. Throws Rejection if the job's kernel failed, hung or took the worker down.
-/// `scratch`, if given, is the worker's TMPDIR.
+/// `variables` are set in its environment.
 nlohmann::json run_job(const nlohmann::json& job, const JudgeOptions& options, Seconds patience,
-                       const fs::path& scratch = {});
+                       const Variables& variables = {});
 
 /// Identifies the source of the harness and its built-in targets.
 const std::string& harness_hash();

@@ -45,6 +45,9 @@ class Workload {
   /// Makes inputs, runs the calls with a cold L2 and verifies them. Throws Rejection.
   TrialResult run(const Calls& calls, const Trial& trial) const;
 
+  /// Makes inputs and runs one call, the only work that a profiler counts.
+  void call_for_profiler(const LoadedKernel& kernel, const ak::Plan& plan) const;
+
   /// As the kernel sees it, so inputs are read-only.
   ak::Address kernel_address(std::size_t tensor, int copy) const;
 
@@ -55,6 +58,8 @@ class Workload {
     std::unique_ptr<Buffer> buffer;
   };
 
+  std::vector<KernelLaunch> launches_of(const LoadedKernel& kernel, const ak::Plan& plan,
+                                        int count) const;
   ak::TrialRequest request_for(const Trial& trial) const;
   void prepare(int count, const Trial& trial) const;
   unsigned input_checksum(int count, const Trial& trial) const;

@@ -65,6 +65,10 @@ class Lab {
   /// See Judge::prepare. Several workers compile side by side anyway, so it does nothing for them.
   void prepare(const std::vector<SourceTree>& kernels);
 
+  /// Profiles the kernel that is best now, in a thread of its own.
+  std::future<Profile> profile(const std::vector<std::string>& sizes);
+  void record_profile(BestProfile profile) { writer_.record_profile(std::move(profile)); }
+
   /// Whether a kernel is correct and beats `rival`, which must be correct.
   bool beats(const SourceTree& candidate, const SourceTree& rival);
 

@@ -16,6 +16,7 @@ struct Limits {
   int repairs = 3;                        ///< Per experiment.
   int parallel = 1;                       ///< Experiments under way at once.
   int tune = 8;                           ///< Trials of the knobs that one change declares.
+  bool profile = true;                    ///< Whether each new best kernel is profiled.
 };
 
 inline constexpr int kMostParallel = 64;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "autokernel/harness/profile.hpp"
 #include "autokernel/harness/target.hpp"
 #include "autokernel/store/experiment.hpp"
 #include "autokernel/support/files.hpp"
@@ -43,13 +44,20 @@ struct Gain {
 
 void to_json(nlohmann::json& json, const Gain& gain);
 
+/// The content of profile.json.
+struct BestProfile {
+  int id = 0;  ///< The best experiment at the time.
+  Profile profile;
+};
+
 /// A run folder's records in memory. Nothing here writes.
 struct Run {
   fs::path folder;
   RunInfo info;
   std::vector<Experiment> experiments;  ///< By rising id; the first is a baseline.
   Digest digest;
-  std::optional<Gain> gain;  ///< Unset unless it was measured for the present best.
+  std::optional<Gain> gain;            ///< Unset unless it was measured for the present best.
+  std::optional<BestProfile> profile;  ///< Likewise.
 
   /// The run's own copy of its target, or without one the built-in target of its name. Throws Error
   /// if the copy was changed.

@@ -53,6 +53,9 @@ class RunWriter {
 
   void record_gain(Gain gain);
 
+  /// Does nothing if its kernel is no longer the best.
+  void record_profile(BestProfile profile);
+
   /// Takes on what `write_digest` has saved.
   void adopt_digest(Digest digest) { run_.digest = std::move(digest); }
 
