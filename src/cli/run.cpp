@@ -19,13 +19,14 @@ std::string starting_kernel_name(const RunPlan& plan, const Machine& machine) {
   return (fs::absolute(plan.from) / "").lexically_normal().parent_path().filename();
 }
 
+/// `best` always agrees: it is the default, and what it names depends on the card and the version.
 void require_same_start(const RunPlan& plan, const Run& run) {
-  const bool is_same_name =
-      !fs::is_directory(plan.from) && starting_kernel_name(plan, run.info.machine) == run.info.from;
-  if (is_same_name || hash_tree(find_kernel(plan.target, plan.from, run.info.machine)) ==
-                          run.experiments.front().source_hash) {
-    return;
-  }
+  const Machine& machine = run.info.machine;
+  const bool agrees = fs::is_directory(plan.from)
+                          ? hash_tree(find_kernel(plan.target, plan.from, machine)) ==
+                                run.experiments.front().source_hash
+                          : starting_kernel_name(plan, machine) == run.info.from;
+  if (agrees || plan.from == "best") return;
   throw Error(
       "--from {} contradicts the run in {}, which started from another kernel ({}). Leave the "
       "flag out to resume, or start a new run with --run DIR.",

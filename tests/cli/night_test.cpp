@@ -181,6 +181,16 @@ TEST_F(Night, DISABLED_LongSoak) {
   soak(500, 20);
 }
 
+TEST_F(Night, TheCommandThatStartedARunResumesIt) {
+  for (const std::string from : {"best", "sm80", "start"}) {
+    const std::string command =
+        "toy_autokernel run --device 0 --experiments 0 --run from-" + from + " --from ";
+    output_of(command + from);
+    EXPECT_THAT(output_of(command + from), HasSubstr("resumed")) << from;
+    expect_refusal(command + "naive", "contradicts the run");
+  }
+}
+
 TEST_F(Night, ALiveRunJudgesWhatIsTriedAndStopsOnASignal) {
   thinking_seconds_ = 600;
   on_request_ = [this](const RecordedRequest&) { write_file(path("asked"), ""); };
