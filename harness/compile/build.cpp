@@ -90,9 +90,10 @@ KernelBuild build_kernel(const Target& target, const SourceTree& kernel, const M
     const CompileOutput host = for_host.get();
     if (host.binary.empty()) {
       verdict.compiler_log = tidy_log(host.log);
-      throw Rejection(Outcome::compile_error,
-                      "The CPU device runs only portable CUDA, without PTX: {}",
-                      first_error(host.log));
+      throw Rejection(
+          Outcome::compile_error,
+          "The CPU device runs only portable CUDA, with no PTX and only the common intrinsics: {}",
+          first_error(host.log));
     }
     build.binaries.host_library = host.binary;
   } catch (const Rejection& rejection) {

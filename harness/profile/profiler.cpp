@@ -2,8 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "autokernel/harness/rejection.hpp"
 #include "autokernel/harness/toolkit_search.hpp"
 #include "autokernel/harness/worker_client.hpp"
+#include "autokernel/support/error.hpp"
 
 namespace autokernel {
 namespace {
@@ -11,7 +13,10 @@ namespace {
 std::vector<std::string> under_profiler(const fs::path& profiler, const fs::path& log,
                                         std::vector<std::string> worker) {
   // To the profiler, /proc/self/exe is the profiler.
-  if (worker.front().starts_with('/')) worker.front() = fs::canonical(worker.front());
+  std::error_code unresolved;
+  if (const fs::path real = fs::read_symlink(worker.front(), unresolved); real.is_absolute()) {
+    worker.front() = real;
+  }
   // By default it would lock the card's clocks, and leave them locked if it is killed.
   std::vector<std::string> command = {profiler,
                                       "--clock-control=none",
@@ -32,19 +37,20 @@ Profile run_profiler(const nlohmann::json& job, JudgeOptions options) {
   const TemporaryFolder folder;
   const fs::path log = folder.path() / "log.csv";
   write_file(log, "");
+  options.worker_command = under_profiler(*profiler, log, options.worker_command);
+  std::string failure;
   try {
-    options.worker_command = under_profiler(*profiler, log, options.worker_command);
     // It unpacks files into its home.
-    const auto names =
-        run_job(job, options, options.call_timeout, {{"HOME", folder.path()}}).get<Profile>();
+    const Profile names = run_job(job, options, options.call_timeout, {{"HOME", folder.path()}});
     return read_profile(read_file(log), names.launches);
-  } catch (const Stopped&) {
-    throw;
-  } catch (const std::exception& error) {
-    // The profiler's own complaint says more than the worker's end does.
-    const std::string complaint = profiler_error(read_file(log));
-    return {.failure = complaint.empty() ? error.what() : complaint};
+  } catch (const Rejection&) {
+    // Its advice is about the kernel, which has passed without the profiler.
+    failure = "it crashed or took too long.";
+  } catch (const Error& error) {
+    failure = error.what();
   }
+  const std::string complaint = profiler_error(read_file(log));
+  return {.failure = complaint.empty() ? failure : complaint};
 }
 
 }  // namespace autokernel

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "autokernel/harness/build.hpp"
 #include "autokernel/harness/self_test.hpp"
 #include "autokernel/harness/shipped.hpp"
 #include "autokernel/harness/target_folder.hpp"
@@ -19,12 +18,7 @@ namespace autokernel {
 
 Verdict test_target(const Target& target, const std::string& kernel, const JudgeOptions& options) {
   const std::unique_ptr<Judge> judge = make_judge(under_self_test(target), options);
-  const Machine& machine = judge->machine();
-  // The CPU device would not notice source that no GPU can compile.
-  if (machine.is_cpu && !options.launcher) {
-    build_target(target, {.capability = machine.capability}, options);
-  }
-  return judge->check(find_kernel(target, kernel, machine), random_seed());
+  return judge->check(find_kernel(target, kernel, judge->machine()), random_seed());
 }
 
 std::string describe_self_test(const Target& target, const Verdict& verdict) {

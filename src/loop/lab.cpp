@@ -146,12 +146,7 @@ std::future<Profile> Lab::profile(const std::vector<std::string>& sizes) {
   return std::async(std::launch::async, [this, sizes, best = best_kernel_] {
     Profile profile;
     judges_.ask([&](Judge& judge) {
-      // Caught here, so that a worker is not set aside for lack of a profile.
-      try {
-        profile = judge.profile(best, sizes);
-      } catch (const Error& error) {
-        profile.failure = error.what();
-      }
+      profile = judge.profile(best, sizes);
       return Verdict{};
     });
     return profile;

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "autokernel/loop/threads.hpp"
+#include "autokernel/support/error.hpp"
 
 namespace autokernel {
 namespace {
@@ -44,10 +45,11 @@ std::string longest_stalls(const LaunchProfile& launch) {
 }
 
 std::string profile_row(const LaunchProfile& launch) {
-  const auto cell = [&](const std::string& key, std::string_view unit, double scale = 1) {
+  const auto cell = [&](const std::string& key, std::string_view unit, double scale = 1,
+                        int decimals = 0) {
     const auto found = launch.figures.find(key);
     if (found == launch.figures.end()) return std::string(" unknown |");
-    return fmt::format(" {:.0f}{} |", found->second * scale, unit);
+    return fmt::format(" {:.{}f}{} |", found->second * scale, decimals, unit);
   };
   std::string row = fmt::format("| {} | `{}` |", launch.size, launch.kernel);
   for (const char* key : {"active_cycles", "issue", "tensor_cores", "l1", "l2", "dram"}) {
@@ -56,7 +58,7 @@ std::string profile_row(const LaunchProfile& launch) {
   const auto accesses = launch.figures.find("shared_accesses");
   const double percent_per_access =
       accesses == launch.figures.end() ? 0 : 100 / std::max(accesses->second, 1.0);
-  return row + cell("dram_bytes", " MB", 1e-6) + cell("warps", "") +
+  return row + cell("dram_bytes", " MB", 1e-6, 2) + cell("warps", "") +
          cell("bank_conflicts", "%", percent_per_access) + ' ' + longest_stalls(launch) + " |";
 }
 
@@ -78,7 +80,14 @@ bool Profiling::is_settled() {
 
 void Profiling::collect(Seconds patience) {
   if (!is_ready(result_, patience)) return;
-  Profile profile = result_.get();
+  Profile profile;
+  try {
+    profile = result_.get();
+  } catch (const Error& error) {
+    // An outage, which says nothing about the profiler.
+    lab_.observer().notice(fmt::format("Going on without a profile: {}", error.what()));
+    return;
+  }
   if (!profile.launches.empty()) {
     failures_left_ = kProfileFailuresInARow;
     lab_.record_profile({tried_id_.value(), std::move(profile)});

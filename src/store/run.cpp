@@ -23,6 +23,16 @@ void verify_chain(const Run& run) {
   }
 }
 
+/// A file that is missing or damaged is no loss: the next search takes the profile again.
+std::optional<BestProfile> profile_of_best(const Run& run) {
+  try {
+    auto stored = read_record<BestProfile>(run.folder / kProfileFile);
+    return stored.id == run.best().id ? std::optional(std::move(stored)) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 Target Run::target() const {
@@ -143,9 +153,7 @@ std::optional<Run> read_run(const fs::path& folder) {
     run.digest = read_record<Digest>(folder / kDigestFile);
   if (fs::exists(folder / kGainFile, missing)) run.gain = read_record<Gain>(folder / kGainFile);
   if (run.gain && (run.gain->id != run.best().id || !run.gain->run.speedup)) run.gain.reset();
-  if (fs::exists(folder / kProfileFile, missing))
-    run.profile = read_record<BestProfile>(folder / kProfileFile);
-  if (run.profile && run.profile->id != run.best().id) run.profile.reset();
+  run.profile = profile_of_best(run);
   return run;
 }
 

@@ -24,6 +24,22 @@ SourceTree dawdling(const std::string& condition) {
                     "; ++i) __syncthreads();\n");
 }
 
+TEST(CpuDevice, MovesBf16BitsAndPairsAsTheToolkitDoes) {
+  SourceTree kernel = load_target("rmsnorm").kernels.at("naive");
+  kernel = edited(kernel, "__float2bfloat16(", "round_about(");
+  kernel = edited(kernel, "#include <autokernel/kernel.cuh>\n", R"(#include <autokernel/kernel.cuh>
+__device__ __nv_bfloat16 round_about(float value) {
+  const __nv_bfloat162 twice = __bfloat162bfloat162(__low2bfloat16(__float2bfloat162_rn(value)));
+  const __nv_bfloat16 low = __low2bfloat16(__halves2bfloat162(twice.y, __ushort_as_bfloat16(1)));
+  const __nv_bfloat16 high = __high2bfloat16(make_bfloat162(__short_as_bfloat16(1), low));
+  return __ushort_as_bfloat16(__bfloat16_as_ushort(__short_as_bfloat16(__bfloat16_as_short(high))));
+}
+)");
+  const Verdict verdict =
+      make_judge(load_target("rmsnorm"), {.device = kCpu})->check(kernel, kSeed);
+  EXPECT_EQ(verdict.outcome, Outcome::passed) << verdict.reason;
+}
+
 /// A worker that only runs this shell script.
 JudgeOptions scripted_worker(const std::string& script) {
   return {.worker_command = {"sh", "-c", script}};

@@ -96,5 +96,10 @@ TEST_F(StandInProfiler, GivesItsOwnReasonForAFailure) {
   }
 }
 
+TEST_F(StandInProfiler, ThatCrashesIsNoFaultOfTheKernels) {
+  EXPECT_EQ(profile_under(R"(echo '{"stage": "profiling"}'; kill -SEGV $$)").failure,
+            "it crashed or took too long.");
+}
+
 }  // namespace
 }  // namespace autokernel

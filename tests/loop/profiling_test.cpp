@@ -9,7 +9,7 @@ class Profiles : public Search {
     judge_.on_profile = [this](const SourceTree& kernel, const std::vector<std::string>& sizes) {
       profiled_.push_back(kernel.at("kernel.cu"));
       sizes_ = sizes;
-      if (!failure_.empty()) throw Error("{}", failure_);
+      if (!failure_.empty()) return Profile{.failure = failure_};
       return Profile{{{"only",
                        "work",
                        {{"dram", 10.0 * static_cast<double>(profiled_.size())},
@@ -48,6 +48,24 @@ TEST_F(Profiles, TheRunGoesOnAndGivesUpAfterTwoFailures) {
   EXPECT_EQ(profiled_.size(), 2);
   EXPECT_THAT(notices_, HasSubstr("from here on. Nsight Compute failed: no permission"));
   EXPECT_THAT(model_.prompts.at(0).user, Not(HasSubstr("Nsight")));
+}
+
+TEST_F(Profiles, AnOutageCostsOnlyThatKernelsProfile) {
+  int outages_left = 2;
+  judge_.on_profile = [&, take = judge_.on_profile](auto&&... arguments) {
+    if (outages_left-- > 0) throw Unreachable("no route to host");
+    return take(arguments...);
+  };
+  search();
+  EXPECT_THAT(model_.prompts.at(3).user, HasSubstr("Nsight"));
+  EXPECT_THAT(notices_, AllOf(HasSubstr("no route to host"), Not(HasSubstr("Nsight"))));
+}
+
+TEST_F(Profiles, ADamagedFileIsTakenAgain) {
+  open();
+  write_file(folder_.path() / "profile.json", "{");
+  search({.experiments = 1});
+  EXPECT_THAT(model_.prompts.at(0).user, HasSubstr("Nsight"));
 }
 
 TEST_F(Profiles, NothingIsSaidWhereThereIsNoProfiler) {

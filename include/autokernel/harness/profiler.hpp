@@ -6,7 +6,7 @@
 
 namespace autokernel {
 
-/// Runs a worker's "profile" job under Nsight Compute. Throws nothing but Stopped.
+/// Runs a worker's "profile" job under Nsight Compute. A failure of either is in the result.
 Profile run_profiler(const nlohmann::json& job, JudgeOptions options);
 
 }  // namespace autokernel

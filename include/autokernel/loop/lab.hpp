@@ -65,7 +65,8 @@ class Lab {
   /// See Judge::prepare. Several workers compile side by side anyway, so it does nothing for them.
   void prepare(const std::vector<SourceTree>& kernels);
 
-  /// Profiles the kernel that is best now, in a thread of its own.
+  /// Profiles the kernel that is best now, in a thread of its own. Error means that no worker
+  /// could.
   std::future<Profile> profile(const std::vector<std::string>& sizes);
   void record_profile(BestProfile profile) { writer_.record_profile(std::move(profile)); }
 
