@@ -1,7 +1,7 @@
 #pragma once
 
 // 256 values of x in fixed point, so that the tensor cores multiply the weights as they are stored.
-// Each is four signed bytes, or digits, and keeps 26 bits or more of the largest of the 256.
+// Each group of 32 is scaled to its largest, and each value is four signed bytes, or digits.
 //
 // A product takes two groups at once, two apart. Lanes of quarters 0 and 1 supply the first group
 // and get its sums, in a column for each digit. Quarters 2 and 3 have the second group.
@@ -9,10 +9,15 @@
 #include "hopper.cuh"
 
 constexpr int kDigits = 4;
+constexpr int kBits = 30;     // Which leaves room for the sign and a carry.
 constexpr int kProducts = 4;  // Of a block: groups 0 and 2, 1 and 3, 4 and 6, 5 and 7.
 
 __device__ inline int quarter() {
   return threadIdx.x % 4;
+}
+
+__device__ inline int group_in(int product) {
+  return product / 2 * 4 + product % 2 + quarter() / 2 * 2;
 }
 
 struct LaneValues {
@@ -33,23 +38,30 @@ struct alignas(16) DigitPlanes {
 class BlockDigits {
  public:
   __device__ BlockDigits(const LaneValues& values, DigitPlanes& exchange) {
-    // The largest value's exponent field, with a floor that keeps the powers below in range.
-    const uint32_t largest = __float_as_uint(fmaxf(top_of(values.first), top_of(values.second)));
-    const int exponent = static_cast<int>(max(__reduce_max_sync(~0U, largest) >> 23, 30U)) - 126;
-    // An odd group's weights stay in the upper half of their bytes, so its x is 16 times smaller.
-    const float scale = power_of_two((threadIdx.x / 4 % 2 == 0 ? 30 : 26) - exponent);
-    unit = power_of_two(exponent - (quarter() % 2 == 0 ? 30 : 14));
+    // Each four lanes have a group.
+    float top = fmaxf(top_of(values.first), top_of(values.second));
+    float sum = sum_of(values.first) + sum_of(values.second);
+#pragma unroll
+    for (int lanes = 1; lanes < 4; lanes *= 2) {
+      top = fmaxf(top, __shfl_xor_sync(~0U, top, lanes));
+      sum += __shfl_xor_sync(~0U, sum, lanes);
+    }
+    // The floor keeps the powers below in range.
+    const int exponent = max(__float_as_int(top) >> 23, 34) - 126;
+    const float scale = power_of_two(kBits - exponent);
     trade(to_digits(values.first, scale), to_digits(values.second, scale), exchange);
 
-    float sum = sum_of(values.first) + sum_of(values.second);
-    sum += __shfl_xor_sync(~0U, sum, 1);
-    sum += __shfl_xor_sync(~0U, sum, 2);
-    const int group = quarter() % 2 * 4 + quarter() / 2 * 2;
-    sums = {__shfl_sync(~0U, sum, 4 * group), __shfl_sync(~0U, sum, 4 * group + 4)};
+    // An odd group's weights stay in the upper half of their bytes, which makes them 16 times more.
+    const float unit = power_of_two(exponent - kBits - threadIdx.x / 4 % 2 * 4);
+    const float place = quarter() % 2 == 0 ? 1 : 256 * 256;
+#pragma unroll
+    for (int i = 0; i < kProducts; ++i) units[i] = __shfl_sync(~0U, unit, 4 * group_in(i)) * place;
+    const int holder = 4 * group_in(quarter() % 2 * 2);
+    sums = {__shfl_sync(~0U, sum, holder), __shfl_sync(~0U, sum, holder + 4)};
   }
 
   uint4 operands[kProducts];  // 16 values' digit, or zeros in the other group's columns.
-  float unit;                 // What the lower of this lane's two columns is worth.
+  float units[kProducts];     // What the lower of this lane's two columns is worth.
   float2 sums;                // Of x, in the two groups whose minimums this lane applies.
 
  private:
@@ -57,7 +69,9 @@ class BlockDigits {
     return __int_as_float((exponent + 127) << 23);
   }
 
-  __device__ static float sum_of(float4 x) { return (x.x + x.y) + (x.z + x.w); }
+  __device__ static float sum_of(float4 x) {
+    return (x.x + x.y) + (x.z + x.w);
+  }
 
   __device__ static float top_of(float4 x) {
     return fmaxf(fmaxf(fabsf(x.x), fabsf(x.y)), fmaxf(fabsf(x.z), fabsf(x.w)));
@@ -87,9 +101,9 @@ class BlockDigits {
     const auto* half_groups = reinterpret_cast<const uint4*>(exchange.planes[column % kDigits]);
 #pragma unroll
     for (int i = 0; i < kProducts; ++i) {
-      const int group = i / 2 * 4 + i % 2 + quarter() / 2 * 2;
       operands[i] = {};
-      if (column / kDigits == quarter() / 2) operands[i] = half_groups[2 * group + quarter() % 2];
+      if (column / kDigits == quarter() / 2)
+        operands[i] = half_groups[2 * group_in(i) + quarter() % 2];
     }
   }
 };

@@ -27,8 +27,8 @@ struct Fragment {
   RowChunks lower;
 };
 
-// This lane's part of a row, from its two columns of each product.
-__device__ inline float apply_scales(uint4 head, const int2 (&columns)[kProducts],
+// This lane's part of a row, from the total of its two columns in each product.
+__device__ inline float apply_scales(uint4 head, const int (&totals)[kProducts],
                                      const BlockDigits& x) {
   // As ak::Block::scale and minimum, for two groups at once: two scales, then two minimums.
   const uint32_t selector = quarter() < 2 ? 0x5410 : 0x7632;
@@ -37,19 +37,21 @@ __device__ inline float apply_scales(uint4 head, const int2 (&columns)[kProducts
   const uint32_t early = own & 0x3F3F3F3F;
   const uint32_t late = low_bits | (own >> 2 & 0x30303030);
 
-  int2 totals = {};  // Under 4 * 63 * 32 * 240 * 128, which fits.
+  // Read as fp16, a byte is a multiple of 2^-24, and the quickest to convert.
+  const auto bytes_of = [](uint32_t word, uint32_t selector) {
+    return from_fp16_pair(__byte_perm(word, 0, selector));
+  };
+  float scaled = 0;
 #pragma unroll
-  for (int i = 0; i < kProducts; ++i) {
-    const int scale = __byte_perm(i < 2 ? early : late, 0, 0x4440 + i % 2);
-    totals.x += scale * columns[i].x;
-    totals.y += scale * columns[i].y;
+  for (int i = 0; i < kProducts; i += 2) {
+    const float2 scales = bytes_of(i == 0 ? early : late, 0x4140);
+    scaled += scales.x * (static_cast<float>(totals[i]) * x.units[i]);
+    scaled += scales.y * (static_cast<float>(totals[i + 1]) * x.units[i + 1]);
   }
-  const float scaled = (static_cast<float>(totals.x) + 256 * static_cast<float>(totals.y)) * x.unit;
-  // Read as fp16, a byte is a multiple of 2^-24.
-  const float2 minimums = from_fp16_pair(__byte_perm(quarter() % 2 == 0 ? early : late, 0, 0x4342));
-  const float offsets = (minimums.x * x.sums.x + minimums.y * x.sums.y) * 0x1p24f;
+  const float2 minimums = bytes_of(quarter() % 2 == 0 ? early : late, 0x4342);
+  const float offsets = minimums.x * x.sums.x + minimums.y * x.sums.y;
   const auto [d, dmin] = from_fp16_pair(head.x);
-  return d * scaled - dmin * offsets;
+  return d * 0x1p24f * scaled - dmin * 0x1p24f * offsets;
 }
 
 // The row whose result `multiply` gives to this lane. Lanes two apart get the same.
@@ -58,8 +60,8 @@ __device__ inline int result_row() {
 }
 
 __device__ inline float multiply(const Fragment& weights, const BlockDigits& x) {
-  int2 upper_columns[kProducts];
-  int2 lower_columns[kProducts];
+  int upper_totals[kProducts];
+  int lower_totals[kProducts];
 #pragma unroll
   for (int i = 0; i < kProducts; ++i) {
     const uint32_t mask = i % 2 == 0 ? 0x0F0F0F0F : 0xF0F0F0F0;
@@ -69,11 +71,11 @@ __device__ inline float multiply(const Fragment& weights, const BlockDigits& x) 
     int4 sums = {};
     add_product(sums, {a.x & mask, b.x & mask, a.y & mask, b.y & mask}, {digits.x, digits.y});
     add_product(sums, {a.z & mask, b.z & mask, a.w & mask, b.w & mask}, {digits.z, digits.w});
-    upper_columns[i] = {sums.x, sums.y};
-    lower_columns[i] = {sums.z, sums.w};
+    upper_totals[i] = sums.x + 256 * sums.y;
+    lower_totals[i] = sums.z + 256 * sums.w;
   }
-  const float upper = apply_scales(weights.upper.head, upper_columns, x);
-  const float lower = apply_scales(weights.lower.head, lower_columns, x);
+  const float upper = apply_scales(weights.upper.head, upper_totals, x);
+  const float lower = apply_scales(weights.lower.head, lower_totals, x);
   const bool takes_upper = threadIdx.x % 2 == 0;
   const float sum =
       (takes_upper ? upper : lower) + __shfl_xor_sync(~0U, takes_upper ? lower : upper, 1);

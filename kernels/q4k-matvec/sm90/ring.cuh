@@ -48,6 +48,7 @@ class Ring {
     memory_.barriers[stage].wait(taken_++ / kStages % 2);
     const Fragment fragment(memory_.tiles[stage][0] + warp_ * kBlockChunks, kRowChunks);
     if (blocks_left_ > 0) {
+      fence_before_copy();
       __syncthreads();
       fetch_into(stage);
     }
