@@ -45,6 +45,30 @@ double check_succession(const TargetKernels& target, const LoadedKernel& kernel,
   return std::max(error, workload.run(calls, different).worst_error);
 }
 
+/// In a model, some inputs come from the cache. Loads then end in another order than in a timed
+/// call, which shows races that it does not. Each input in turn is the only one outside, then none.
+double check_cached_inputs(const TargetKernels& target, const LoadedKernel& kernel,
+                           const Case& size, std::uint64_t seed, const StageReport& report) {
+  const Machine& machine = target.device().machine();
+  if (machine.is_cpu || size.described.description.bytes > static_cast<double>(machine.l2_bytes))
+    return 0;
+  report("checking " + size.label + " with inputs in the L2 cache, where a race can show");
+  const ak::Plan plan = kernel.plan_for(size);
+  const Workload workload(target, size, 1, plan.scratch_bytes);
+  const Workload::Calls call = workload.record(kernel, plan, 1);
+  const std::vector<TensorInfo>& tensors = target.target().tensors;
+  double worst_error = 0;
+  for (std::size_t outside = 0; outside <= tensors.size(); ++outside) {
+    if (outside < tensors.size() && tensors[outside].is_output) continue;
+    Trial trial{.seed = derive_seed(seed, "cached"), .thorough = true};
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      if (i != outside && !tensors[i].is_output) trial.cached_inputs.push_back(i);
+    }
+    worst_error = std::max(worst_error, workload.run(call, trial).worst_error);
+  }
+  return worst_error;
+}
+
 struct Check {
   Case size;
   bool is_timed = false;
@@ -74,12 +98,19 @@ double check_kernel(const TargetKernels& target, const LoadedKernel& kernel, std
                     const StageReport& report) {
   self_test_if_asked(target, kernel, seed, report);
   double worst_error = 0;
-  for (const auto& [size, is_timed] : list_checks(target, seed)) {
+  const std::vector<Check> checks = list_checks(target, seed);
+  for (const auto& [size, is_timed] : checks) {
     const std::uint64_t size_seed = derive_seed(seed, size.label);
     report("checking " + size.label);
     worst_error = std::max(worst_error, check_families(target, kernel, size, size_seed, report));
     if (!is_timed) continue;
     worst_error = std::max(worst_error, check_succession(target, kernel, size, size_seed, report));
+  }
+  // Last, so that a plainer fault is named first.
+  for (const Check& check : checks) {
+    const std::uint64_t size_seed = derive_seed(seed, check.size.label);
+    worst_error =
+        std::max(worst_error, check_cached_inputs(target, kernel, check.size, size_seed, report));
   }
   return worst_error;
 }

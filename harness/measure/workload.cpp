@@ -108,6 +108,10 @@ TrialResult Workload::run(const Calls& calls, const Trial& trial) const {
   prepare(calls.count, trial);
   const unsigned checksum = input_checksum(calls.count, trial);
   target_.cool_down(std::max(trial.pause, kShortestPause));
+  // Only to have them read.
+  for (const std::size_t input : trial.cached_inputs) {
+    add_checksum(input, kernel_address(input, 0), calls.count, trial);
+  }
   const std::optional<double> total_us = calls.sequence->run();
   if (input_checksum(calls.count, trial) != checksum) {
     throw Rejection(Outcome::violation, "The kernel changed its inputs, which are read-only.");
@@ -145,19 +149,24 @@ void Workload::prepare(int count, const Trial& trial) const {
                                              .value = derive_seed(trial.seed, "scratch")});
 }
 
+void Workload::add_checksum(std::size_t tensor, ak::Address begin, int count,
+                            const Trial& trial) const {
+  const ak::Extent& extent = tensors_[tensor].extent;
+  target_.spread("add_checksum",
+                 ak::SpanRequest{.begin = begin,
+                                 .bytes = count * tensors_[tensor].copy_stride_bytes,
+                                 .copy_stride_bytes = extent.piece_stride_bytes,
+                                 .value = derive_seed(trial.seed, "checksum"),
+                                 .result = findings_->address},
+                 static_cast<int>(extent.pieces));
+}
+
 // The harness fills the inputs through a second, writable mapping, whose address can be guessed.
 unsigned Workload::input_checksum(int count, const Trial& trial) const {
   device_.set_bytes(findings_->address, 0, sizeof(unsigned));
   for (std::size_t i = 0; i < tensors_.size(); ++i) {
     if (target_.target().tensors[i].is_output) continue;
-    const Tensor& tensor = tensors_[i];
-    target_.spread("add_checksum",
-                   ak::SpanRequest{.begin = tensor.buffer->address,
-                                   .bytes = count * tensor.copy_stride_bytes,
-                                   .copy_stride_bytes = tensor.extent.piece_stride_bytes,
-                                   .value = derive_seed(trial.seed, "checksum"),
-                                   .result = findings_->address},
-                   static_cast<int>(tensor.extent.pieces));
+    add_checksum(i, tensors_[i].buffer->address, count, trial);
   }
   return read_value<unsigned>(device_, findings_->address);
 }

@@ -11,6 +11,8 @@ namespace autokernel {
 namespace {
 
 constexpr std::size_t kSentenceBytes = 500;
+/// The prompt asks for 100 words. A note tends to end in what to try next, which a cut would lose.
+constexpr std::size_t kNoteBytes = 1000;
 constexpr std::size_t kGistBytes = 140;
 
 std::string sentence(std::string_view text, std::size_t limit_bytes = kSentenceBytes) {
@@ -41,7 +43,7 @@ std::string entry(const Experiment& experiment, int baseline, Detail detail) {
        {"hypothesis", sentence(experiment.hypothesis, is_full ? kSentenceBytes : kGistBytes)},
        {"reason", with_reason ? sentence(experiment.reason) : ""},
        {"sizes", is_full && is_comparable ? size_speedups(experiment) : ""},
-       {"note", detail == Detail::with_note ? sentence(experiment.note) : ""}});
+       {"note", detail == Detail::with_note ? sentence(experiment.note, kNoteBytes) : ""}});
 }
 
 /// Puts `piece` before `text` if it fits in `room`, so that the newest entries survive.
@@ -83,7 +85,8 @@ std::string recall_notes(const Run& run, std::size_t limit_bytes) {
        ++next) {
     if (next->note.empty()) continue;
     prepend(notes,
-            fmt::format("- {} ({}): {}\n", next->id, to_string(next->status), sentence(next->note)),
+            fmt::format("- {} ({}): {}\n", next->id, to_string(next->status),
+                        sentence(next->note, kNoteBytes)),
             limit_bytes);
   }
   return notes;

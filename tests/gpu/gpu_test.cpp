@@ -135,6 +135,22 @@ TEST_F(Timing, ReportsOccupancy) {
   EXPECT_LE(blocks, judge->machine().shared_bytes_per_multiprocessor / (32 << 10));
 }
 
+// With every input outside the cache, this kernel gives right results.
+TEST_F(Timing, RefusesARaceThatShowsWithInputsInTheCache) {
+  const Target target = load_target("q4k-matvec");
+  const auto judge = make_judge(target, {});
+  if (judge->machine().capability != 90) GTEST_SKIP() << "The kernel needs Hopper.";
+  const SourceTree unfenced =
+      edited(target.kernels.at("sm90"), "fence_before_copy();", "", "ring.cuh");
+  int refused = 0;
+  for (int i = 0; i < 10; ++i) {
+    const Verdict verdict = judge->check(unfenced, kSeed + i);
+    if (verdict.reason.find("in the L2 cache") != std::string::npos) ++refused;
+  }
+  std::cout << fmt::format("refused {} times of 10\n", refused);
+  EXPECT_GE(refused, 8);
+}
+
 TEST_F(Timing, RefusesAKernelThatSeemsFasterThanTheCard) {
   for (const char* work : {"description.operations = 4.0", "description.bytes =\n      4.0"}) {
     const SourceTree files = edited(target_with_sizes({"prefill_2048"}).files, work,

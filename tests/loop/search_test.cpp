@@ -4,6 +4,15 @@
 namespace autokernel {
 namespace {
 
+TEST_F(Search, ANoteOfAHundredWordsReachesThePromptWhole) {
+  std::string note;
+  for (int i = 0; i < 99; ++i) note += "pipeline ";
+  model_.add("Note: " + note + "last\n");
+  model_.add("Note: Done.\n");
+  search({.repairs = 0});
+  EXPECT_THAT(model_.prompts.at(1).user, HasSubstr(note + "last"));
+}
+
 TEST_F(Search, KeepsWhatIsFasterAndMultipliesScores) {
   model_.add(reply_changing(kStart, "us = 50;"));
   model_.add(reply_changing("us = 50;", "us = 80;"));

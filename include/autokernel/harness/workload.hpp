@@ -17,6 +17,8 @@ struct Trial {
   bool same_inputs = false;  ///< Every call gets equal inputs, and must give equal outputs.
   /// Outputs start as finite values instead of NaN, so a kernel cannot count on either.
   bool stale_outputs = false;
+  /// These inputs start in the L2 cache. Everything else starts outside it.
+  std::vector<std::size_t> cached_inputs;
   Seconds pause{0};  ///< Idle time before the first call.
 };
 
@@ -42,7 +44,7 @@ class Workload {
 
   Calls record(const LoadedKernel& kernel, const ak::Plan& plan, int count) const;
 
-  /// Makes inputs, runs the calls with a cold L2 and verifies them. Throws Rejection.
+  /// Makes inputs, runs the calls and verifies them. Throws Rejection.
   TrialResult run(const Calls& calls, const Trial& trial) const;
 
   /// Makes inputs and runs one call, the only work that a profiler counts.
@@ -62,6 +64,7 @@ class Workload {
                                         int count) const;
   ak::TrialRequest request_for(const Trial& trial) const;
   void prepare(int count, const Trial& trial) const;
+  void add_checksum(std::size_t tensor, ak::Address begin, int count, const Trial& trial) const;
   unsigned input_checksum(int count, const Trial& trial) const;
   ak::Findings examine(int count, const Trial& trial) const;
   void count_changed(ak::Address begin, long long bytes, unsigned char expected,
