@@ -1,112 +1,108 @@
-// Q4_K times a vector at the speed of memory. A block takes a run of rows. Each warp keeps 2,048
-// columns of x in registers and streams those columns of its rows; warps that between them cover a
-// row make a team.
+// Q4_K times a vector at the speed of memory. A block of threads takes a run of rows. Each warp
+// keeps 256 columns of x in registers, and multiplies those columns of 16 rows at a time on the
+// tensor cores. Rows longer than the warps cover are taken in slices.
 #include <autokernel/kernel.cuh>
 
-#include "slab.cuh"
+#include "ring.cuh"
 
-constexpr int kMostWarps = 16;
-static_assert(kMostWarps * kSlabColumns >= ak::kMaxColumns);
+constexpr int kWarpsPerMultiprocessor = 16;
+constexpr int kMostRows = 256;
 
-// Slabs in flight for each warp. The shallow ring is for when the deep one does not fit beside x.
-constexpr int kDeepRing = 4;  // knob: 3 4 6 8
-constexpr int kShallowRing = 2;
-constexpr int kMostRowsPerWarp = 64;
+template <int kWarps>
+struct Shared {
+  Ring<kWarps>::Memory ring;
+  DigitPlanes exchanges[kWarps];
+  alignas(16) float partials[kMostRows][kWarps | 4];  // Padded against bank conflicts.
+};
 
-enum Arg { kFirstColumn, kColumns, kBlockRows };
+enum Arg { kBlockRows };
 
-__host__ __device__ ak::LaunchConfig config_for(const ak::Problem& problem, const ak::Gpu& gpu,
-                                                int first_column, int columns, int depth) {
-  const int slabs = ak::ceil_div(columns, kSlabColumns);
-  const int teams = kMostWarps / slabs;
-  const int waves = ak::ceil_div(problem.rows, gpu.multiprocessors * teams * kMostRowsPerWarp);
-  const int block_rows = teams * ak::ceil_div(problem.rows, gpu.multiprocessors * teams * waves);
-  const int chunks = teams * slabs * depth * kSlabChunks + SharedVector::chunks(columns);
+template <int kWarps>
+__host__ __device__ ak::LaunchConfig config_for(const ak::Problem& problem, const ak::Gpu& gpu) {
+  const int wave = gpu.multiprocessors * kWarpsPerMultiprocessor / kWarps;
+  const int block_rows =
+      ak::ceil_div(problem.rows, wave * ak::ceil_div(problem.rows, wave * kMostRows));
   return {.grid = ak::ceil_div(problem.rows, block_rows),
-          .block = {32, slabs, teams},
-          .shared_bytes = 16 * chunks + 4 * block_rows * slabs,
-          .args = {first_column, columns, block_rows}};
+          .block = {32, kWarps},
+          .shared_bytes = sizeof(Shared<kWarps>),
+          .args = {block_rows}};
 }
 
-// Where even the shallow ring leaves no room for all of x, later launches add the other columns.
+// Rows that would leave half of a slice empty take more and smaller blocks, which keeps as many
+// bytes in flight.
 __host__ __device__ void plan(const ak::Problem& problem, const ak::Gpu& gpu, ak::Plan& plan) {
-  for (int first = 0, columns = 0; first < problem.columns; first += columns) {
-    const auto config = [&](int depth) { return config_for(problem, gpu, first, columns, depth); };
-    const auto fits = [&](int depth) {
-      return config(depth).shared_bytes <= gpu.shared_bytes_per_block;
-    };
-    columns = problem.columns - first;
-    while (!fits(kShallowRing)) columns = (columns - 1) / kSlabColumns * kSlabColumns;
-    if (fits(kDeepRing)) {
-      plan.launch<"matvec_deep">(config(kDeepRing));
-    } else {
-      plan.launch<"matvec_shallow">(config(kShallowRing));
-    }
+  const int row_blocks = problem.columns / ak::kBlockWeights;
+  if (row_blocks <= 4) {
+    plan.launch<"matvec_4_warps">(config_for<4>(problem, gpu));
+  } else if (row_blocks <= 8 ||
+             (row_blocks % 16 == 8 && problem.rows > kTileRows * gpu.multiprocessors)) {
+    plan.launch<"matvec_8_warps">(config_for<8>(problem, gpu));
+  } else {
+    plan.launch<"matvec_16_warps">(config_for<16>(problem, gpu));
   }
 }
 
-template <int kDepth>
+template <int kCount>
+__device__ float sum_of(const float* values) {
+  if constexpr (kCount > 4) {
+    return sum_of<kCount / 2>(values) + sum_of<kCount / 2>(values + kCount / 2);
+  } else {
+    const float4 four = *reinterpret_cast<const float4*>(values);
+    return (four.x + four.y) + (four.z + four.w);
+  }
+}
+
+template <int kWarps>
 __device__ void multiply_rows(const ak::Call& call) {
   extern __shared__ __align__(128) uint4 memory[];
-  const int columns = call.args[kColumns];
-  const unsigned slabs = blockDim.y;
-  const unsigned teams = blockDim.z;
-  uint4* const vector_memory = memory + teams * slabs * kDepth * kSlabChunks;
-  auto* const partials = reinterpret_cast<float*>(vector_memory + SharedVector::chunks(columns));
-  SharedVector vector(vector_memory, columns);
-  vector.start_copy(call.x + call.args[kFirstColumn]);
-
-  const int lane = threadIdx.x;
-  // Through shuffles, which tell the compiler that all lanes agree.
-  const int slab = __shfl_sync(~0U, threadIdx.y, 0);
-  const int team = __shfl_sync(~0U, threadIdx.z, 0);
-  const int warp = team * slabs + slab;
+  auto& shared = *reinterpret_cast<Shared<kWarps>*>(memory);
+  // Through a shuffle, which tells the compiler that all lanes agree.
+  const int warp = __shfl_sync(~0U, threadIdx.y, 0);
   const int first_row = blockIdx.x * call.args[kBlockRows];
   const int rows = min(call.args[kBlockRows], call.rows - first_row);
-  const int row_blocks = call.columns / ak::kBlockWeights;
-  const int first_block = slab * kSlabBlocks;
-  const int blocks = min(kSlabBlocks, columns / ak::kBlockWeights - first_block);
-  const int start =
-      first_row * row_blocks + call.args[kFirstColumn] / ak::kBlockWeights + first_block;
-  SlabStream<kDepth> stream(memory + warp * kDepth * kSlabChunks,
-                            reinterpret_cast<const uint4*>(call.weights) + start * kBlockChunks,
-                            row_blocks * kBlockChunks, blocks, team, teams, rows);
+  const int row_blocks = static_cast<unsigned>(call.columns) / ak::kBlockWeights;
+  const auto* weights = reinterpret_cast<const ak::Block*>(call.weights) + first_row * row_blocks;
 
-  wait_for_copies<kDepth>();
-  vector.convert();
-  __syncthreads();
-  // Lanes past the end of the row repeat its last block, and their result is dropped.
-  const int block = min(lane / 4, blocks - 1);
-  const int pair = lane % 4;
-  const VectorGroup even(vector.group(8 * (first_block + block) + 2 * pair));
-  const VectorGroup odd(vector.group(8 * (first_block + block) + 2 * pair + 1));
-
+  // Each slice of x is asked for ahead of the weights, behind which it would queue.
+  LaneValues values = {};
+  const auto load_values = [&](int block) {
+    if (block < row_blocks) values = LaneValues::load(call.x + block * ak::kBlockWeights);
+  };
+  load_values(warp);
+  Ring<kWarps> ring(shared.ring, {weights, rows, row_blocks}, warp);
+  for (int block = warp; block - warp < row_blocks; block += kWarps) {
+    const BlockDigits x(values, shared.exchanges[warp]);
+    load_values(block + kWarps);
 #pragma unroll 1
-  for (int row = team; row < rows; row += teams) {
-    float sum = stream.take([&](const uint4* weights) {
-      return multiply_pair(weights + block * kBlockChunks, pair, even, odd);
-    });
-    if (lane / 4 >= blocks) sum = 0;
-#pragma unroll
-    for (int lanes = 16; lanes > 0; lanes /= 2) sum += __shfl_xor_sync(~0U, sum, lanes);
-    if (lane == 0) partials[row * slabs + slab] = sum;
+    for (int row = 0; row < rows; row += kTileRows) {
+      float& partial = shared.partials[row + result_row()][warp];
+      float sum = block == warp ? 0 : partial;
+      const Fragment fragment = ring.take();
+      // The last slice may have no block for this warp.
+      if (block < row_blocks) sum += multiply(fragment, x);
+      __syncwarp();
+      if (quarter() < 2) partial = sum;
+    }
   }
 
   __syncthreads();
-  for (int row = flat_thread(); row < rows; row += flat_threads()) {
-    float sum = call.args[kFirstColumn] == 0 ? 0 : call.y[first_row + row];
 #pragma unroll 1
-    for (unsigned i = 0; i < slabs; ++i) sum += partials[row * slabs + i];
-    call.y[first_row + row] = sum;
+  for (int row = warp * 32 + threadIdx.x; row < rows; row += kWarps * 32) {
+    call.y[first_row + row] = sum_of<kWarps>(shared.partials[row]);
   }
 }
 
-extern "C" __global__ void __launch_bounds__(kMostWarps * 32, 1)
-    matvec_deep(const __grid_constant__ ak::Call call) {
-  multiply_rows<kDeepRing>(call);
+extern "C" __global__ void __launch_bounds__(4 * 32, kWarpsPerMultiprocessor / 4)
+    matvec_4_warps(const __grid_constant__ ak::Call call) {
+  multiply_rows<4>(call);
 }
 
-extern "C" __global__ void __launch_bounds__(kMostWarps * 32, 1)
-    matvec_shallow(const __grid_constant__ ak::Call call) {
-  multiply_rows<kShallowRing>(call);
+extern "C" __global__ void __launch_bounds__(8 * 32, kWarpsPerMultiprocessor / 8)
+    matvec_8_warps(const __grid_constant__ ak::Call call) {
+  multiply_rows<8>(call);
+}
+
+extern "C" __global__ void __launch_bounds__(16 * 32, kWarpsPerMultiprocessor / 16)
+    matvec_16_warps(const __grid_constant__ ak::Call call) {
+  multiply_rows<16>(call);
 }

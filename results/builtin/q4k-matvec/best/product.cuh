@@ -1,0 +1,83 @@
+#pragma once
+
+// A warp's product of one block in each of 16 rows with that block of x. No row affects another, so
+// those past the end of the matrix may hold anything.
+
+#include "digits.cuh"
+
+constexpr int kTileRows = 16;
+constexpr int kBlockChunks = sizeof(ak::Block) / 16;
+
+// A lane's share of one row's block.
+struct RowChunks {
+  __device__ explicit RowChunks(const uint4* block)
+      : head(block[0]), quants{block[1 + quarter()], block[5 + quarter()]} {}
+
+  uint4 head;
+  uint4 quants[2];
+};
+
+// Each four lanes share two rows.
+struct Fragment {
+  __device__ Fragment(const uint4* first, int row_chunks)
+      : upper(first + threadIdx.x / 4 * row_chunks),
+        lower(first + (threadIdx.x / 4 + 8) * row_chunks) {}
+
+  RowChunks upper;
+  RowChunks lower;
+};
+
+// This lane's part of a row, from the total of its two columns in each product.
+__device__ inline float apply_scales(uint4 head, const int (&totals)[kProducts],
+                                     const BlockDigits& x) {
+  // As ak::Block::scale and minimum, for two groups at once: two scales, then two minimums.
+  const uint32_t selector = quarter() < 2 ? 0x5410 : 0x7632;
+  const uint32_t own = __byte_perm(head.y, head.z, selector);
+  const uint32_t low_bits = __byte_perm(head.w, head.w >> 4, selector) & 0x0F0F0F0F;
+  const uint32_t early = own & 0x3F3F3F3F;
+  const uint32_t late = low_bits | (own >> 2 & 0x30303030);
+
+  // Read as fp16, a byte is a multiple of 2^-24, and the quickest to convert.
+  const auto bytes_of = [](uint32_t word, uint32_t selector) {
+    return from_fp16_pair(__byte_perm(word, 0, selector));
+  };
+  float scaled = 0;
+#pragma unroll
+  for (int i = 0; i < kProducts; i += 2) {
+    const float2 scales = bytes_of(i == 0 ? early : late, 0x4140);
+    scaled += scales.x * (static_cast<float>(totals[i]) * x.units[i]);
+    scaled += scales.y * (static_cast<float>(totals[i + 1]) * x.units[i + 1]);
+  }
+  const float2 minimums = bytes_of(quarter() % 2 == 0 ? early : late, 0x4342);
+  const float offsets = minimums.x * x.sums.x + minimums.y * x.sums.y;
+  const auto [d, dmin] = from_fp16_pair(head.x);
+  return d * 0x1p24f * scaled - dmin * 0x1p24f * offsets;
+}
+
+// The row whose result `multiply` gives to this lane. Lanes two apart get the same.
+__device__ inline int result_row() {
+  return threadIdx.x / 4 + threadIdx.x % 2 * 8;
+}
+
+__device__ inline float multiply(const Fragment& weights, const BlockDigits& x) {
+  int upper_totals[kProducts];
+  int lower_totals[kProducts];
+#pragma unroll
+  for (int i = 0; i < kProducts; ++i) {
+    const uint32_t mask = i % 2 == 0 ? 0x0F0F0F0F : 0xF0F0F0F0;
+    const uint4 a = weights.upper.quants[i / 2];
+    const uint4 b = weights.lower.quants[i / 2];
+    const uint4 digits = x.operands[i];
+    int4 sums = {};
+    add_product(sums, {a.x & mask, b.x & mask, a.y & mask, b.y & mask}, {digits.x, digits.y});
+    add_product(sums, {a.z & mask, b.z & mask, a.w & mask, b.w & mask}, {digits.z, digits.w});
+    upper_totals[i] = sums.x + 256 * sums.y;
+    lower_totals[i] = sums.z + 256 * sums.w;
+  }
+  const float upper = apply_scales(weights.upper.head, upper_totals, x);
+  const float lower = apply_scales(weights.lower.head, lower_totals, x);
+  const bool takes_upper = threadIdx.x % 2 == 0;
+  const float sum =
+      (takes_upper ? upper : lower) + __shfl_xor_sync(~0U, takes_upper ? lower : upper, 1);
+  return sum + __shfl_xor_sync(~0U, sum, 2);
+}
