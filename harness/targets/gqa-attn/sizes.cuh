@@ -79,6 +79,11 @@ __device__ ak::Size hidden_size(ak::HiddenSize kind, ak::Random& random, bool sm
   };
   ak::Size size;
   const auto prefill = [&](long long length) { size.q_len = size.kv_len = length; };
+  // Short tiles in quick succession, few enough to fit the L2 cache: where loads overtake reads.
+  const auto prompts = [&](long long length) {
+    prefill(length);
+    size.batch = (small ? 10 : 2200) / length;
+  };
   const auto mix_layouts = [&] {
     size.head_major = random.between(1, gqa::kAllHeadMajor - 1);
     size.spare_heads = random.between(1, 2 * ak::kKvHeads);
@@ -157,6 +162,12 @@ __device__ ak::Size hidden_size(ak::HiddenSize kind, ak::Random& random, bool sm
       prefill(draw(3, 5, 130, 400));
       size.batch = 2;
       size.far_batches = 1;
+      break;
+    case ak::HiddenSize::short_prompts:
+      prompts(draw(4, 5, 385, 600));
+      break;
+    case ak::HiddenSize::shorter_prompts:
+      prompts(draw(2, 3, 65, 255));
       break;
   }
   return size;
