@@ -89,6 +89,19 @@ class OnGpu(unittest.TestCase):
                     self.assertLessEqual(after - before, 2)  # The output and the scratch.
                     self.assert_right(out, dense)
 
+    def test_agrees_with_itself_when_q_was_just_written(self):
+        """Q then comes from the L2 cache, and its loads can overtake a kernel's reads."""
+        filler = torch.zeros(1 << 25, device="cuda")
+        for size in [(4, 512, 512), (5, 400, 400), (8, 200, 200)]:
+            q, k, v = inputs(*size)
+            differences = []
+            for _ in range(500):
+                cached = attention(q.normal_(), k, v)
+                filler.max()
+                cold = attention(q, k, v).float()
+                differences.append(((cached - cold).norm(dim=-1) / cold.norm(dim=-1)).max())
+            self.assertLess(float(torch.stack(differences).max()), 0.02, size)
+
     def test_other_views_are_copied(self):
         layouts = [
             misaligned,

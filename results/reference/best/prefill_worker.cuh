@@ -178,6 +178,7 @@ class Worker {
     for (int i = 0; i < ak::kHeadDim / 16; ++i) {
       load_matrices(queries_[i], fragment_address(shared_.q, warp_ * 16, i));
     }
+    fence_before_copy();  // Or the next queries can overtake these reads.
     __syncwarp();
     if (threadIdx.x % 32 == 0) shared_.q_free.arrive();
     return true;
