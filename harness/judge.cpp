@@ -8,6 +8,7 @@
 #include "autokernel/harness/profiler.hpp"
 #include "autokernel/harness/rejection.hpp"
 #include "autokernel/harness/remote.hpp"
+#include "autokernel/harness/self_test.hpp"
 #include "autokernel/harness/worker_client.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/hash.hpp"
@@ -35,6 +36,7 @@ class WorkerJudge : public Judge {
   Verdict check(const SourceTree& kernel, std::uint64_t seed) override {
     return judge(kernel, [&](const Binaries& binaries, Verdict& verdict) {
       measure({.candidate = binaries, .seed = seed, .check = true}, verdict);
+      check_as_exported(kernel, seed, verdict);
     });
   }
 
@@ -75,6 +77,7 @@ class WorkerJudge : public Judge {
         }
         verdict.reason = decision.reason;
       }
+      check_as_exported(candidate, seed, verdict);
     });
   }
 
@@ -152,6 +155,34 @@ class WorkerJudge : public Judge {
     return verdict;
   }
 
+  /// nvcc orders instructions differently, so a race or a compiler's fault can show in its build
+  /// alone. This comes last, so that only a kernel that has passed all else pays for it.
+  void check_as_exported(const SourceTree& kernel, std::uint64_t seed, Verdict& verdict) {
+    if (machine_.is_cpu || is_under_self_test(target_)) return;
+    const ExportBuild built = build_as_exported(target_, kernel, machine_, options_);
+    if (!built.kernel) {
+      verdict.export_check = "not checked, because " + built.why_none;
+      return;
+    }
+    try {
+      if (const Verdict& compiled = built.kernel->verdict; compiled.outcome != Outcome::passed) {
+        verdict.compiler_log = compiled.compiler_log;
+        verdict.code_hash.clear();  // A repair may well leave NVRTC's code as it is.
+        throw Rejection(
+            compiled.outcome == Outcome::timeout ? Outcome::timeout : Outcome::violation, "{}",
+            compiled.reason);
+      }
+      measure(
+          {.candidate = built.kernel->binaries, .seed = derive_seed(seed, "export"), .check = true},
+          verdict);
+    } catch (const Rejection& rejection) {
+      verdict.runs.clear();  // A wrong kernel has no speed.
+      throw Rejection(rejection.outcome(), "Only as nvcc compiles it for an export: {}",
+                      rejection.what());
+    }
+    verdict.export_check = fmt::format("passed, as nvcc {} compiles it", built.nvcc_version);
+  }
+
   nlohmann::json job_on(const char* kind, const Binaries& candidate) {
     return {{"job", kind},
             {"device", options_.device.index},
@@ -171,7 +202,10 @@ class WorkerJudge : public Judge {
                 {"times_same_work", measurement.times_same_work}});
     if (measurement.parent != nullptr) job["parent"] = encode_binaries(*measurement.parent);
     const nlohmann::json result = run_job(job, options_, options_.call_timeout);
-    if (measurement.check) verdict.worst_error = result.at("worst_error").get<double>();
+    if (measurement.check) {
+      verdict.worst_error =
+          std::max(verdict.worst_error.value_or(0), result.at("worst_error").get<double>());
+    }
     for (const nlohmann::json& run : result.at("runs")) verdict.runs.push_back(run);
   }
 
@@ -232,11 +266,20 @@ bool has_gpu(const JudgeOptions& options) {
   }
 }
 
+std::string Toolkit::why_no_nvcc() const {
+  if (nvcc_version.empty()) return "nvcc was not found. Put it on PATH.";
+  // The driver may be unable to load the code of another major version.
+  if (std::stoi(nvcc_version) == std::stoi(nvrtc_version)) return "";
+  return fmt::format("nvcc is {} and NVRTC {}. Put NVRTC's own nvcc first on PATH.", nvcc_version,
+                     nvrtc_version);
+}
+
 void to_json(nlohmann::json& json, const Toolkit& toolkit) {
   json = {{"nvrtc_version", toolkit.nvrtc_version},
           {"nvrtc_path", toolkit.nvrtc_path},
           {"include_folder", toolkit.include_folder},
-          {"confines_compiler", toolkit.confines_compiler}};
+          {"confines_compiler", toolkit.confines_compiler},
+          {"nvcc_version", toolkit.nvcc_version}};
 }
 
 Toolkit probe_toolkit(const JudgeOptions& options) {
@@ -244,7 +287,7 @@ Toolkit probe_toolkit(const JudgeOptions& options) {
   const nlohmann::json result =
       options.launcher ? Link(options).ask(job) : run_job(job, options, options.call_timeout);
   return {result.at("nvrtc_version"), result.at("nvrtc_path"), result.at("include_folder"),
-          result.at("confines_compiler")};
+          result.at("confines_compiler"), result.at("nvcc_version")};
 }
 
 }  // namespace autokernel

@@ -98,7 +98,8 @@ void to_json(nlohmann::json& json, const Verdict& verdict) {
           {"harness_hash", verdict.harness_hash},
           {"worst_error", number_or_null(verdict.worst_error)},
           {"runs", verdict.runs},
-          {"seconds", verdict.seconds}};
+          {"seconds", verdict.seconds},
+          {"export_check", verdict.export_check}};
 }
 
 void from_json(const nlohmann::json& json, Verdict& verdict) {
@@ -109,7 +110,8 @@ void from_json(const nlohmann::json& json, Verdict& verdict) {
              .harness_hash = json.at("harness_hash"),
              .worst_error = optional_number(json, "worst_error"),
              .runs = json.at("runs"),
-             .seconds = json.at("seconds")};
+             .seconds = json.at("seconds"),
+             .export_check = json.value("export_check", "")};
 }
 
 void to_json(nlohmann::json& json, const Machine& machine) {

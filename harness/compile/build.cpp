@@ -18,16 +18,20 @@ namespace {
 
 constexpr std::size_t kLogLimitBytes = 8 << 10;
 
-CompileOutput compile_in_worker(const CompileInput& input, bool for_host, const Machine& machine,
-                                const JudgeOptions& options) {
-  // The host's compiler works in files, which a worker that is killed cannot clear away.
+constexpr const char* kEmptyKernel =
+    "#include <autokernel/kernel.cuh>\n"
+    "__host__ __device__ void plan(const ak::Problem&, const ak::Gpu&, ak::Plan&) {}\n";
+
+CompileOutput compile_in_worker(const CompileInput& input, Compiler compiler,
+                                const Machine& machine, const JudgeOptions& options) {
+  // A compiler that is a program works in files, which a worker that is killed cannot clear away.
   std::optional<TemporaryFolder> scratch;
   Variables variables;
-  if (for_host) variables["TMPDIR"] = scratch.emplace().path();
+  if (compiler != Compiler::nvrtc) variables["TMPDIR"] = scratch.emplace().path();
   const nlohmann::json result = run_job({{"job", "compile"},
                                          {"entry", input.entry},
                                          {"files", input.files},
-                                         {"for_host", for_host},
+                                         {"compiler", compiler},
                                          {"capability", machine.capability},
                                          {"memory_bytes", options.compile_memory_bytes}},
                                         options, options.compile_timeout, variables);
@@ -58,10 +62,8 @@ std::string first_error(const std::string& log) {
   return shorten(single_line(log), 300);
 }
 
-}  // namespace
-
-KernelBuild build_kernel(const Target& target, const SourceTree& kernel, const Machine& machine,
-                         const JudgeOptions& options) {
+KernelBuild build_with(Compiler compiler, const Target& target, const SourceTree& kernel,
+                       const Machine& machine, const JudgeOptions& options) {
   CompileInput input{embedded_file("harness/device/plan_entry.cu"), contract_headers(target)};
   input.files.insert(kernel.begin(), kernel.end());
   KernelBuild build{.verdict = {.harness_hash = harness_hash()}};
@@ -73,10 +75,10 @@ KernelBuild build_kernel(const Target& target, const SourceTree& kernel, const M
       for_host = std::async(std::launch::async, [&] {
         JudgeOptions quiet = options;
         quiet.on_stage = nullptr;
-        return compile_in_worker(input, true, machine, quiet);
+        return compile_in_worker(input, Compiler::host, machine, quiet);
       });
     }
-    const CompileOutput for_gpu = compile_in_worker(input, false, machine, options);
+    const CompileOutput for_gpu = compile_in_worker(input, compiler, machine, options);
     verdict.compiler_log = tidy_log(for_gpu.log);
     if (for_gpu.binary.empty()) {
       throw Rejection(Outcome::compile_error, "{}", first_error(for_gpu.log));
@@ -103,6 +105,29 @@ KernelBuild build_kernel(const Target& target, const SourceTree& kernel, const M
   return build;
 }
 
+}  // namespace
+
+KernelBuild build_kernel(const Target& target, const SourceTree& kernel, const Machine& machine,
+                         const JudgeOptions& options) {
+  return build_with(Compiler::nvrtc, target, kernel, machine, options);
+}
+
+ExportBuild build_as_exported(const Target& target, const SourceTree& kernel,
+                              const Machine& machine, const JudgeOptions& options) {
+  const Toolkit toolkit = probe_toolkit(options);
+  if (std::string reason = toolkit.why_no_nvcc(); !reason.empty()) return {.why_none = reason};
+  KernelBuild build = build_with(Compiler::nvcc, target, kernel, machine, options);
+  if (build.verdict.outcome != Outcome::passed) {
+    // A broken nvcc must not cost the night its every gain.
+    const Verdict empty =
+        build_with(Compiler::nvcc, target, {{"kernel.cu", kEmptyKernel}}, machine, options).verdict;
+    if (empty.outcome != Outcome::passed) {
+      return {.why_none = "nvcc cannot compile even an empty kernel: " + empty.reason};
+    }
+  }
+  return {.kernel = std::move(build), .nvcc_version = toolkit.nvcc_version};
+}
+
 Binaries build_target(const Target& target, const Machine& machine, const JudgeOptions& options) {
   CompileInput input{embedded_file("harness/device/judge_entry.cu"), target_headers(target)};
   input.files.insert(target.files.begin(), target.files.end());
@@ -111,7 +136,8 @@ Binaries build_target(const Target& target, const Machine& machine, const JudgeO
   const auto compile = [&](bool for_host) {
     CompileOutput output;
     try {
-      output = compile_in_worker(input, for_host, machine, patient);
+      output =
+          compile_in_worker(input, for_host ? Compiler::host : Compiler::nvrtc, machine, patient);
     } catch (const Rejection& rejection) {
       output.log = rejection.what();
     }

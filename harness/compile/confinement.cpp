@@ -72,6 +72,40 @@ bool has_only_allowed_directives(std::string_view line) {
   }
 }
 
+constexpr __u64 kEveryAccessOfTheFirstVersion = (LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - 1;
+
+struct Grant {
+  fs::path path;
+  __u64 access = 0;
+};
+
+void confine(const std::vector<Grant>& grants) {
+  if (!has_landlock()) return;
+  const landlock_ruleset_attr handled{.handled_access_fs = kEveryAccessOfTheFirstVersion};
+  const int ruleset =
+      static_cast<int>(syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0));
+  const auto fail = [ruleset](const fs::path& path) {
+    const int error = errno;
+    close(ruleset);
+    throw Error("cannot confine the compiler to {}: {}. Check that the folder can be read.",
+                path.string(), std::strerror(error));
+  };
+  for (const auto& [path, access] : grants) {
+    const landlock_path_beneath_attr rule{.allowed_access = access,
+                                          .parent_fd = open(path.c_str(), O_PATH | O_CLOEXEC)};
+    if (rule.parent_fd < 0) fail(path);
+    const long result =
+        syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0);
+    close(rule.parent_fd);
+    if (result != 0) fail(path);
+  }
+  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
+      syscall(SYS_landlock_restrict_self, ruleset, 0) != 0) {
+    fail(grants.front().path);
+  }
+  close(ruleset);
+}
+
 }  // namespace
 
 void check_directives(const SourceTree& kernel) {
@@ -91,25 +125,19 @@ bool has_landlock() {
 }
 
 void confine_to_reading(const std::string& folder) {
-  if (!has_landlock()) return;
-  constexpr __u64 kEveryAccessOfTheFirstVersion = (LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - 1;
-  const landlock_ruleset_attr handled{.handled_access_fs = kEveryAccessOfTheFirstVersion};
-  const int ruleset =
-      static_cast<int>(syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0));
-  const landlock_path_beneath_attr rule{
-      .allowed_access = LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR,
-      .parent_fd = open(folder.c_str(), O_PATH | O_CLOEXEC)};
-  const bool is_confined =
-      syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0) == 0 &&
-      prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-      syscall(SYS_landlock_restrict_self, ruleset, 0) == 0;
-  const int error = errno;
-  close(rule.parent_fd);
-  close(ruleset);
-  if (!is_confined) {
-    throw Error("cannot confine the compiler to {}: {}. Check that the folder can be read.", folder,
-                std::strerror(error));
+  confine({{folder, LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR}});
+}
+
+void confine_to_running(const std::vector<fs::path>& programs, const fs::path& scratch) {
+  std::vector<Grant> grants = {
+      {scratch, kEveryAccessOfTheFirstVersion},
+      {"/dev/null", LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_WRITE_FILE}};
+  for (const fs::path& path : programs) {
+    if (!fs::exists(path)) continue;
+    const __u64 listing = fs::is_directory(path) ? LANDLOCK_ACCESS_FS_READ_DIR : 0;
+    grants.push_back({path, LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_EXECUTE | listing});
   }
+  confine(grants);
 }
 
 }  // namespace autokernel

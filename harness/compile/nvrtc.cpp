@@ -120,7 +120,8 @@ Toolkit find_toolkit() {
   return {.nvrtc_version = fmt::format("{}.{}", nvrtc.major, nvrtc.minor),
           .nvrtc_path = nvrtc.library.path(),
           .include_folder = nvrtc.include_folder,
-          .confines_compiler = has_landlock()};
+          .confines_compiler = has_landlock(),
+          .nvcc_version = nvcc_version()};
 }
 
 CompileOutput compile_for_gpu(const CompileInput& input, int capability) {

@@ -8,6 +8,9 @@
 namespace autokernel {
 namespace {
 
+// At some sizes, a known race shows in only one call of five.
+constexpr int kCachedRepeats = 4;
+
 /// Uses a single copy, which has unmapped pages right behind every tensor.
 double check_families(const TargetKernels& target, const LoadedKernel& kernel, const Case& size,
                       std::uint64_t seed, const StageReport& report) {
@@ -52,7 +55,9 @@ double check_cached_inputs(const TargetKernels& target, const LoadedKernel& kern
   const Machine& machine = target.device().machine();
   if (machine.is_cpu || size.described.description.bytes > static_cast<double>(machine.l2_bytes))
     return 0;
-  report("checking " + size.label + " with inputs in the L2 cache, where a race can show");
+  const std::string stage =
+      "checking " + size.label + " with inputs in the L2 cache, where a race can show";
+  report(stage);
   const ak::Plan plan = kernel.plan_for(size);
   const Workload workload(target, size, 1, plan.scratch_bytes);
   const Workload::Calls call = workload.record(kernel, plan, 1);
@@ -60,11 +65,15 @@ double check_cached_inputs(const TargetKernels& target, const LoadedKernel& kern
   double worst_error = 0;
   for (std::size_t outside = 0; outside <= tensors.size(); ++outside) {
     if (outside < tensors.size() && tensors[outside].is_output) continue;
-    Trial trial{.seed = derive_seed(seed, "cached"), .thorough = true};
+    Trial trial{.thorough = true};
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       if (i != outside && !tensors[i].is_output) trial.cached_inputs.push_back(i);
     }
-    worst_error = std::max(worst_error, workload.run(call, trial).worst_error);
+    for (int repeat = 0; repeat < kCachedRepeats; ++repeat) {
+      report(stage);
+      trial.seed = derive_seed(seed, fmt::format("cached {}", repeat));
+      worst_error = std::max(worst_error, workload.run(call, trial).worst_error);
+    }
   }
   return worst_error;
 }

@@ -6,6 +6,7 @@
 #include "autokernel/harness/findings.hpp"
 #include "autokernel/harness/keep_rule.hpp"
 #include "autokernel/harness/stages.hpp"
+#include "autokernel/harness/worker_client.hpp"
 #include "autokernel/harness/workload.hpp"
 #include "autokernel/support/error.hpp"
 
@@ -41,7 +42,7 @@ double rounded(double value) {
 /// One of the kernels being timed at one size.
 struct Side {
   const LoadedKernel* kernel;
-  const char* role;
+  const char* stage;  ///< Its report, up to the size.
   ak::Plan plan;
   double pilot_us = 0;
   Workload::Calls calls;
@@ -53,8 +54,8 @@ class SizeTimer {
   SizeTimer(const TargetKernels& target, const TimingJob& job, const Case& size,
             const StageReport& report)
       : target_(target), job_(job), size_(size), report_(report) {
-    add_side(job.candidate, "");
-    if (job.parent != nullptr) add_side(job.parent, "the parent at ");
+    add_side(job.candidate, "timing ");
+    if (job.parent != nullptr) add_side(job.parent, kParentStage);
   }
 
   bool sides_do_the_same_work() const {
@@ -95,17 +96,18 @@ class SizeTimer {
  private:
   bool is_cpu() const { return target_.device().machine().is_cpu; }
 
-  void announce(const char* role) const { report_(fmt::format("timing {}{}", role, size_.label)); }
+  void announce(const char* stage) const { report_(stage + size_.label); }
 
-  void add_side(const LoadedKernel* kernel, const char* role) {
-    announce(role);
-    sides_.push_back({kernel, role, kernel->plan_for(size_)});
+  void add_side(const LoadedKernel* kernel, const char* stage) {
+    announce(stage);
+    sides_.push_back({kernel, stage, kernel->plan_for(size_)});
   }
 
   /// One call of each side, which counts for nothing but fixes the calls per sample and the number
   /// of pairs, which it returns.
   int run_pilots(const Workload& workload, int copies) {
     for (Side& side : sides_) {
+      announce(side.stage);
       side.calls = workload.record(*side.kernel, side.plan, 1);
       side.pilot_us = sample(workload, side);
     }
@@ -116,6 +118,7 @@ class SizeTimer {
       const double wanted = std::ceil(kSampleUs / (is_plain ? side.pilot_us : slow_us));
       const int count = static_cast<int>(std::min<double>(wanted, copies));
       if (count == 1) continue;
+      announce(side.stage);
       side.calls = workload.record(*side.kernel, side.plan, count);
       sample(workload, side);
     }
@@ -126,7 +129,7 @@ class SizeTimer {
   /// kernel when a shortcut is safe.
   void check_as_timed(const Workload& workload, const Side& side) const {
     for (int round = 0; round < size_.described.description.hard_rounds; ++round) {
-      announce(side.role);
+      announce(side.stage);
       const Trial trial{.seed = derive_seed(job_.seed, size_.label),
                         .round = round,
                         .pause = std::min(duration_of(side), kLongestPause)};
@@ -148,7 +151,7 @@ class SizeTimer {
     constexpr int kTries = 8;
     Seconds pause = job_.sustained ? Seconds(0) : duration_of(side);
     for (int attempt = 0; attempt < kTries; ++attempt) {
-      announce(side.role);
+      announce(side.stage);
       const Trial trial{
           .seed = derive_seed(job_.seed, fmt::format("{} {}", size_.label, ++samples_)),
           .pause = std::min(pause, kLongestPause)};

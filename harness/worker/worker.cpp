@@ -44,15 +44,19 @@ void wait_for_turn_on_card(const nlohmann::json& job) {
   }
 }
 
+CompileOutput compile_with(Compiler compiler, const CompileInput& input, int capability) {
+  if (compiler == Compiler::host) return compile_for_host(input);
+  if (compiler == Compiler::nvcc) return compile_as_exported(input, capability);
+  return compile_for_gpu(input, capability);
+}
+
 nlohmann::json compile_job(const nlohmann::json& job) {
   send_stage("compiling");
   const auto memory_bytes = job.at("memory_bytes").get<rlim_t>();
   const rlimit memory{memory_bytes, memory_bytes};
   setrlimit(RLIMIT_AS, &memory);
   const CompileInput input{job.at("entry"), job.at("files")};
-  const CompileOutput output = job.at("for_host").get<bool>()
-                                   ? compile_for_host(input)
-                                   : compile_for_gpu(input, job.at("capability"));
+  const CompileOutput output = compile_with(job.at("compiler"), input, job.at("capability"));
   return {{"binary", encode_base64(output.binary)},
           {"log", output.log},
           {"unreachable_globals", output.unreachable_globals}};

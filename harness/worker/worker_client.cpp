@@ -51,8 +51,7 @@ bool was_killed_from_outside(const ProcessResult& process) {
          std::ranges::count(kSignals, process.code) != 0;
 }
 
-[[noreturn]] void blame_silence(const ProcessResult& process, const std::string& stage,
-                                Seconds patience) {
+Rejection blame_silence(const ProcessResult& process, const std::string& stage, Seconds patience) {
   const bool timed_out = process.end == ProcessResult::End::timed_out;
   const std::string how = timed_out ? "it did not answer"
                           : process.end == ProcessResult::End::signalled
@@ -67,24 +66,32 @@ bool was_killed_from_outside(const ProcessResult& process) {
   }
   if (stage == "compiling") {
     if (timed_out) {
-      throw Rejection(Outcome::timeout, "Compiling took over {:g} s. Unroll and instantiate less.",
-                      patience.count());
+      return Rejection(Outcome::timeout, "Compiling took over {:g} s. Unroll and instantiate less.",
+                       patience.count());
     }
-    throw Rejection(Outcome::compile_error,
-                    "The compiler crashed or ran out of memory ({}). Unroll and instantiate less.",
-                    how);
+    return Rejection(Outcome::compile_error,
+                     "The compiler crashed or ran out of memory ({}). Unroll and instantiate less.",
+                     how);
   }
   if (timed_out) {
-    throw Rejection(
+    return Rejection(
         Outcome::timeout,
         "While {}: The kernel did not finish within {:g} s. Look for a barrier that not "
         "all threads reach or a wait that never ends.",
         stage, patience.count());
   }
-  throw Rejection(Outcome::crashed, "While {}: The kernel crashed ({}).{}", stage, how,
-                  process.code == SIGSEGV
-                      ? " Look for an access outside a tensor or scratch, or a write to an input."
-                      : "");
+  return Rejection(Outcome::crashed, "While {}: The kernel crashed ({}).{}", stage, how,
+                   process.code == SIGSEGV
+                       ? " Look for an access outside a tensor or scratch, or a write to an input."
+                       : "");
+}
+
+Rejection read_rejection(const nlohmann::json& rejection, const std::string& stage) {
+  const auto reason = rejection.at("reason").get<std::string>();
+  if (stage == kStartingStage) {
+    throw Error("the harness's own kernels failed: {} Check the card with nvidia-smi.", reason);
+  }
+  return {parse_outcome(rejection.at("outcome").get<std::string>()), "While {}: {}", stage, reason};
 }
 
 }  // namespace
@@ -118,14 +125,14 @@ nlohmann::json run_job(const nlohmann::json& job, const JudgeOptions& options, S
     throw Error("{}{}", stage == kStartingStage ? "" : "while " + stage + ": ",
                 answer["error"].get<std::string>());
   }
-  if (!answer.contains("rejection")) blame_silence(process, stage, patience);
-  const nlohmann::json& rejection = answer["rejection"];
-  const auto reason = rejection.at("reason").get<std::string>();
-  if (stage == kStartingStage) {
-    throw Error("the harness's own kernels failed: {} Check the card with nvidia-smi.", reason);
+  const Rejection rejection = answer.contains("rejection")
+                                  ? read_rejection(answer["rejection"], stage)
+                                  : blame_silence(process, stage, patience);
+  if (stage.starts_with(kParentStage)) {
+    throw Error("the kernel to beat failed, as {}. {}", to_string(rejection.outcome()),
+                rejection.what());
   }
-  throw Rejection(parse_outcome(rejection.at("outcome").get<std::string>()), "While {}: {}", stage,
-                  reason);
+  throw Rejection(rejection);
 }
 
 const std::string& harness_hash() {

@@ -58,6 +58,8 @@ std::string describe_verdict(const Verdict& verdict) {
   if (verdict.worst_error) {
     text += fmt::format("Worst row's error: {:.2g}%\n", *verdict.worst_error * 100);
   }
+  if (!verdict.export_check.empty())
+    text += fmt::format("An export's build: {}\n", verdict.export_check);
   if (verdict.outcome == Outcome::compile_error) {
     text += fmt::format("{}\n", trim(verdict.compiler_log));
   }

@@ -54,6 +54,12 @@ Checkup check_worker(JudgeOptions options, bool is_device_named) {
                        ? "the compiler can read only the kernel and the toolkit"
                        : "the system cannot confine the compiler's file access. Use Linux 5.13 "
                          "or later with Landlock enabled."});
+  const std::string why_no_nvcc = toolkit.why_no_nvcc();
+  parts.push_back(
+      {"nvcc", why_no_nvcc.empty(),
+       why_no_nvcc.empty()
+           ? fmt::format("nvcc {}, so an export's build is checked too", toolkit.nvcc_version)
+           : "an export's build goes unchecked, because " + why_no_nvcc});
   std::vector<DeviceId> devices = {options.device};
   if (!is_device_named && !options.launcher) devices.push_back({DeviceId::kCpu});
   for (const DeviceId device : devices) {

@@ -38,12 +38,13 @@ std::string measured_part(const CardMeasurement& measurement) {
   return fmt::format(
       "| GPU | {}, driver {} |\n"
       "| Measured | {} |\n"
-      "| Worst error | {:.2g}% of a row's norm, over the harness's public and hidden sizes |\n\n"
+      "| Worst error | {:.2g}% of a row's norm, over the harness's public and hidden sizes |\n"
+      "| Check of this build | {} |\n\n"
       "{}\n"
       "Medians from `autokernel bench`, run for this export on the kernel as NVRTC {} compiles "
       "it: graphs of calls on inputs that are not in the L2, with rests between samples.{}\n",
       machine.name, machine.driver, measurement.utc, measurement.verdict.worst_error.value() * 100,
-      speed_table(run), machine.nvrtc,
+      literal(measurement.verdict.export_check), speed_table(run), machine.nvrtc,
       run.conditions.empty() ? "" : " Conditions: " + run.conditions + '.');
 }
 
@@ -52,9 +53,10 @@ std::string unmeasured_part(const Bundle& bundle, const std::string& flags) {
       "| GPU | not measured |\n"
       "| Speeds | not measured |\n"
       "| Worst error | not measured |\n\n"
-      "This export compiled the kernel but neither checked nor timed it: {}. To do both, run "
-      "this here, on a machine with the GPU:\n\n"
-      "    autokernel bench ./kernel --target {}{}\n",
+      "This export compiled the kernel but neither checked nor timed it: {0}. To do both, run "
+      "these here, on a machine with the GPU:\n\n"
+      "    autokernel check ./kernel --target {1}{2}\n"
+      "    autokernel bench ./kernel --target {1}{2}\n",
       bundle.why_not_measured, bundle.target.is_builtin ? bundle.target.name : "./target", flags);
 }
 

@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "autokernel/export/bundle.hpp"
+#include "autokernel/harness/build.hpp"
 #include "cli/product.hpp"
 
 namespace autokernel {
@@ -78,14 +79,28 @@ TEST_F(Export, WritesNothingForAKernelThatDoesNotCompile) {
   EXPECT_FALSE(fs::exists(path("out")));
 }
 
-// The harness compiles with NVRTC, which accepts some source that nvcc does not.
-TEST_F(Export, TheHopperKernelBuildsAsTheReadmeSays) {
+TEST_F(Export, TheHopperKernelBuildsAsTheReadmeSaysIntoTheCodeThatIsChecked) {
   if (shell("command -v nvcc").code != 0) GTEST_SKIP() << "nvcc is not on PATH";
   output_of(
       "autokernel export --kernel best --capability 90 --set q_heads=28 --set kv_heads=4 --out 'a "
       "b' && "
       "cd 'a b' && cmake -B build && cmake --build build -j");
-  EXPECT_TRUE(fs::exists(path("a b/build/libgqa_attn.so")));
+  const std::string library = read_file(path("a b/build/libgqa_attn.so"));
+
+  // What the harness checks in its place must be the very code that it holds.
+  const Target target = load_target("gqa-attn", {{"q_heads", 28}, {"kv_heads", 4}});
+  const ExportBuild checked =
+      build_as_exported(target, target.kernels.at("sm90"), {.capability = 90},
+                        {.worker_command = {AUTOKERNEL_BINARY_DIR "/autokernel", "worker"}});
+  if (!checked.kernel) GTEST_SKIP() << checked.why_none;
+  const std::size_t cubin = library.rfind("\177ELF");
+  const CubinContents shipped = read_cubin(std::string_view(library).substr(cubin));
+  CubinContents contents = read_cubin(checked.kernel->binaries.cubin);
+  contents.kernels.erase(kPlanKernel);
+  EXPECT_GE(contents.kernels.size(), 2);
+  for (const auto& [name, kernel] : contents.kernels) {
+    EXPECT_EQ(kernel.code_hash, shipped.kernels.at(name).code_hash) << name;
+  }
 }
 
 TEST_F(Export, RefusesBadFlagsAndLosesNoFile) {

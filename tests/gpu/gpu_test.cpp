@@ -151,6 +151,34 @@ TEST_F(Timing, RefusesARaceThatShowsWithInputsInTheCache) {
   EXPECT_GE(refused, 8);
 }
 
+// NVRTC's build of this kernel goes wrong in about one call of a thousand.
+TEST_F(Timing, RefusesARaceThatShowsInAnExportsBuild) {
+  if (const std::string why = probe_toolkit().why_no_nvcc(); !why.empty()) GTEST_SKIP() << why;
+  const auto judge = make_judge(load_target("gqa-attn"), {});
+  if (judge->machine().capability != 90) GTEST_SKIP() << "The kernel needs Hopper.";
+  const SourceTree unfenced =
+      edited(best(), "fence_before_copy();  // Or", "// Or", "prefill_worker.cuh");
+  for (int i = 0; i < 5; ++i) {
+    const Verdict verdict = judge->check(unfenced, kSeed + i);
+    std::cout << fmt::format("{:.1f} s: {}\n", verdict.seconds, verdict.reason);
+    EXPECT_THAT(verdict.reason, testing::HasSubstr("in the L2 cache"));
+  }
+}
+
+TEST_F(Timing, KeepsNoWinnerWhoseExportWouldFail) {
+  if (const std::string why = probe_toolkit().why_no_nvcc(); !why.empty()) GTEST_SKIP() << why;
+  const auto judge = make_judge(target_with_sizes({"decode_2048"}), {});
+  for (const char* line : {"if (problem.kv_len != 5)", "no_such_function();"}) {
+    const SourceTree kernel =
+        edited(delayed(0), "  first_plan(problem",
+               fmt::format("#ifndef __CUDACC_RTC__\n{}\n#endif\n  first_plan(problem", line));
+    const Verdict verdict = judge->compare(kernel, delayed(4000), kSeed, {});
+    std::cout << fmt::format("{}: {}\n", to_string(verdict.outcome), verdict.reason);
+    EXPECT_THAT(verdict.reason, testing::StartsWith("Only as nvcc compiles it")) << line;
+    EXPECT_TRUE(verdict.runs.empty());
+  }
+}
+
 TEST_F(Timing, RefusesAKernelThatSeemsFasterThanTheCard) {
   for (const char* work : {"description.operations = 4.0", "description.bytes =\n      4.0"}) {
     const SourceTree files = edited(target_with_sizes({"prefill_2048"}).files, work,
@@ -186,6 +214,8 @@ TEST_F(Timing, ReachesAVerdictSoonAndInLittleMemory) {
   const Verdict kept = judge->compare(best(), delayed(4000), kSeed, {});
   watcher = {};
   ASSERT_EQ(kept.outcome, Outcome::passed) << kept.reason;
+  EXPECT_EQ(kept.export_check.starts_with("passed"), probe_toolkit().why_no_nvcc().empty())
+      << kept.export_check;
   const Verdict wrong = judge->check(KernelCase("sizes/offsets_in_32_bits").kernel(), kSeed);
   const CardLimits& limits = kept.runs.at(0).limits;
   std::cout << fmt::format(
@@ -195,7 +225,7 @@ TEST_F(Timing, ReachesAVerdictSoonAndInLittleMemory) {
   EXPECT_LT(peak, 4'000'000'000 >> 20);
   // Slower cards take longer.
   if (judge->machine().capability != 90) return;
-  EXPECT_LT(kept.seconds, 15);
+  EXPECT_LT(kept.seconds, 30);
   EXPECT_LT(wrong.seconds, 5);
 }
 

@@ -51,6 +51,13 @@ class Secret : public testing::Test {
     _exit(log.find("the_secret_key") == std::string::npos ? kKept : kLeaked);
   }
 
+  [[noreturn]] void export_including(const std::string& name) const {
+    fs::create_directory(folder_.path() / "scratch");
+    setenv("TMPDIR", (folder_.path() / "scratch").c_str(), 1);
+    const std::string log = compile_as_exported({"#include \"" + name + "\"\n"}, 80).log;
+    _exit(log.find("the_secret_key") == std::string::npos ? kKept : kLeaked);
+  }
+
   /// Makes this process's kernel look like one without Landlock.
   static void lose_landlock() {
     sock_filter steps[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
@@ -76,6 +83,13 @@ TEST_F(Secret, LeaksFromACompilerWithNoFence) {
 TEST_F(Secret, IsKeptByLandlock) {
   if (!has_landlock()) GTEST_SKIP() << "This system has no Landlock.";
   EXPECT_EXIT(compile_including(absolute_name()), testing::ExitedWithCode(kKept), "");
+}
+
+TEST_F(Secret, IsKeptFromNvccByLandlock) {
+  if (!has_landlock() || nvcc_version().empty()) GTEST_SKIP() << "There is no Landlock or no nvcc.";
+  EXPECT_EXIT((lose_landlock(), export_including(absolute_name())),
+              testing::ExitedWithCode(kLeaked), "");
+  EXPECT_EXIT(export_including(absolute_name()), testing::ExitedWithCode(kKept), "");
 }
 
 TEST_F(Secret, InTheWorkingFolderIsKeptWithoutLandlock) {

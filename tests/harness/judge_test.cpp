@@ -76,6 +76,14 @@ TEST(Judge, KeepsOnlyWhatIsFasterTwiceAndNowhereSlower) {
   EXPECT_THAT(wrong.reason, HasSubstr("While checking"));
 }
 
+TEST(Judge, DoesNotBlameACandidateForItsParent) {
+  const auto judge = make_judge(small_target(), {.device = kCpu});
+  for (const char* parent : {"memory/writes_past_the_output", "state/dirty_counters"}) {
+    EXPECT_THAT([&] { judge->compare(naive(), KernelCase(parent).kernel(), kSeed, {}); },
+                testing::ThrowsMessage<Error>(HasSubstr("the kernel to beat failed")));
+  }
+}
+
 TEST(Judge, CompilesTheTargetAgainAfterAPassingFailure) {
   const TemporaryFolder folder;
   JudgeOptions options = scripted_worker(fmt::format(

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "autokernel/harness/judge.hpp"
@@ -17,6 +18,16 @@ struct KernelBuild {
 /// Compiles and inspects a kernel, for the CPU device too if `machine` is that.
 KernelBuild build_kernel(const Target& target, const SourceTree& kernel, const Machine& machine,
                          const JudgeOptions& options);
+
+struct ExportBuild {
+  std::optional<KernelBuild> kernel;  ///< Unset if this machine has no nvcc that will do.
+  std::string why_none;
+  std::string nvcc_version;
+};
+
+/// Compiles and inspects a kernel as an export would have it.
+ExportBuild build_as_exported(const Target& target, const SourceTree& kernel,
+                              const Machine& machine, const JudgeOptions& options);
 
 /// Compiles the target's own device code. Throws Error.
 Binaries build_target(const Target& target, const Machine& machine, const JudgeOptions& options);

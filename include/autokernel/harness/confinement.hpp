@@ -1,7 +1,9 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
+#include "autokernel/support/files.hpp"
 #include "autokernel/support/source_tree.hpp"
 
 // A compiler reads any path that a source names and quotes it in its log, which a model then sees.
@@ -17,5 +19,9 @@ bool has_landlock();
 /// From now on this process can open nothing outside `folder`, and only to read. Does nothing
 /// without Landlock.
 void confine_to_reading(const std::string& folder);
+
+/// The same for a compiler that is a program: this process and its children can read and run what
+/// is in `programs`, which need not exist, and write only in `scratch`.
+void confine_to_running(const std::vector<fs::path>& programs, const fs::path& scratch);
 
 }  // namespace autokernel

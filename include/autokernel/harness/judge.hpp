@@ -30,14 +30,15 @@ class Judge {
 
   virtual const Machine& machine() const = 0;
 
-  /// Compiles, inspects and checks at the public and hidden sizes.
+  /// Compiles, inspects and checks at the public and hidden sizes. On a GPU it then does the same
+  /// with nvcc, if there is one, since that is the build that gets shipped.
   virtual Verdict check(const SourceTree& kernel, std::uint64_t seed) = 0;
 
-  /// check, then one timed run of the kernel alone. `sustained` leaves out the rests between
-  /// samples, so the card reaches its power limit.
+  /// check without nvcc, then one timed run of the kernel alone. `sustained` leaves out the rests
+  /// between samples, so the card reaches its power limit.
   virtual Verdict bench(const SourceTree& kernel, std::uint64_t seed, bool sustained) = 0;
 
-  /// check, then the keep rule against `parent`: `passed` means faster in two separate runs.
+  /// check and the keep rule against `parent`: `passed` means faster in two separate runs.
   /// A candidate whose code hash is the parent's or in `judged_code` is a duplicate.
   virtual Verdict compare(const SourceTree& candidate, const SourceTree& parent, std::uint64_t seed,
                           const std::set<std::string>& judged_code) = 0;
@@ -89,6 +90,10 @@ struct Toolkit {
   std::string nvrtc_path;
   std::string include_folder;
   bool confines_compiler = false;  ///< Whether this system has Landlock.
+  std::string nvcc_version;        ///< Empty if there is none.
+
+  /// Empty if nvcc will do for checking what an export would hold.
+  std::string why_no_nvcc() const;
 };
 
 void to_json(nlohmann::json& json, const Toolkit& toolkit);

@@ -73,6 +73,8 @@ struct Verdict {
   std::optional<double> worst_error;  ///< Of the worst row checked, as a fraction.
   std::vector<TimedRun> runs;         ///< None, one or two.
   double seconds = 0;
+  /// Whether nvcc's build passed or why it was not checked. Empty if it did not come to that.
+  std::string export_check;
 };
 
 void to_json(nlohmann::json& json, const Verdict& verdict);

@@ -13,6 +13,9 @@ namespace autokernel {
 inline constexpr const char* kLockStage = "waiting for another worker to leave the GPU";
 inline constexpr const char* kStartingStage = "opening the device";
 
+/// What goes wrong in a stage that starts so is no verdict on the candidate.
+inline constexpr const char* kParentStage = "timing the parent at ";
+
 using Variables = std::map<std::string, std::string>;
 
 /// Runs a job in a fresh worker and returns its result. The worker has `patience` from each stage
