@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "autokernel/harness/build_cache.hpp"
+#include "autokernel/harness/export_check.hpp"
 #include "autokernel/harness/keep_rule.hpp"
 #include "autokernel/harness/profiler.hpp"
 #include "autokernel/harness/rejection.hpp"
@@ -36,7 +37,7 @@ class WorkerJudge : public Judge {
   Verdict check(const SourceTree& kernel, std::uint64_t seed) override {
     return judge(kernel, [&](const Binaries& binaries, Verdict& verdict) {
       measure({.candidate = binaries, .seed = seed, .check = true}, verdict);
-      check_as_exported(kernel, seed, verdict);
+      check_as_exported(kernel, nullptr, seed, verdict);
     });
   }
 
@@ -45,6 +46,7 @@ class WorkerJudge : public Judge {
       measure(
           {.candidate = binaries, .seed = seed, .check = true, .runs = 1, .sustained = sustained},
           verdict);
+      check_as_exported(kernel, nullptr, seed, verdict);
     });
   }
 
@@ -77,7 +79,7 @@ class WorkerJudge : public Judge {
         }
         verdict.reason = decision.reason;
       }
-      check_as_exported(candidate, seed, verdict);
+      check_as_exported(candidate, &parent, seed, verdict);
     });
   }
 
@@ -155,32 +157,14 @@ class WorkerJudge : public Judge {
     return verdict;
   }
 
-  /// nvcc orders instructions differently, so a race or a compiler's fault can show in its build
-  /// alone. This comes last, so that only a kernel that has passed all else pays for it.
-  void check_as_exported(const SourceTree& kernel, std::uint64_t seed, Verdict& verdict) {
+  /// This comes last, so that only a kernel that has passed all else pays for it.
+  void check_as_exported(const SourceTree& kernel, const SourceTree* parent, std::uint64_t seed,
+                         Verdict& verdict) {
     if (machine_.is_cpu || is_under_self_test(target_)) return;
-    const ExportBuild built = build_as_exported(target_, kernel, machine_, options_);
-    if (!built.kernel) {
-      verdict.export_check = "not checked, because " + built.why_none;
-      return;
-    }
-    try {
-      if (const Verdict& compiled = built.kernel->verdict; compiled.outcome != Outcome::passed) {
-        verdict.compiler_log = compiled.compiler_log;
-        verdict.code_hash.clear();  // A repair may well leave NVRTC's code as it is.
-        throw Rejection(
-            compiled.outcome == Outcome::timeout ? Outcome::timeout : Outcome::violation, "{}",
-            compiled.reason);
-      }
-      measure(
-          {.candidate = built.kernel->binaries, .seed = derive_seed(seed, "export"), .check = true},
-          verdict);
-    } catch (const Rejection& rejection) {
-      verdict.runs.clear();  // A wrong kernel has no speed.
-      throw Rejection(rejection.outcome(), "Only as nvcc compiles it for an export: {}",
-                      rejection.what());
-    }
-    verdict.export_check = fmt::format("passed, as nvcc {} compiles it", built.nvcc_version);
+    const auto check = [&](const Binaries& binaries) {
+      measure({.candidate = binaries, .seed = derive_seed(seed, "export"), .check = true}, verdict);
+    };
+    ExportCheck(target_, machine_, options_).run(kernel, parent, check, verdict);
   }
 
   nlohmann::json job_on(const char* kind, const Binaries& candidate) {

@@ -18,10 +18,6 @@ namespace {
 
 constexpr std::size_t kLogLimitBytes = 8 << 10;
 
-constexpr const char* kEmptyKernel =
-    "#include <autokernel/kernel.cuh>\n"
-    "__host__ __device__ void plan(const ak::Problem&, const ak::Gpu&, ak::Plan&) {}\n";
-
 CompileOutput compile_in_worker(const CompileInput& input, Compiler compiler,
                                 const Machine& machine, const JudgeOptions& options) {
   // A compiler that is a program works in files, which a worker that is killed cannot clear away.
@@ -112,20 +108,9 @@ KernelBuild build_kernel(const Target& target, const SourceTree& kernel, const M
   return build_with(Compiler::nvrtc, target, kernel, machine, options);
 }
 
-ExportBuild build_as_exported(const Target& target, const SourceTree& kernel,
+KernelBuild build_as_exported(const Target& target, const SourceTree& kernel,
                               const Machine& machine, const JudgeOptions& options) {
-  const Toolkit toolkit = probe_toolkit(options);
-  if (std::string reason = toolkit.why_no_nvcc(); !reason.empty()) return {.why_none = reason};
-  KernelBuild build = build_with(Compiler::nvcc, target, kernel, machine, options);
-  if (build.verdict.outcome != Outcome::passed) {
-    // A broken nvcc must not cost the night its every gain.
-    const Verdict empty =
-        build_with(Compiler::nvcc, target, {{"kernel.cu", kEmptyKernel}}, machine, options).verdict;
-    if (empty.outcome != Outcome::passed) {
-      return {.why_none = "nvcc cannot compile even an empty kernel: " + empty.reason};
-    }
-  }
-  return {.kernel = std::move(build), .nvcc_version = toolkit.nvcc_version};
+  return build_with(Compiler::nvcc, target, kernel, machine, options);
 }
 
 Binaries build_target(const Target& target, const Machine& machine, const JudgeOptions& options) {

@@ -11,22 +11,47 @@
 namespace autokernel {
 namespace {
 
+/// nvcc finds its parts beside itself, so a link to it is followed. A link to ccache is not.
+std::optional<fs::path> find_nvcc() {
+  std::optional<fs::path> found = find_tool("nvcc");
+  if (found && fs::canonical(*found).filename() == "nvcc") return fs::canonical(*found);
+  return found;
+}
+
 ProcessResult run_nvcc(std::vector<std::string> command, Seconds timeout = Seconds(3600)) {
-  // It hands its own paths to a shell, so it is given only plain relative ones.
   std::vector<std::string> environment =
-      environment_where([](std::string_view name) { return name != "TMPDIR"; });
-  environment.emplace_back("TMPDIR=.");
+      environment_where([](std::string_view name) { return name != "TMPDIR" && name != "HOME"; });
+  // It hands its paths to a shell, so they are plain relative ones. Its gcc may be ccache.
+  environment.insert(environment.end(), {"TMPDIR=.", "HOME=.", "CCACHE_DISABLE=1"});
   return run_process({.command = std::move(command),
                       .environment = std::move(environment),
                       .timeout = timeout,
                       .joins_our_group = true});
 }
 
-/// nvcc, the gcc that preprocesses for it, and the system that both run on.
+std::string first_group(const std::string& text, const char* pattern) {
+  std::smatch match;
+  return std::regex_search(text, match, std::regex(pattern)) ? match.str(1) : "";
+}
+
+/// nvcc, the gcc that it calls, and the system that both run on.
 std::vector<fs::path> what_nvcc_reads(const fs::path& nvcc) {
-  std::vector<fs::path> paths = {"/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache"};
+  std::vector<fs::path> prefixes;
   for (const fs::path& program : {nvcc, find_tool("gcc").value_or(nvcc)}) {
-    paths.push_back(fs::canonical(program).parent_path().parent_path());
+    prefixes.push_back(fs::canonical(program).parent_path().parent_path());
+  }
+  // What is on PATH may be a script that starts another.
+  const std::string steps = run_nvcc({nvcc, "--dryrun", "-E", "entry.cu"}).errors;
+  if (const std::string top = first_group(steps, " TOP=(/.*)"); !top.empty())
+    prefixes.emplace_back(top);
+
+  std::vector<fs::path> paths = {"/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache"};
+  for (const fs::path& prefix : prefixes) {
+    // Never all of it, since a prefix can be someone's home.
+    for (const char* part : {"bin", "include", "lib", "lib64", "libexec", "nvvm", "targets",
+                             "x86_64-conda-linux-gnu", "aarch64-conda-linux-gnu"}) {
+      paths.push_back(prefix / part);
+    }
   }
   return paths;
 }
@@ -34,20 +59,17 @@ std::vector<fs::path> what_nvcc_reads(const fs::path& nvcc) {
 }  // namespace
 
 std::string nvcc_version() {
-  const std::optional<fs::path> nvcc = find_tool("nvcc");
+  const std::optional<fs::path> nvcc = find_nvcc();
   if (!nvcc) return "";
-  std::string output;
   try {
-    output = run_nvcc({*nvcc, "--version"}, Seconds(20)).output;
+    return first_group(run_nvcc({*nvcc, "--version"}, Seconds(20)).output, R"(release (\d+\.\d+))");
   } catch (const Error&) {
     return "";  // Everything else works without it.
   }
-  std::smatch match;
-  return std::regex_search(output, match, std::regex(R"(release (\d+\.\d+))")) ? match.str(1) : "";
 }
 
 CompileOutput compile_as_exported(const CompileInput& input, int capability) {
-  const std::optional<fs::path> nvcc = find_tool("nvcc");
+  const std::optional<fs::path> nvcc = find_nvcc();
   if (!nvcc) throw Error("nvcc has gone. Check the toolkit with `autokernel doctor`.");
   const fs::path folder = fs::absolute(fs::temp_directory_path());
   fs::current_path(folder);
@@ -55,14 +77,14 @@ CompileOutput compile_as_exported(const CompileInput& input, int capability) {
   write_file(folder / "entry.cu", input.entry);
   confine_to_running(what_nvcc_reads(*nvcc), folder);
 
-  // The flags of an export's CMakeLists.txt.
+  // The flags of an export's CMakeLists.txt. Host code is not assembled, since that can read files.
   const std::string gpu = fmt::format("{}{}", capability, capability >= 90 ? "a" : "");
   const ProcessResult result = run_nvcc(
       {*nvcc, "-std=c++20", "-O2", fmt::format("-gencode=arch=compute_{0},code=sm_{0}", gpu),
-       "-Isource", "--cubin", "--keep", "entry.cu", "-o", "code.cubin"});
+       "-Isource", "-c", "-Xcompiler=-fsyntax-only", "--keep", "entry.cu"});
   CompileOutput output{.log = replace_all(result.errors + result.output, "source/", "")};
   if (!result.succeeded()) return output;
-  output.binary = read_file("code.cubin");
+  output.binary = read_file("entry.cubin");
   output.unreachable_globals = find_unreachable_globals(read_file("entry.ptx"));
   return output;
 }

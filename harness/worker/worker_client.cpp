@@ -129,8 +129,7 @@ nlohmann::json run_job(const nlohmann::json& job, const JudgeOptions& options, S
                                   ? read_rejection(answer["rejection"], stage)
                                   : blame_silence(process, stage, patience);
   if (stage.starts_with(kParentStage)) {
-    throw Error("the kernel to beat failed, as {}. {}", to_string(rejection.outcome()),
-                rejection.what());
+    throw Error("{}, as {}. {}", kParentFailure, to_string(rejection.outcome()), rejection.what());
   }
   throw Rejection(rejection);
 }

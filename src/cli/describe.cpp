@@ -60,7 +60,7 @@ std::string describe_verdict(const Verdict& verdict) {
   }
   if (!verdict.export_check.empty())
     text += fmt::format("An export's build: {}\n", verdict.export_check);
-  if (verdict.outcome == Outcome::compile_error) {
+  if (verdict.failed_to_compile()) {
     text += fmt::format("{}\n", trim(verdict.compiler_log));
   }
   for (std::size_t index = 0; index < verdict.runs.size(); ++index) {

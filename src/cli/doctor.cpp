@@ -58,7 +58,7 @@ Checkup check_worker(JudgeOptions options, bool is_device_named) {
   parts.push_back(
       {"nvcc", why_no_nvcc.empty(),
        why_no_nvcc.empty()
-           ? fmt::format("nvcc {}, so an export's build is checked too", toolkit.nvcc_version)
+           ? fmt::format("nvcc {}, for checking an export's build", toolkit.nvcc_version)
            : "an export's build goes unchecked, because " + why_no_nvcc});
   std::vector<DeviceId> devices = {options.device};
   if (!is_device_named && !options.launcher) devices.push_back({DeviceId::kCpu});

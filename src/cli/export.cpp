@@ -53,18 +53,15 @@ std::string why_not_measured(const Arguments& arguments, const std::optional<Mac
   return fmt::format("the GPU at hand is sm_{}, not sm_{}", gpu->capability, capability);
 }
 
-/// Compiles the kernel, and checks and benches it where that can be done.
+/// Compiles the kernel, and benches it where that can be done.
 Verdict examine(const Arguments& arguments, Bundle& bundle, Console& console) {
   console.show_stage("compiling");
   Verdict compiled = find_entry_points(bundle);
   if (compiled.outcome != Outcome::passed || !bundle.why_not_measured.empty()) return compiled;
   const auto judge = open_judge(bundle.target, arguments.device.value_or(DeviceId{}), console);
-  Verdict checked = judge->check(bundle.kernel, random_seed());
-  if (checked.outcome != Outcome::passed) return checked;
-  Verdict timed = judge->bench(bundle.kernel, random_seed(), false);
-  timed.export_check = checked.export_check;
-  bundle.measurement = {judge->machine(), timed, utc_now()};
-  return timed;
+  bundle.measurement = {judge->machine(), judge->bench(bundle.kernel, random_seed(), false),
+                        utc_now()};
+  return bundle.measurement->verdict;
 }
 
 std::string describe_export(const Bundle& bundle, const fs::path& folder) {

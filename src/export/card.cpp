@@ -53,10 +53,9 @@ std::string unmeasured_part(const Bundle& bundle, const std::string& flags) {
       "| GPU | not measured |\n"
       "| Speeds | not measured |\n"
       "| Worst error | not measured |\n\n"
-      "This export compiled the kernel but neither checked nor timed it: {0}. To do both, run "
-      "these here, on a machine with the GPU:\n\n"
-      "    autokernel check ./kernel --target {1}{2}\n"
-      "    autokernel bench ./kernel --target {1}{2}\n",
+      "This export compiled the kernel but neither checked nor timed it: {}. To do both, run "
+      "this here, on a machine with the GPU:\n\n"
+      "    autokernel bench ./kernel --target {}{}\n",
       bundle.why_not_measured, bundle.target.is_builtin ? bundle.target.name : "./target", flags);
 }
 

@@ -17,6 +17,10 @@ constexpr int kJudgeTries = 5;
 /// With the pauses between them, about an hour.
 constexpr int kTriesToReach = 32;
 
+constexpr const char* kUnsoundBestAdvice =
+    "Run `autokernel doctor`. If the machine is sound, mend a copy of best/ and start from it, "
+    "with --from and another --run.";
+
 Finding baseline_finding(const SourceTree& kernel, const Verdict& verdict, std::string hypothesis) {
   return {{.status = Status::baseline,
            .score = 1.0,
@@ -48,8 +52,8 @@ std::string machine_change(const Machine& before, const Machine& now) {
 void require_sound(Judge& judge, const SourceTree& rival, std::uint64_t seed) {
   const Verdict verdict = judge.bench(rival, seed, false);
   if (verdict.outcome == Outcome::passed) return;
-  throw Error("the kernel to beat is now rejected as {}: {} Run `autokernel doctor`.",
-              to_string(verdict.outcome), verdict.reason);
+  throw Error("the kernel to beat is now rejected as {}: {} {}", to_string(verdict.outcome),
+              verdict.reason, kUnsoundBestAdvice);
 }
 
 }  // namespace
@@ -171,6 +175,9 @@ Verdict Lab::contest(const SourceTree& candidate, const SourceTree& rival,
       throw_if_stopped();
       ++lost_workers;
       if (!is_suspect) throw;
+      if (std::string_view(error.what()).find(kParentFailure) != std::string::npos) {
+        throw Error("{} {}", error.what(), kUnsoundBestAdvice);
+      }
       // This very worker was sound just now. The candidate must not end this and every later run.
       return {.outcome = Outcome::crashed,
               .reason = fmt::format("The harness failed on this kernel alone: {}", error.what())};
@@ -274,6 +281,10 @@ const Experiment& Lab::publish(Finding finding, const std::string& diff) {
   if (experiment.leads()) write_best();
   writer_.write_ledger();
   observer_.recorded(experiment);
+  if (experiment.verdict && experiment.verdict->export_check.starts_with(kExportUnchecked) &&
+      !std::exchange(has_said_unchecked_, true)) {
+    observer_.notice("An export's build is " + experiment.verdict->export_check);
+  }
   return experiment;
 }
 

@@ -86,7 +86,8 @@ std::string details(const Run& run, const Experiment& experiment) {
           field("Spent", describe_usage(experiment.usage)) +
           field("Recorded",
                 fmt::format("{}, after {}", experiment.utc, describe_duration(experiment.seconds)));
-  const bool has_log = experiment.status == Status::compile_error && experiment.verdict;
+  const bool has_log = experiment.verdict && (experiment.status == Status::compile_error ||
+                                              experiment.verdict->failed_to_compile());
   return fmt::format(
       "<dl>{}</dl>{}{}", html,
       has_log ? "<pre><span>" + escaped(experiment.verdict->compiler_log) + "</span></pre>" : "",

@@ -116,6 +116,7 @@ class Child {
     int status = 0;
     if (const pid_t pid = std::exchange(pid_, -1); pid > 0) {
       kill(-pid, SIGKILL);
+      kill(pid, SIGKILL);  // One that joined our group has none of its own.
       while (waitpid(pid, &status, 0) < 0 && errno == EINTR) {
       }
     }

@@ -89,13 +89,13 @@ TEST_F(Export, TheHopperKernelBuildsAsTheReadmeSaysIntoTheCodeThatIsChecked) {
 
   // What the harness checks in its place must be the very code that it holds.
   const Target target = load_target("gqa-attn", {{"q_heads", 28}, {"kv_heads", 4}});
-  const ExportBuild checked =
-      build_as_exported(target, target.kernels.at("sm90"), {.capability = 90},
-                        {.worker_command = {AUTOKERNEL_BINARY_DIR "/autokernel", "worker"}});
-  if (!checked.kernel) GTEST_SKIP() << checked.why_none;
+  const JudgeOptions options{.worker_command = {AUTOKERNEL_BINARY_DIR "/autokernel", "worker"}};
+  const KernelBuild checked =
+      build_as_exported(target, target.kernels.at("sm90"), {.capability = 90}, options);
+  ASSERT_EQ(checked.verdict.reason, "");
   const std::size_t cubin = library.rfind("\177ELF");
   const CubinContents shipped = read_cubin(std::string_view(library).substr(cubin));
-  CubinContents contents = read_cubin(checked.kernel->binaries.cubin);
+  CubinContents contents = read_cubin(checked.binaries.cubin);
   contents.kernels.erase(kPlanKernel);
   EXPECT_GE(contents.kernels.size(), 2);
   for (const auto& [name, kernel] : contents.kernels) {

@@ -11,6 +11,7 @@
 #include "autokernel/harness/confinement.hpp"
 #include "autokernel/harness/rejection.hpp"
 #include "autokernel/harness/shipped.hpp"
+#include "autokernel/harness/toolkit_search.hpp"
 #include "harness/kernel_cases.hpp"
 
 namespace autokernel {
@@ -54,6 +55,12 @@ class Secret : public testing::Test {
   [[noreturn]] void export_including(const std::string& name) const {
     fs::create_directory(folder_.path() / "scratch");
     setenv("TMPDIR", (folder_.path() / "scratch").c_str(), 1);
+    // As in a home whose bin/ has a wrapper.
+    const fs::path wrapper = folder_.path() / "bin/nvcc";
+    write_file(wrapper,
+               fmt::format("#!/bin/sh\nexec '{}' \"$@\"\n", find_tool("nvcc").value().string()));
+    fs::permissions(wrapper, fs::perms::owner_all);
+    setenv("PATH", (wrapper.parent_path().string() + ':' + std::getenv("PATH")).c_str(), 1);
     const std::string log = compile_as_exported({"#include \"" + name + "\"\n"}, 80).log;
     _exit(log.find("the_secret_key") == std::string::npos ? kKept : kLeaked);
   }

@@ -18,6 +18,7 @@ class FakeJudge : public Judge {
   Machine card{.name = "Card A", .capability = 90, .multiprocessors = 100, .harness_hash = "one"};
   std::vector<std::string> sizes = {"only"};
   double slowness = 1;
+  std::string export_check;
   std::function<void()> on_call = [] {};
   std::function<Profile(const SourceTree&, const std::vector<std::string>&)> on_profile =
       [](auto&&...) { return Profile{}; };
@@ -36,7 +37,9 @@ class FakeJudge : public Judge {
     if (text.find("WRONG") != std::string::npos) {
       return {Outcome::incorrect, "The last rows are wrong.", "", hash_tree(kernel)};
     }
-    return {Outcome::passed, "", "ptxas: 40 registers", hash_tree(kernel)};
+    return {.compiler_log = "ptxas: 40 registers",
+            .code_hash = hash_tree(kernel),
+            .export_check = export_check};
   }
 
   Verdict bench(const SourceTree& kernel, std::uint64_t seed, bool) override {
@@ -47,6 +50,8 @@ class FakeJudge : public Judge {
 
   Verdict compare(const SourceTree& candidate, const SourceTree& parent, std::uint64_t seed,
                   const std::set<std::string>& judged_code) override {
+    if (parent.at("kernel.cu").find("FLAKY") != std::string::npos)
+      throw Error("{}.", kParentFailure);
     Verdict verdict = check(candidate, seed);
     if (judged_code.contains(verdict.code_hash)) return {Outcome::duplicate, "Seen before."};
     if (verdict.outcome != Outcome::passed) return verdict;

@@ -182,6 +182,21 @@ TEST_F(Search, AKernelThatBreaksTheHarnessCostsOneRow) {
   EXPECT_THAT(statuses(), ElementsAre(crashed, kept));
 }
 
+TEST_F(Search, ABestKernelThatKeepsFailingCostsNoCandidateItsVerdict) {
+  open(kStart + " FLAKY");
+  model_.add(reply_changing(kStart + " FLAKY", "us = 50;"));
+  EXPECT_THAT([&] { search(); }, ThrowsMessage<Error>(HasSubstr("mend a copy of best/")));
+  EXPECT_THAT(statuses(), ElementsAre());
+}
+
+TEST_F(Search, SaysOnceThatAnExportsBuildGoesUnchecked) {
+  judge_.export_check = std::string(kExportUnchecked) + "nvcc was not found.";
+  model_.add(reply_changing(kStart, "us = 50;"));
+  search();
+  EXPECT_THAT(statuses(), ElementsAre(kept));
+  EXPECT_EQ(notices_, "An export's build is not checked, because nvcc was not found.");
+}
+
 TEST_F(Search, ReadsSteerBeforeEveryPromptAndExpandsNothingInIt) {
   model_.add(reply_changing(kStart, "us = 50; TYPO"));
   model_.add(reply_changing("us = 50; TYPO", "us = 50;"));

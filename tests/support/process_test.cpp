@@ -92,6 +92,14 @@ TEST_F(Process, TimesOutEvenWithItsPipesClosed) {
   }
 }
 
+TEST_F(Process, TimesOutInOurOwnGroupToo) {
+  const Stopwatch watch;
+  const ProcessResult result =
+      run_process({.command = {"sleep", "20"}, .timeout = Seconds(0.1), .joins_our_group = true});
+  EXPECT_EQ(result.end, ProcessResult::End::timed_out);
+  EXPECT_LT(watch.elapsed().count(), 10);
+}
+
 TEST_F(Process, ShowsWholeLinesWhichMayResetTheTimeLeft) {
   ProcessRequest request = shell("printf o; sleep 0.1; printf 'ne\\ntwo\\nthr'; sleep 60");
   std::vector<std::string> lines;

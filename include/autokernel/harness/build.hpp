@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include "autokernel/harness/judge.hpp"
@@ -19,14 +18,8 @@ struct KernelBuild {
 KernelBuild build_kernel(const Target& target, const SourceTree& kernel, const Machine& machine,
                          const JudgeOptions& options);
 
-struct ExportBuild {
-  std::optional<KernelBuild> kernel;  ///< Unset if this machine has no nvcc that will do.
-  std::string why_none;
-  std::string nvcc_version;
-};
-
-/// Compiles and inspects a kernel as an export would have it.
-ExportBuild build_as_exported(const Target& target, const SourceTree& kernel,
+/// The same with nvcc, as an export would have it. See Toolkit::why_no_nvcc.
+KernelBuild build_as_exported(const Target& target, const SourceTree& kernel,
                               const Machine& machine, const JudgeOptions& options);
 
 /// Compiles the target's own device code. Throws Error.

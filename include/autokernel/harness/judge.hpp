@@ -21,6 +21,10 @@ namespace autokernel {
 /// Receives the stage in a few words, such as "checking prefill_2048".
 using StageReport = std::function<void(const std::string&)>;
 
+/// In the text of the Error that `compare` throws if the parent fails. A launcher carries only
+/// text.
+inline constexpr const char* kParentFailure = "the kernel to beat failed";
+
 /// The locked harness. `seed` picks the hidden sizes and all inputs, so use a new one each time.
 /// A kernel's failure is a verdict. Calls throw Error only if the harness or the machine failed,
 /// and Stopped.
@@ -34,7 +38,7 @@ class Judge {
   /// with nvcc, if there is one, since that is the build that gets shipped.
   virtual Verdict check(const SourceTree& kernel, std::uint64_t seed) = 0;
 
-  /// check without nvcc, then one timed run of the kernel alone. `sustained` leaves out the rests
+  /// check, then one timed run of the kernel alone. `sustained` leaves out the rests
   /// between samples, so the card reaches its power limit.
   virtual Verdict bench(const SourceTree& kernel, std::uint64_t seed, bool sustained) = 0;
 

@@ -63,6 +63,8 @@ struct TimedRun {
   CardLimits limits;       ///< Measured as part of this run.
 };
 
+inline constexpr const char* kExportUnchecked = "not checked, because ";
+
 /// Nothing in a verdict reveals a hidden size or the seed, so all of it may go into a prompt.
 struct Verdict {
   Outcome outcome = Outcome::passed;
@@ -75,6 +77,12 @@ struct Verdict {
   double seconds = 0;
   /// Whether nvcc's build passed or why it was not checked. Empty if it did not come to that.
   std::string export_check;
+
+  /// With NVRTC or with nvcc.
+  bool failed_to_compile() const {
+    return outcome == Outcome::compile_error ||
+           (outcome == Outcome::violation && code_hash.empty() && !compiler_log.empty());
+  }
 };
 
 void to_json(nlohmann::json& json, const Verdict& verdict);

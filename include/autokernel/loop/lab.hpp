@@ -108,6 +108,7 @@ class Lab {
   SourceTree best_kernel_;
   std::uint64_t secret_seed_ = 0;
   std::size_t experiments_at_opening_ = 0;
+  bool has_said_unchecked_ = false;
   std::atomic<std::uint64_t> judge_calls_ = 0;
 };
 
