@@ -21,7 +21,7 @@ LAYERS = 2
 def small_model(family="Llama", dtype=torch.bfloat16, **changes):
     settings = {
         "vocab_size": 256,
-        "hidden_size": 128,
+        "hidden_size": 4 * Q_HEADS,  # transformers wants a multiple of the heads.
         "intermediate_size": 128,
         "num_hidden_layers": LAYERS,
         "num_attention_heads": Q_HEADS,
