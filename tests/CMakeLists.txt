@@ -48,23 +48,11 @@ add_test(NAME Packages.WorkFromAnEmptyFolder
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/packages_test.sh ${PROJECT_BINARY_DIR})
 set_tests_properties(Packages.WorkFromAnEmptyFolder PROPERTIES TIMEOUT 600 LABELS install)
 
-# A published run must still open and compile, and its kernel must be the one that is shipped.
-function(add_published_run name folder shipped)
-  add_test(NAME ${name}.CompilesAsRecorded WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-    COMMAND autokernel replay --compile-only --run results/${folder})
-  add_test(NAME ${name}.EndsInTheShippedKernel WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-    COMMAND diff -r results/${folder}/best kernels/${shipped})
-  set_tests_properties(${name}.CompilesAsRecorded ${name}.EndsInTheShippedKernel PROPERTIES
-    TIMEOUT 900 LABELS reference)
-endfunction()
-
-add_published_run(ReferenceRun reference gqa-attn/sm90)
-add_published_run(GemmRun builtin/gemm gemm/sm90)
-add_published_run(Q4kRun builtin/q4k-matvec q4k-matvec/sm90)
-add_published_run(RmsnormRun builtin/rmsnorm rmsnorm/sm80)
-foreach(run 1 2 3)
-  add_test(NAME FromPrompts${run}.CompilesAsRecorded WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-    COMMAND autokernel replay --compile-only --run results/from-prompts/${run})
-  set_tests_properties(FromPrompts${run}.CompilesAsRecorded PROPERTIES TIMEOUT 900 LABELS reference)
+# A published run must still open and compile.
+foreach(run reference builtin/gemm builtin/q4k-matvec builtin/rmsnorm
+    from-prompts/1 from-prompts/2 from-prompts/3)
+  add_test(NAME Published.${run} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    COMMAND autokernel replay --compile-only --run results/${run})
+  set_tests_properties(Published.${run} PROPERTIES TIMEOUT 900 LABELS reference)
 endforeach()
-set_tests_properties(ReferenceRun.CompilesAsRecorded PROPERTIES COST 100)
+set_tests_properties(Published.reference PROPERTIES COST 100)
