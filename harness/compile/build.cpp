@@ -32,7 +32,7 @@ CompileOutput compile_in_worker(const CompileInput& input, Compiler compiler,
                                          {"memory_bytes", options.compile_memory_bytes}},
                                         options, options.compile_timeout, variables);
   return {decode_base64(result.at("binary").get<std::string>()), result.at("log"),
-          result.at("unreachable_globals")};
+          result.at("ptx")};
 }
 
 /// Drops what says nothing about the kernel, or differs from one compilation to the next.
@@ -81,8 +81,8 @@ KernelBuild build_with(Compiler compiler, const Target& target, const SourceTree
     }
     const CubinContents contents = read_cubin(for_gpu.binary);
     verdict.code_hash = contents.code_hash;
-    inspect_cubin(contents, for_gpu.unreachable_globals);
-    build.binaries.cubin = for_gpu.binary;
+    inspect_cubin(contents, find_unreachable_globals(for_gpu.ptx));
+    build.binaries = {.cubin = for_gpu.binary, .ptx = for_gpu.ptx};
     if (!machine.is_cpu) return build;
 
     const CompileOutput host = for_host.get();

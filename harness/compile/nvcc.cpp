@@ -2,7 +2,6 @@
 
 #include "autokernel/harness/compiler.hpp"
 #include "autokernel/harness/confinement.hpp"
-#include "autokernel/harness/cubin.hpp"
 #include "autokernel/harness/toolkit_search.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/process.hpp"
@@ -85,7 +84,7 @@ CompileOutput compile_as_exported(const CompileInput& input, int capability) {
   CompileOutput output{.log = replace_all(result.errors + result.output, "source/", "")};
   if (!result.succeeded()) return output;
   output.binary = read_file("entry.cubin");
-  output.unreachable_globals = find_unreachable_globals(read_file("entry.ptx"));
+  output.ptx = read_file("entry.ptx");
   return output;
 }
 

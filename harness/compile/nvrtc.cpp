@@ -5,7 +5,6 @@
 
 #include "autokernel/harness/compiler.hpp"
 #include "autokernel/harness/confinement.hpp"
-#include "autokernel/harness/cubin.hpp"
 #include "autokernel/harness/shared_library.hpp"
 #include "autokernel/harness/toolkit_search.hpp"
 #include "autokernel/support/error.hpp"
@@ -92,9 +91,9 @@ class Program {
     output.binary.resize(bytes);
     check(AK_NVRTC(nvrtcGetCUBIN, program_, output.binary.data()));
     check(AK_NVRTC(nvrtcGetPTXSize, program_, &bytes));
-    std::string ptx(bytes, '\0');
-    check(AK_NVRTC(nvrtcGetPTX, program_, ptx.data()));
-    output.unreachable_globals = find_unreachable_globals(ptx);
+    output.ptx.resize(bytes);
+    check(AK_NVRTC(nvrtcGetPTX, program_, output.ptx.data()));
+    std::erase(output.ptx, '\0');
     return output;
   }
 

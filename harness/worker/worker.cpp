@@ -57,9 +57,7 @@ nlohmann::json compile_job(const nlohmann::json& job) {
   setrlimit(RLIMIT_AS, &memory);
   const CompileInput input{job.at("entry"), job.at("files")};
   const CompileOutput output = compile_with(job.at("compiler"), input, job.at("capability"));
-  return {{"binary", encode_base64(output.binary)},
-          {"log", output.log},
-          {"unreachable_globals", output.unreachable_globals}};
+  return {{"binary", encode_base64(output.binary)}, {"log", output.log}, {"ptx", output.ptx}};
 }
 
 Binaries decode_binaries(const nlohmann::json& json) {

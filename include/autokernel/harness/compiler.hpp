@@ -1,6 +1,5 @@
 #pragma once
 
-#include <set>
 #include <string>
 
 #include "autokernel/harness/judge.hpp"
@@ -18,7 +17,7 @@ struct CompileInput {
 struct CompileOutput {
   std::string binary;  ///< Empty if compiling failed.
   std::string log;
-  std::set<std::string> unreachable_globals;  ///< See find_unreachable_globals.
+  std::string ptx;  ///< Empty for the host.
 };
 
 /// Throws Error, naming what to install, if NVRTC or the CUDA headers are missing.

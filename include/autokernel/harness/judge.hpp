@@ -47,6 +47,10 @@ class Judge {
   virtual Verdict compare(const SourceTree& candidate, const SourceTree& parent, std::uint64_t seed,
                           const std::set<std::string>& judged_code) = 0;
 
+  /// Every later check starts with these values of Verdict::failing_case. It replaces the last
+  /// list.
+  virtual void always_check(const std::vector<std::string>& /*failing_cases*/) {}
+
   /// A hint that these kernels come next, the likeliest first, so that they can be compiled side by
   /// side. It replaces the last hint.
   virtual void prepare(const std::vector<SourceTree>& /*kernels*/) {}

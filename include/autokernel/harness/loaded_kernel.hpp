@@ -16,6 +16,7 @@ inline constexpr const char* kPlanKernel = "autokernel_plan";
 struct Binaries {
   std::string cubin;
   std::string host_library;
+  std::string ptx;  ///< What the cubin was assembled from.
 
   const std::string& runnable() const { return host_library.empty() ? cubin : host_library; }
 };

@@ -65,7 +65,7 @@ struct TimedRun {
 
 inline constexpr const char* kExportUnchecked = "not checked, because ";
 
-/// Nothing in a verdict reveals a hidden size or the seed, so all of it may go into a prompt.
+/// Only `failing_case` reveals a hidden size or the seed, so all the rest may go into a prompt.
 struct Verdict {
   Outcome outcome = Outcome::passed;
   std::string reason;        ///< What happened and what to mend; a sentence or two.
@@ -77,6 +77,9 @@ struct Verdict {
   double seconds = 0;
   /// Whether nvcc's build passed or why it was not checked. Empty if it did not come to that.
   std::string export_check;
+  /// One line that says which check a wrong kernel failed, for Judge::always_check. It is no part
+  /// of the verdict's JSON.
+  std::string failing_case;
 
   /// With NVRTC or with nvcc.
   bool failed_to_compile() const {
