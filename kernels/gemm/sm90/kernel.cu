@@ -31,7 +31,8 @@ __host__ __device__ inline ak::TensorMapConfig map_of(ak::Tensor tensor, long lo
 
 template <int kTileColumns>
 __host__ __device__ int rounds_of(const ak::Problem& problem, const ak::Gpu& gpu) {
-  return ak::ceil_div(Tiles<kTileColumns>(problem).count(), gpu.multiprocessors / kCluster);
+  const int clusters_at_once = gpu.multiprocessors < kCluster ? 1 : gpu.multiprocessors / kCluster;
+  return ak::ceil_div(Tiles<kTileColumns>(problem).count(), clusters_at_once);
 }
 
 template <int kTileColumns, ak::KernelName kName>
