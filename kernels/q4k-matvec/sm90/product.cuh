@@ -1,17 +1,25 @@
 #pragma once
 
-// A warp's product of one block in each of 16 rows with that block of x. No row affects another, so
-// those past the end of the matrix may hold anything.
+// A warp's product of one block in each of 16 or 8 rows with that block of x. No row affects
+// another, so those past the end of the matrix may hold anything.
 
 #include "digits.cuh"
 
 constexpr int kTileRows = 16;
+constexpr int kHalfTileRows = 8;
 constexpr int kBlockChunks = sizeof(ak::Block) / 16;
+constexpr uint32_t kEvenGroup = 0x0F0F0F0F;
+constexpr uint32_t kOddGroup = 0xF0F0F0F0;
 
 // A lane's share of one row's block.
 struct RowChunks {
-  __device__ explicit RowChunks(const uint4* block)
-      : head(block[0]), quants{block[1 + quarter()], block[5 + quarter()]} {}
+  __device__ static RowChunks from_shared(const uint4* block) {
+    return {block[0], {block[1 + quarter()], block[5 + quarter()]}};
+  }
+
+  __device__ static RowChunks from_global(const uint4* block) {
+    return {load_once(block), {load_once(block + 1 + quarter()), load_once(block + 5 + quarter())}};
+  }
 
   uint4 head;
   uint4 quants[2];
@@ -20,8 +28,8 @@ struct RowChunks {
 // Each four lanes share two rows.
 struct Fragment {
   __device__ Fragment(const uint4* first, int row_chunks)
-      : upper(first + threadIdx.x / 4 * row_chunks),
-        lower(first + (threadIdx.x / 4 + 8) * row_chunks) {}
+      : upper(RowChunks::from_shared(first + threadIdx.x / 4 * row_chunks)),
+        lower(RowChunks::from_shared(first + (threadIdx.x / 4 + 8) * row_chunks)) {}
 
   RowChunks upper;
   RowChunks lower;
@@ -64,7 +72,7 @@ __device__ inline float multiply(const Fragment& weights, const BlockDigits& x) 
   int lower_totals[kProducts];
 #pragma unroll
   for (int i = 0; i < kProducts; ++i) {
-    const uint32_t mask = i % 2 == 0 ? 0x0F0F0F0F : 0xF0F0F0F0;
+    const uint32_t mask = i % 2 == 0 ? kEvenGroup : kOddGroup;
     const uint4 a = weights.upper.quants[i / 2];
     const uint4 b = weights.lower.quants[i / 2];
     const uint4 digits = x.operands[i];
@@ -80,4 +88,35 @@ __device__ inline float multiply(const Fragment& weights, const BlockDigits& x) 
   const float sum =
       (takes_upper ? upper : lower) + __shfl_xor_sync(~0U, takes_upper ? lower : upper, 1);
   return sum + __shfl_xor_sync(~0U, sum, 2);
+}
+
+// Half a tile: all four lanes of a row get its result. The even groups take the upper 8 rows of the
+// left operand and the odd groups the lower 8, so that one operand serves two products.
+__device__ inline float multiply(const RowChunks& row, const BlockDigits& x) {
+  const auto operand = [](uint32_t first, uint32_t second) {
+    return uint4{first & kEvenGroup, first & kOddGroup, second & kEvenGroup, second & kOddGroup};
+  };
+  int totals[kProducts];
+#pragma unroll
+  for (int i = 0; i < kProducts; ++i) {
+    const uint4 quants = row.quants[i / 2];
+    const uint4 digits = x.operands[i];
+    int4 sums = {};
+    add_product(sums, operand(quants.x, quants.y), {digits.x, digits.y});
+    add_product(sums, operand(quants.z, quants.w), {digits.z, digits.w});
+    totals[i] = i % 2 == 0 ? sums.x + 256 * sums.y : sums.z + 256 * sums.w;
+  }
+  float sum = apply_scales(row.head, totals, x);
+  sum += __shfl_xor_sync(~0U, sum, 1);
+  return sum + __shfl_xor_sync(~0U, sum, 2);
+}
+
+template <int kCount>
+__device__ float sum_of(const float* values) {
+  if constexpr (kCount > 4) {
+    return sum_of<kCount / 2>(values) + sum_of<kCount / 2>(values + kCount / 2);
+  } else {
+    const float4 four = *reinterpret_cast<const float4*>(values);
+    return (four.x + four.y) + (four.z + four.w);
+  }
 }
