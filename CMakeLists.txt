@@ -53,7 +53,8 @@ add_module(report src/report autokernel_store)
 add_module(cli src/cli autokernel_export autokernel_loop autokernel_report CLI11::CLI11)
 
 embed_folders(autokernel_support kernels prompts harness include/autokernel/device
-  include/autokernel/harness src/export/templates src/report/style)
+  include/autokernel/harness src/export/templates src/report/style src/model/data src/support
+  include/autokernel/support)
 target_compile_definitions(autokernel_support PUBLIC AUTOKERNEL_VERSION="${PROJECT_VERSION}")
 
 add_executable(autokernel src/main.cpp)
