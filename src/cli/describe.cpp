@@ -81,6 +81,20 @@ std::string describe_outcome(const Experiment& experiment) {
   return describe_verdict(verdict);
 }
 
+std::string describe_retractions(const Run& run) {
+  std::string text;
+  for (const Experiment& experiment : run.experiments) {
+    if (!experiment.is_retracted) continue;
+    text += fmt::format("Wrong     experiment {}. {}\n", experiment.id,
+                        shorten(single_line(experiment.reason), 2 * kRowTextBytes));
+  }
+  if (run.best().leads()) return text;
+  return text + fmt::format(
+                    "Best      none is left. Mend a copy of {}, and start from it with --from and "
+                    "another --run\n",
+                    (run.folder / "base").string());
+}
+
 std::string describe_progress(const Run& run) {
   std::map<Status, int> counts;
   for (const Experiment& experiment : run.experiments) ++counts[experiment.status];
@@ -89,9 +103,12 @@ std::string describe_progress(const Run& run) {
   for (const auto& [status, count] : counts) {
     parts.push_back(fmt::format("{} {}", count, to_string(status)));
   }
-  std::string text = fmt::format("Results   {}\nBest      experiment {}, score {:.3f}, in {}\n",
-                                 fmt::join(parts, ", "), run.best().id, *run.best().score,
-                                 (run.folder / "best").string());
+  std::string text =
+      fmt::format("Results   {}\n{}", fmt::join(parts, ", "), describe_retractions(run));
+  if (run.best().leads()) {
+    text += fmt::format("Best      experiment {}, score {:.3f}, in {}\n", run.best().id,
+                        *run.best().score, (run.folder / "best").string());
+  }
   if (run.gain) {
     text += fmt::format("Gain      {:.3f}x over the starting kernel, measured afresh\n",
                         run.gain->run.speedup.value_or(1));

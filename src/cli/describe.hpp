@@ -30,4 +30,7 @@ std::string describe_progress(const Run& run);
 /// Quoted for a POSIX shell, where that is needed.
 std::string shell_word(const std::string& word);
 
+/// A line for each experiment that has proved wrong, and one more if no kernel is left.
+std::string describe_retractions(const Run& run);
+
 }  // namespace autokernel

@@ -77,13 +77,24 @@ std::string side_by_side(const Run& run, const Experiment& recorded, const Exper
 }
 
 Verdict judge_again(const Run& run, const Experiment& recorded, const SourceTree& kernel,
-                    Judge& judge) {
+                    Judge& judge, Console& console) {
   if (recorded.status == Status::baseline) return judge.bench(kernel, random_seed(), false);
   std::set<std::string> judged;
   if (recorded.status == Status::duplicate) {
     judged = judged_code(std::span(run.experiments.data(), &recorded));
   }
-  return judge.compare(kernel, rebuild_kernel(run, *recorded.parent), random_seed(), judged);
+  const SourceTree parent = rebuild_kernel(run, *recorded.parent);
+  try {
+    return judge.compare(kernel, parent, random_seed(), judged);
+  } catch (const Error& error) {
+    const std::string card = run.since_baseline().front().machine.name;
+    if (!is_parent_failure(error) ||
+        !retract_failed_parent(run.folder, card, judge, parent, error, true)) {
+      throw;
+    }
+    fall_back(run, judge, console);
+    return {.outcome = Outcome::duplicate, .reason = "Its parent has proved wrong."};
+  }
 }
 
 ExitCode replay_in_full(const Arguments& arguments, const Run& run, const Target& target) {
@@ -95,7 +106,7 @@ ExitCode replay_in_full(const Arguments& arguments, const Run& run, const Target
   const SourceTree kernel = rebuild_kernel(run, recorded.id);
   const DeviceId device = device_for(arguments, run);
   require_target_consent(arguments, target, device);
-  if (holds_model_code(run, recorded.id)) require_host_code_consent(arguments, device);
+  require_run_consent(arguments, run, recorded.id, device);
   if (!device.is_cpu() && !may_have_gpu(arguments)) {
     throw Error(
         "this run was made on a GPU, and none was found here. Reach one with --launcher, or pass "
@@ -103,12 +114,14 @@ ExitCode replay_in_full(const Arguments& arguments, const Run& run, const Target
   }
 
   Console console(arguments.json);
-  const std::unique_ptr<Judge> judge = make_judge(target, first_worker(arguments, device, console));
+  const std::unique_ptr<Judge> judge =
+      arguments.judge_factory(target, first_worker(arguments, device, console));
+  recall_failures(*judge, run.folder);
   console.print(fmt::format(
       "Experiment {} is rebuilt and its hash verified.\nRecorded on {}\nMeasured on {}",
       recorded.id, describe_machine(recorded.machine), describe_machine(judge->machine())));
-  const Verdict verdict = judge_again(run, recorded, kernel, *judge);
-  const bool agrees = repeats_record(recorded, verdict.outcome);
+  const Verdict verdict = judge_again(run, recorded, kernel, *judge, console);
+  const bool agrees = !recorded.is_retracted && repeats_record(recorded, verdict.outcome);
   Experiment measured{.status = status_of(verdict.outcome), .verdict = verdict};
   if (agrees && recorded.leads()) measured.status = recorded.status;
 
@@ -125,6 +138,8 @@ ExitCode replay_in_full(const Arguments& arguments, const Run& run, const Target
     console.print(agrees ? "The record is confirmed."
                          : "The record is not confirmed. " + verdict.reason);
   }
+  if (recorded.is_retracted) console.print(describe_retractions(run));
+  fall_back_if_wrong(run, recorded.id, *judge, verdict, console);
   return agrees ? kSuccess : kNegativeVerdict;
 }
 

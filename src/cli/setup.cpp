@@ -2,10 +2,13 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <set>
 
 #include "autokernel/harness/target_folder.hpp"
 #include "autokernel/harness/target_names.hpp"
+#include "autokernel/loop/knobs.hpp"
+#include "autokernel/loop/lineage.hpp"
 #include "autokernel/support/error.hpp"
 #include "describe.hpp"
 #include "workers.hpp"
@@ -127,6 +130,35 @@ void require_host_code_consent(const Arguments& arguments, DeviceId device) {
   throw Error(
       "on the CPU device, code from a model or a diff runs natively, with your rights. Pass "
       "--allow-host-code to accept that, or use a GPU.");
+}
+
+bool is_vouched_for(const Arguments& arguments, const Run& run, int id) {
+  std::vector<SourceTree> known;
+  const auto add_kernels = [&](const Target& target) {
+    for (const auto& [name, kernel] : target.kernels) known.push_back(kernel);
+  };
+  if (std::ranges::count(builtin_target_names(), run.info.target) != 0)
+    add_kernels(builtin_target(run.info.target));
+  if (const auto folder = target_folder_named(arguments.target))
+    add_kernels(read_target_folder(*folder));
+  if (std::error_code missing; fs::exists(arguments.from, missing))
+    known.push_back(read_kernel_folder(arguments.from));
+  const std::optional<int> parent = run.at(id).parent;
+  return std::ranges::all_of(run.experiments, [&](const Experiment& experiment) {
+    // Any kernel that has led may be fallen back on.
+    if (!experiment.leads() && experiment.id != id && experiment.id != parent) return true;
+    const SourceTree kernel = rebuild_kernel(run, experiment.id);
+    return std::ranges::any_of(
+        known, [&](const SourceTree& original) { return differs_only_in_knobs(kernel, original); });
+  });
+}
+
+void require_run_consent(const Arguments& arguments, const Run& run, int id, DeviceId device) {
+  if (!device.is_cpu() || arguments.allow_host_code || is_vouched_for(arguments, run, id)) return;
+  throw Error(
+      "{} holds code that autokernel does not ship, and on the CPU device it runs natively, with "
+      "your rights. Pass --allow-host-code to accept that, or use a GPU.",
+      run.folder.string());
 }
 
 std::unique_ptr<Judge> open_judge(const Target& target, DeviceId device, Console& console) {

@@ -38,6 +38,22 @@ void require_target_consent(const Arguments& arguments, const Target& target, De
 /// Call before a model's code is judged on `device`.
 void require_host_code_consent(const Arguments& arguments, DeviceId device);
 
+/// Whether every kernel of the run that judging this experiment may run is a shipped one, or from
+/// a folder that --from or --target names, its knobs' values aside. It goes by the code itself,
+/// since a folder from elsewhere can claim anything.
+bool is_vouched_for(const Arguments& arguments, const Run& run, int id);
+
+/// Call before the experiment's kernel, or a candidate against it, is judged on `device`.
+void require_run_consent(const Arguments& arguments, const Run& run, int id, DeviceId device);
+
+/// For a command that does not hold the run. If the verdict shows that the experiment's kernel is
+/// wrong, retracts it, and so on with the best that is left until one passes, and says so.
+void fall_back_if_wrong(const Run& run, int id, Judge& judge, const Verdict& verdict,
+                        Console& console);
+
+/// The same, once a kernel has been retracted.
+void fall_back(Run run, Judge& judge, Console& console);
+
 /// On this machine. Its stages appear on the console.
 std::unique_ptr<Judge> open_judge(const Target& target, DeviceId device, Console& console);
 

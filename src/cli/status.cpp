@@ -22,10 +22,15 @@ nlohmann::json status_json(const Run& run) {
   json["machine"] = run.since_baseline().front().machine;
   json["statuses"] = counts;
   json["last_id"] = run.experiments.back().id;
-  json["best_id"] = run.best().id;
-  json["score"] = *run.best().score;
+  const Experiment& best = run.best();
+  json["best_id"] = best.leads() ? nlohmann::json(best.id) : nlohmann::json();
+  json["score"] = best.leads() ? nlohmann::json(*best.score) : nlohmann::json();
   for (const SizeTiming& size : run.timings_since_start())
     json["best_us"][size.name] = *size.candidate_us;
+  json["retracted_ids"] = nlohmann::json::array();
+  for (const Experiment& experiment : run.experiments) {
+    if (experiment.is_retracted) json["retracted_ids"].push_back(experiment.id);
+  }
   json["gain"] = run.gain ? nlohmann::json(run.gain->run.speedup.value_or(1)) : nlohmann::json();
   json["usage"] = run.total_usage();
   return json;
@@ -45,7 +50,8 @@ ExitCode status_command(const Arguments& arguments) {
                   describe_target(run.info.target, run.info.parameters),
                   describe_machine(run.since_baseline().front().machine)));
   print_line(describe_progress(run));
-  print_line("\nThe best kernel\n" + describe_timings(run.timings_since_start(), "start"));
+  if (run.best().leads())
+    print_line("\nThe best kernel\n" + describe_timings(run.timings_since_start(), "start"));
   print_line("\nThe latest experiments\n" + row_heading());
   const std::span all(run.experiments);
   for (const Experiment& experiment : all.last(std::min(kLatestRows, all.size()))) {

@@ -31,9 +31,9 @@ std::unique_ptr<RunWriter> wait_for_turn(const fs::path& folder, const std::stri
   return nullptr;
 }
 
-/// Returns the verdict on the baseline. Unless that has passed, the candidate was not judged.
-Verdict judge_here(const Arguments& arguments, RunWriter& writer, const std::string& ticket,
-                   Console& console) {
+/// False if the run has no sound kernel to judge the candidate against, which has then been said.
+bool judge_here(const Arguments& arguments, RunWriter& writer, const std::string& ticket,
+                Console& console) {
   const Run& run = writer.run();
   const Target target = run.target();
   const Crew crew = open_crew(target, arguments, device_for(arguments, run), console);
@@ -41,9 +41,17 @@ Verdict judge_here(const Arguments& arguments, RunWriter& writer, const std::str
   observer.recorded = [](const Experiment&) {};
   const LiveReport report(run, observer.notice);
   Lab lab(writer, crew.workers, target, observer);
-  Verdict baseline = lab.resume();
-  if (baseline.outcome == Outcome::passed) judge_candidate(lab, ticket);
-  return baseline;
+  if (const Verdict baseline = lab.resume(); baseline.outcome != Outcome::passed) {
+    report_failed_baseline(baseline, console);
+    return false;
+  }
+  try {
+    judge_candidate(lab, ticket);
+  } catch (const Error&) {
+    if (run.best().leads()) throw;
+    console.print(describe_progress(run));
+  }
+  return run.best().leads();
 }
 
 /// A candidate that could not be judged cost nothing, and must not surprise the next run.
@@ -65,11 +73,11 @@ ExitCode try_command(const Arguments& arguments) {
   Console console(arguments.json);
   if (const auto writer = wait_for_turn(run.folder, ticket, console)) {
     const Withdrawal withdrawal{run.folder, ticket};
-    const Verdict baseline = judge_here(arguments, *writer, ticket, console);
-    if (baseline.outcome != Outcome::passed) return report_failed_baseline(baseline, console);
+    if (!judge_here(arguments, *writer, ticket, console)) return kNegativeVerdict;
   }
   console.show_stage("");
 
+  const int was_best = run.best().id;
   run = read_run(run.folder).value_or(run);
   const auto experiment = std::ranges::find(run.experiments, ticket, &Experiment::ticket);
   if (experiment == run.experiments.end()) {
@@ -83,7 +91,8 @@ ExitCode try_command(const Arguments& arguments) {
                               to_string(experiment->status), describe_outcome(*experiment)));
     console.print(describe_progress(run));
   }
-  return experiment->status == Status::kept ? kSuccess : kNegativeVerdict;
+  return experiment->status == Status::kept && run.at(was_best).leads() ? kSuccess
+                                                                        : kNegativeVerdict;
 }
 
 }  // namespace autokernel

@@ -39,7 +39,7 @@ void Contender::start() {
 bool Contender::has_verdict(Seconds patience) {
   if (is_ready(pending_, patience)) verdict_ = pending_.get();
   if (pending_.valid()) return false;
-  if (verdict_.outcome != Outcome::passed || parent_ == lab_.run().best().id) return true;
+  if (!lab_.is_stale(verdict_, parent_)) return true;
   start();
   return false;
 }

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "autokernel/loop/text_template.hpp"
 #include "autokernel/support/embedded.hpp"
 #include "autokernel/support/text.hpp"
+#include "autokernel/support/text_template.hpp"
 
 namespace autokernel {
 namespace {

@@ -98,6 +98,18 @@ SourceTree with_knob_value(SourceTree kernel, const Knob& knob, const std::strin
   return kernel;
 }
 
+bool differs_only_in_knobs(const SourceTree& kernel, SourceTree original) {
+  const std::vector<Knob> knobs = find_knobs(kernel);
+  const std::vector<Knob> declared = find_knobs(original);
+  if (knobs.size() != declared.size()) return false;
+  // From the last, so that the offsets before it hold.
+  for (std::size_t index = knobs.size(); index-- > 0;) {
+    if (std::ranges::count(declared[index].choices, knobs[index].value) == 0) continue;
+    original = with_knob_value(std::move(original), declared[index], knobs[index].value);
+  }
+  return kernel == original;
+}
+
 std::optional<KnobChange> next_knob_change(const SourceTree& best, const SourceTree& previous_best,
                                            const std::set<std::string>& judged) {
   const std::vector<Knob> knobs = find_knobs(best);

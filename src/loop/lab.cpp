@@ -2,13 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <random>
 #include <stdexcept>
+#include <utility>
 
 #include "autokernel/edit/edit.hpp"
 #include "autokernel/loop/lineage.hpp"
 #include "autokernel/support/error.hpp"
-#include "autokernel/support/hash.hpp"
 
 namespace autokernel {
 namespace {
@@ -49,8 +48,8 @@ std::string machine_change(const Machine& before, const Machine& now) {
   return "the device's properties have changed";
 }
 
-void require_sound(Judge& judge, const SourceTree& rival, std::uint64_t seed) {
-  const Verdict verdict = judge.bench(rival, seed, false);
+void require_sound(Judge& judge, const SourceTree& rival) {
+  const Verdict verdict = judge.bench(rival, random_seed(), false);
   if (verdict.outcome == Outcome::passed) return;
   throw Error("the kernel to beat is now rejected as {}: {} {}", to_string(verdict.outcome),
               verdict.reason, kUnsoundBestAdvice);
@@ -64,9 +63,7 @@ Lab::Lab(RunWriter& writer, const std::vector<Worker>& workers, const Target& ta
       judges_(workers, observer.notice),
       target_(target),
       observer_(std::move(observer)),
-      first_pause_(first_pause),
-      secret_seed_(writer.has_started() ? writer.run().info.seed : random_seed()),
-      experiments_at_opening_(writer.run().experiments.size()) {}
+      first_pause_(first_pause) {}
 
 SourceTree Lab::kernel_of(int id) const {
   return id == run().best().id ? best_kernel_ : rebuild_kernel(run(), id);
@@ -79,8 +76,7 @@ Verdict Lab::start(const SourceTree& kernel, const std::string& name) {
   RunInfo info{.target = target_.name,
                .parameters = target_.parameters,
                .from = name,
-               .machine = judges_.machine(),
-               .seed = secret_seed_};
+               .machine = judges_.machine()};
   const SizeSet& sizes = info.machine.is_cpu ? target_.cpu_sizes : target_.gpu_sizes;
   for (const NamedSize& size : sizes.scored) info.sizes.push_back(size.name);
   writer_.start(std::move(info), kernel, &target_);
@@ -97,45 +93,92 @@ Verdict Lab::resume() {
   const Experiment& best = run().best();
   best_kernel_ = rebuild_kernel(run(), best.id);
   write_best(kernel_of(best.parent.value_or(best.id)));
-  writer_.write_ledger();
-  const bool is_same_machine = run().since_baseline().front().machine == judges_.machine();
-  return is_same_machine ? Verdict{} : measure_on_new_machine();
+  write_ledger();
+  return renew_baseline();
 }
 
-Verdict Lab::measure_on_new_machine() {
-  const std::string change =
-      machine_change(run().since_baseline().front().machine, judges_.machine());
-  observer_.notice(fmt::format("Measuring a new baseline, because {}.", change));
-  Verdict verdict = bench(best_kernel_);
-  if (verdict.outcome != Outcome::passed) return verdict;
+void Lab::heed_retractions() {
+  take_in_retractions();
+  const Verdict verdict = renew_baseline();
+  if (verdict.outcome == Outcome::passed) return;
+  throw Error("the kernel to fall back on is rejected as {}: {}", to_string(verdict.outcome),
+              verdict.reason);
+}
 
-  Finding finding = baseline_finding(best_kernel_, verdict,
-                                     fmt::format("The best kernel again, because {}.", change));
-  finding.experiment.parent = run().best().id;
-  // The old score is the old machine's, so the starting kernel is measured here too.
-  const SourceTree base = rebuild_kernel(run(), run().experiments.front().id);
-  if (base != best_kernel_) {
-    const Verdict start = bench(base);
-    finding.experiment.seconds += start.seconds;
-    if (start.outcome == Outcome::passed) {
-      finding.experiment.score = geometric_mean_us(start) / geometric_mean_us(verdict);
-    } else {
-      finding.experiment.reason = fmt::format(
-          "The starting kernel is now {}, so scores count from here.", to_string(start.outcome));
-    }
+void Lab::take_in_retractions() {
+  const Experiment& was_best = run().best();
+  if (was_best.is_retracted) return;
+  const std::size_t known = run().retractions.size();
+  writer_.take_in_retractions();
+  if (run().retractions.size() == known) return;
+  if (was_best.is_retracted) {
+    has_lost_its_best_ = true;
+    observer_.notice(fmt::format("Experiment {} is retracted. {}", was_best.id, was_best.reason));
+    best_kernel_ = rebuild_kernel(run(), run().best().id);
+    write_best();
   }
-  publish(std::move(finding), "");
-  return verdict;
+  write_ledger();
+}
+
+Verdict Lab::renew_baseline() {
+  for (;;) {
+    const Experiment& latest = run().since_baseline().front();
+    const Experiment& best = run().best();
+    if (best.is_retracted) return run().retraction_of(best.source_hash)->verdict;
+    const bool is_same_machine = latest.machine == judges_.machine();
+    const std::size_t retractions = run().retractions.size();
+    if (is_same_machine && latest.leads() && latest.retractions_checked == retractions) return {};
+
+    const std::string cause = is_same_machine ? "a kernel has proved wrong"
+                                              : machine_change(latest.machine, judges_.machine());
+    observer_.notice(fmt::format("Measuring a new baseline, because {}.", cause));
+    Verdict verdict = bench_again(best_kernel_, latest.machine.name);
+    Finding finding = baseline_finding(
+        best_kernel_, verdict, fmt::format("Experiment {} again, because {}.", best.id, cause));
+    Experiment& baseline = finding.experiment;
+    baseline.parent = best.id;
+    baseline.retractions_checked = retractions;
+    const Experiment& first = run().experiments.front();
+    if (best.machine == judges_.machine()) {
+      baseline.score = best.score;
+    } else if (verdict.outcome == Outcome::passed && first.source_hash != best.source_hash) {
+      // The old score is the old machine's, so the starting kernel is measured here too.
+      const Verdict start = bench_again(kernel_of(first.id), latest.machine.name);
+      baseline.seconds += start.seconds;
+      if (start.outcome == Outcome::passed) {
+        baseline.score = geometric_mean_us(start) / geometric_mean_us(verdict);
+      } else {
+        baseline.reason = fmt::format("The starting kernel is now {}, so scores count from here.",
+                                      to_string(start.outcome));
+      }
+    }
+    // Whatever has failed meanwhile, the baseline must pass that case too.
+    take_in_retractions();
+    if (run().retractions.size() > retractions) continue;
+    if (verdict.outcome == Outcome::passed) publish(std::move(finding), "");
+    return verdict;
+  }
 }
 
 std::future<Verdict> Lab::compare(const SourceTree& candidate) {
-  return std::async(std::launch::async,
-                    [this, candidate, best = best_kernel_,
-                     judged = judged_code(run().since_baseline())]() -> Verdict {
-                      if (candidate != best) return contest(candidate, best, judged);
-                      return {.outcome = Outcome::duplicate,
-                              .reason = "The edit leaves the best kernel as it is."};
-                    });
+  std::optional<Verdict> known;
+  if (candidate == best_kernel_) {
+    known = {.outcome = Outcome::duplicate, .reason = "The edit leaves the best kernel as it is."};
+  } else if (const Retraction* retraction = run().retraction_of(hash_tree(candidate))) {
+    known = retraction->verdict;
+  }
+  std::set<std::string> judged = judged_code(run().since_baseline());
+  for (const Retraction& retraction : run().retractions)
+    judged.insert(retraction.verdict.code_hash);
+  return std::async(std::launch::async, [this, known, candidate, best = best_kernel_, judged] {
+    return known ? *known : contest(candidate, best, judged);
+  });
+}
+
+bool Lab::is_stale(const Verdict& verdict, int parent) {
+  heed_retractions();
+  return run().at(parent).is_retracted ||
+         (verdict.outcome == Outcome::passed && parent != run().best().id);
 }
 
 void Lab::prepare(const std::vector<SourceTree>& kernels) {
@@ -162,27 +205,34 @@ bool Lab::beats(const SourceTree& candidate, const SourceTree& rival) {
 }
 
 Verdict Lab::contest(const SourceTree& candidate, const SourceTree& rival,
-                     const std::set<std::string>& judged) {
+                     const std::set<std::string>& judged, std::optional<int> most_tries) {
   int lost_workers = 0;
-  return ask_judge([&](Judge& judge, std::uint64_t seed) -> Verdict {
+  const auto call = [&](Judge& judge, std::uint64_t seed) -> Verdict {
     const bool is_suspect = lost_workers >= kJudgeTries;
-    if (is_suspect) require_sound(judge, rival, next_seed());
+    if (is_suspect) require_sound(judge, rival);
     try {
       return judge.compare(candidate, rival, seed, judged);
     } catch (const Unreachable&) {
       throw;
     } catch (const Error& error) {
       throw_if_stopped();
+      if (is_parent_failure(error)) {
+        std::unique_lock lock(witnesses_mutex_);
+        const bool is_proof = witnesses_.insert(hash_tree(candidate)).second;
+        lock.unlock();
+        if (retract_failed_parent(run().folder, judge.machine().name, judge, rival, error,
+                                  is_proof))
+          return {.outcome = Outcome::duplicate, .reason = "The kernel to beat has proved wrong."};
+      }
       ++lost_workers;
       if (!is_suspect) throw;
-      if (std::string_view(error.what()).find(kParentFailure) != std::string::npos) {
-        throw Error("{} {}", error.what(), kUnsoundBestAdvice);
-      }
+      if (is_parent_failure(error)) throw Error("{} {}", error.what(), kUnsoundBestAdvice);
       // This very worker was sound just now. The candidate must not end this and every later run.
       return {.outcome = Outcome::crashed,
               .reason = fmt::format("The harness failed on this kernel alone: {}", error.what())};
     }
-  });
+  };
+  return ask_judge(call, most_tries);
 }
 
 const Experiment& Lab::record(Finding finding) {
@@ -205,7 +255,10 @@ const Experiment& Lab::record(Finding finding) {
 const Experiment& Lab::judge_and_record(Finding finding) {
   const Stopwatch watch;
   Experiment& experiment = finding.experiment;
-  experiment.verdict = compare(finding.kernel.value()).get();
+  do {
+    experiment.parent = run().best().id;
+    experiment.verdict = compare(finding.kernel.value()).get();
+  } while (is_stale(*experiment.verdict, *experiment.parent));
   experiment.status = status_of(experiment.verdict->outcome);
   experiment.reason = experiment.verdict->reason;
   experiment.seconds += watch.elapsed().count();
@@ -213,33 +266,43 @@ const Experiment& Lab::judge_and_record(Finding finding) {
 }
 
 std::optional<std::string> Lab::measure_gain() {
-  const SourceTree start = kernel_of(run().experiments.front().id);
-  if (start == best_kernel_ || run().gain) return std::nullopt;
-  const auto compare = [&](Judge& judge, std::uint64_t seed) {
-    return judge.compare(best_kernel_, start, seed, {});
-  };
-  // The run's time may be up, so this sits out no outage.
-  const Verdict verdict = ask_judge(compare, kJudgeTries);
-  if (verdict.runs.empty())
-    return fmt::format("{}: {}", to_string(verdict.outcome), verdict.reason);
-  // There is a second run only after a win, so the first is the one without bias.
-  writer_.record_gain({run().best().id, utc_now(), verdict.runs.front()});
-  return std::nullopt;
+  for (;;) {
+    heed_retractions();
+    const Experiment& first = run().experiments.front();
+    if (first.source_hash == run().best().source_hash || run().gain) return std::nullopt;
+    // The run's time may be up, so this sits out no outage.
+    Verdict verdict{.outcome = Outcome::duplicate,
+                    .reason = "The starting kernel has proved wrong."};
+    if (!first.is_retracted) verdict = contest(best_kernel_, kernel_of(first.id), {}, kJudgeTries);
+    const auto examine = [&](Judge& judge, std::uint64_t seed) {
+      // A duplicate has not been checked.
+      const bool is_checked = verdict.outcome != Outcome::duplicate;
+      retract_if_wrong(run().folder, judge.machine().name, judge, best_kernel_,
+                       is_checked ? verdict : judge.bench(best_kernel_, seed, false));
+      return verdict;
+    };
+    ask_judge(examine, kJudgeTries);
+    const std::size_t retractions = run().retractions.size();
+    take_in_retractions();
+    if (run().retractions.size() > retractions) continue;
+    if (verdict.runs.empty())
+      return fmt::format("{}: {}", to_string(verdict.outcome), verdict.reason);
+    // There is a second run only after a win, so the first is the one without bias.
+    writer_.record_gain({run().best().id, utc_now(), verdict.runs.front()});
+    return std::nullopt;
+  }
 }
 
 void Lab::adopt_digest(Digest digest) {
   writer_.adopt_digest(std::move(digest));
-  writer_.write_ledger();
-}
-
-std::uint64_t Lab::next_seed() {
-  const std::string hash =
-      sha256(fmt::format("{} {} {}", secret_seed_, experiments_at_opening_, judge_calls_++));
-  return std::stoull(hash.substr(0, 16), nullptr, 16);
+  write_ledger();
 }
 
 Verdict Lab::ask_once(const JudgeCall& call) {
-  return judges_.ask([&](Judge& judge) { return call(judge, next_seed()); });
+  return judges_.ask([&](Judge& judge) {
+    recall_failures(judge, run().folder);
+    return call(judge, random_seed());
+  });
 }
 
 Verdict Lab::ask_judge(const JudgeCall& call, std::optional<int> most_tries) {
@@ -274,12 +337,22 @@ Verdict Lab::bench(const SourceTree& kernel) {
   return writer_.has_started() ? ask_judge(call) : ask_once(call);
 }
 
+Verdict Lab::bench_again(const SourceTree& kernel, const std::string& card) {
+  if (const Retraction* known = run().retraction_of(hash_tree(kernel))) return known->verdict;
+  Verdict verdict = bench(kernel);
+  if (verdict.outcome == Outcome::passed) return verdict;
+  return ask_judge([&](Judge& judge, std::uint64_t) {
+    retract_if_wrong(run().folder, card, judge, kernel, verdict);
+    return verdict;
+  });
+}
+
 const Experiment& Lab::publish(Finding finding, const std::string& diff) {
   finding.experiment.machine = judges_.machine();
   const Experiment& experiment =
       writer_.record(std::move(finding.experiment), diff, finding.exchanges, finding.slot);
   if (experiment.leads()) write_best();
-  writer_.write_ledger();
+  write_ledger();
   observer_.recorded(experiment);
   if (experiment.verdict && experiment.verdict->export_check.starts_with(kExportUnchecked) &&
       !std::exchange(has_said_unchecked_, true)) {
@@ -289,17 +362,28 @@ const Experiment& Lab::publish(Finding finding, const std::string& diff) {
 }
 
 void Lab::write_best(const SourceTree& previous) {
-  if (const auto moved_to = writer_.write_best(best_kernel_, previous)) {
+  write_derived([&] {
+    const SourceTree none;
+    const auto moved_to = writer_.write_best(run().best().leads() ? best_kernel_ : none, previous);
+    if (!moved_to) return;
     observer_.notice(fmt::format(
         "best/ had been edited, so it was moved to {} and rebuilt. To have those edits judged, "
         "give that folder to `autokernel try`.",
         moved_to->string()));
-  }
+  });
 }
 
-std::uint64_t random_seed() {
-  std::random_device device;
-  return std::uniform_int_distribution<std::uint64_t>()(device);
+void Lab::write_ledger() {
+  write_derived([&] { writer_.write_ledger(); });
+}
+
+void Lab::write_derived(const std::function<void()>& write) {
+  try {
+    write();
+  } catch (const std::runtime_error& error) {
+    observer_.notice(
+        fmt::format("A file is out of date until it can be written: {}", error.what()));
+  }
 }
 
 }  // namespace autokernel

@@ -8,11 +8,11 @@
 #include "autokernel/loop/history.hpp"
 #include "autokernel/loop/lineage.hpp"
 #include "autokernel/loop/profiling.hpp"
-#include "autokernel/loop/text_template.hpp"
 #include "autokernel/store/figures.hpp"
 #include "autokernel/support/embedded.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/text.hpp"
+#include "autokernel/support/text_template.hpp"
 
 namespace autokernel {
 namespace {
@@ -210,6 +210,7 @@ std::string read_steer(const Run& run, const Notice& notice) {
   const fs::path path = run.folder / "steer.md";
   if (std::error_code missing; !fs::exists(path, missing)) return "";
   try {
+    refuse_link(path);
     const std::string text = trimmed(read_text(path));
     if (text.size() > kSteerBytes) {
       notice(fmt::format("Only the first {} KiB of {} reach the prompt. Shorten it.",

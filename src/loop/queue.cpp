@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "autokernel/loop/conversation.hpp"
+#include "autokernel/loop/lineage.hpp"
 #include "autokernel/loop/threads.hpp"
 #include "autokernel/support/text.hpp"
 
@@ -19,10 +20,14 @@ std::string queue_candidate(const Run& run, const fs::path& path) {
   if (std::error_code unreadable; fs::is_directory(path, unreadable)) {
     journal.kernel = read_kernel_folder(path);
     journal.draft.hypothesis = "A kernel folder from the user.";
+  } else if (has_source_extension(path.string()) && fs::exists(path, unreadable)) {
+    journal.kernel = read_kernel_file(path, rebuild_kernel(run, run.best().id));
+    journal.draft.hypothesis = "A source file from the user.";
   } else {
     journal.exchanges.push_back({.reply = read_text(path, kReplyLimitBytes)});
     if (trim(journal.exchanges.back().reply).empty()) {
-      throw Error("{} is empty. Give a diff, a saved reply or a kernel's folder.", path.string());
+      throw Error("{} is empty. Give a diff, a saved reply, a kernel.cu or a kernel's folder.",
+                  path.string());
     }
   }
   const auto now = std::chrono::system_clock::now().time_since_epoch();
@@ -55,6 +60,7 @@ const Experiment& judge_candidate(Lab& lab, const std::string& ticket) {
 }
 
 void judge_queued_candidates(Lab& lab) {
+  lab.heed_retractions();
   for (const std::string& ticket : pending_slots(lab.run().folder, kTicketPrefix)) {
     judge_candidate(lab, ticket);
   }

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <mutex>
+#include <regex>
 #include <vector>
 
 #include "autokernel/model/providers.hpp"
@@ -9,14 +10,36 @@
 namespace autokernel::model {
 namespace {
 
-/// In name order, without what editors and file managers leave behind.
+/// What editors, merges, downloads and file managers leave beside a reply.
+bool is_leftover(const fs::path& path) {
+  static const std::regex pattern(
+      R"([.#~].*|.*(~|\.(bak|backup|orig|old|rej|save|sw.|te?mp|part|partial|crdownload)\d*)"
+      R"(|:zone\.identifier)|thumbs\.db|desktop\.ini)",
+      std::regex::icase);
+  return std::regex_match(path.filename().string(), pattern);
+}
+
+/// With numbers padded, so that 2.md comes before 10.md.
+std::string sorting_key(const fs::path& path) {
+  constexpr std::size_t kDigits = 24;
+  const std::string stem =
+      path.extension().string().find_first_of("0123456789") == 1 ? path.filename() : path.stem();
+  std::string key;
+  for (std::size_t at = 0; at < stem.size();) {
+    const std::size_t end = std::min(stem.find_first_not_of("0123456789", at), stem.size());
+    key +=
+        end == at ? stem.substr(at, 1) : fmt::format("{:0>{}}", stem.substr(at, end - at), kDigits);
+    at = std::max(end, at + 1);
+  }
+  return key + '\0' + path.filename().string();
+}
+
 std::vector<fs::path> reply_files(const fs::path& folder) {
   std::vector<fs::path> files;
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-    const std::string name = entry.path().filename().string();
     std::error_code ignored;
-    if (entry.is_regular_file(ignored) && !name.starts_with('.') && !name.ends_with('~')) {
+    if (entry.is_regular_file(ignored) && !is_leftover(entry.path())) {
       files.push_back(entry.path());
     }
   }
@@ -24,7 +47,7 @@ std::vector<fs::path> reply_files(const fs::path& folder) {
     throw Error("cannot read the folder {}: {}. Give --replies a folder with a file per reply.",
                 folder.string(), error.message());
   }
-  std::ranges::sort(files);
+  std::ranges::sort(files, {}, sorting_key);
   return files;
 }
 

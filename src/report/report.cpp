@@ -40,10 +40,15 @@ std::string headline(const Run& run) {
                                      "the starting kernel's speed, measured afresh")
                               : tile(factor(run.best().score.value_or(1)),
                                      "the starting kernel's speed, by the score");
+  if (!run.best().leads()) html = tile("None", "of the kernels passes any more");
+  if (const auto wrong = std::ranges::count(run.experiments, true, &Experiment::is_retracted))
+    html += tile(std::to_string(wrong), "retracted, as a later check found the kernel wrong");
   html += tile(fmt::format("{} of {}", kept_by_gain(run).size(), tried), "experiments kept");
   html += tile(describe_duration(seconds), "of the model's and the harness's time");
-  if (const auto cost = run.total_usage().cost_usd)
-    html += tile(fmt::format("${:.2f}", *cost), "spent");
+  if (const Usage usage = run.total_usage(); usage.cost_usd) {
+    html += tile(fmt::format("${:.2f}", *usage.cost_usd),
+                 usage.is_estimate ? "spent at most (estimated)" : "spent");
+  }
   return "<div class=\"tiles\">" + html + "</div>\n";
 }
 
@@ -99,7 +104,7 @@ std::string usage_table(const Run& run) {
     rows += fmt::format("<tr><td>{}<td>{}<td>{}<td>{}<td>{}<td>{}\n", escaped_line(model),
                         count(usage.input_tokens), count(usage.cache_read_tokens),
                         count(usage.cache_write_tokens), count(usage.output_tokens),
-                        usage.cost_usd ? fmt::format("${:.2f}", *usage.cost_usd) : "unknown");
+                        usage.cost_usd ? describe_cost(usage) : "unknown");
   }
   if (rows.empty()) return "<p>No tokens were reported.</p>";
   return "<table><tr><th>Model<th>Input<th>Cache read<th>Cache write<th>Output<th>Cost\n" + rows +

@@ -16,11 +16,11 @@ void add_if_known(std::optional<T>& sum, const std::optional<T>& term) {
 }  // namespace
 
 std::string_view to_string(Status status) {
-  constexpr std::array<std::string_view, 13> kNames = {
-      "baseline", "kept",          "not_faster", "unconfirmed", "duplicate",
-      "bad_edit", "compile_error", "violation",  "incorrect",   "crashed",
-      "timeout",  "refused",       "model_error"};
-  static_assert(kNames.size() == static_cast<std::size_t>(Status::model_error) + 1);
+  constexpr std::array<std::string_view, 14> kNames = {
+      "baseline", "kept",          "not_faster",  "unconfirmed", "duplicate",
+      "bad_edit", "compile_error", "violation",   "incorrect",   "crashed",
+      "timeout",  "refused",       "model_error", "retracted"};
+  static_assert(kNames.size() == static_cast<std::size_t>(Status::retracted) + 1);
   return kNames.at(static_cast<std::size_t>(status));
 }
 
@@ -51,7 +51,7 @@ Status status_of(Outcome outcome) {
 bool is_repairable(Status status) {
   return status == Status::bad_edit || status == Status::compile_error ||
          status == Status::violation || status == Status::incorrect || status == Status::crashed ||
-         status == Status::timeout;
+         status == Status::timeout || status == Status::retracted;
 }
 
 Usage& Usage::operator+=(const Usage& other) {
@@ -60,6 +60,7 @@ Usage& Usage::operator+=(const Usage& other) {
   add_if_known(cache_write_tokens, other.cache_write_tokens);
   add_if_known(output_tokens, other.output_tokens);
   add_if_known(cost_usd, other.cost_usd);
+  is_estimate = is_estimate || other.is_estimate;
   return *this;
 }
 

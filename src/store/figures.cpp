@@ -28,9 +28,15 @@ std::string describe_count(std::size_t count, const std::string& noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
+std::string describe_cost(const Usage& usage) {
+  if (!usage.cost_usd) return "";
+  const std::string dollars = fmt::format("${:.2f}", *usage.cost_usd);
+  return usage.is_estimate ? fmt::format("at most {} (estimated)", dollars) : dollars;
+}
+
 std::string describe_usage(const Usage& usage) {
-  const std::string cost = usage.cost_usd ? fmt::format("${:.2f}", *usage.cost_usd) : "";
-  if (!usage.output_tokens) return usage.cost_usd ? cost : "";
+  std::string cost = describe_cost(usage);
+  if (!usage.output_tokens) return cost;
   return fmt::format("{} for {} input, {} cache-read, {} cache-write and {} output tokens",
                      usage.cost_usd ? cost : "an unknown cost", usage.input_tokens.value_or(0),
                      usage.cache_read_tokens.value_or(0), usage.cache_write_tokens.value_or(0),

@@ -78,6 +78,12 @@ std::string Ledger::notes_page() {
 }
 
 void Ledger::catch_up() {
+  if (retractions_ != run_.retractions.size()) {
+    retractions_ = run_.retractions.size();
+    formatted_ = 0;
+    rows_.clear();
+    notes_.clear();
+  }
   for (; formatted_ < run_.experiments.size(); ++formatted_) {
     const Experiment& experiment = run_.experiments[formatted_];
     rows_ += experiment_row(run_.info, experiment);

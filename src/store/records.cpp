@@ -1,7 +1,5 @@
 #include "records.hpp"
 
-#include <charconv>
-
 namespace autokernel {
 
 using nlohmann::json;
@@ -24,6 +22,7 @@ void to_json(json& json, const Usage& usage) {
   json["cache_write_tokens"] = value_or_null(usage.cache_write_tokens);
   json["output_tokens"] = value_or_null(usage.output_tokens);
   json["cost_usd"] = value_or_null(usage.cost_usd);
+  if (usage.is_estimate) json["cost_is_estimate"] = true;
 }
 
 void from_json(const json& json, Usage& usage) {
@@ -32,6 +31,7 @@ void from_json(const json& json, Usage& usage) {
   read_optional(json, "cache_write_tokens", usage.cache_write_tokens);
   read_optional(json, "output_tokens", usage.output_tokens);
   read_optional(json, "cost_usd", usage.cost_usd);
+  usage.is_estimate = json.value("cost_is_estimate", false);
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Attempt, reply_hash, status, reason)
@@ -56,6 +56,8 @@ void to_json(json& json, const Experiment& experiment) {
   json["source_hash"] = experiment.source_hash;
   json["machine"] = experiment.machine;
   json["verdict"] = value_or_null(experiment.verdict);
+  if (experiment.retractions_checked > 0)
+    json["retractions_checked"] = experiment.retractions_checked;
 }
 
 void from_json(const json& json, Experiment& experiment) {
@@ -78,6 +80,7 @@ void from_json(const json& json, Experiment& experiment) {
   json.at("source_hash").get_to(experiment.source_hash);
   json.at("machine").get_to(experiment.machine);
   read_optional(json, "verdict", experiment.verdict);
+  experiment.retractions_checked = json.value("retractions_checked", std::size_t{0});
 }
 
 void to_json(json& json, const RunInfo& info) {
@@ -87,8 +90,6 @@ void to_json(json& json, const RunInfo& info) {
   json["sizes"] = info.sizes;
   json["from"] = info.from;
   json["machine"] = info.machine;
-  // As text, because many JSON tools round integers of more than 53 bits.
-  json["seed"] = fmt::format("{:016x}", info.seed);
 }
 
 void from_json(const json& json, RunInfo& info) {
@@ -98,10 +99,6 @@ void from_json(const json& json, RunInfo& info) {
   json.at("sizes").get_to(info.sizes);
   json.at("from").get_to(info.from);
   json.at("machine").get_to(info.machine);
-  const auto seed = json.at("seed").get<std::string>();
-  if (std::from_chars(seed.data(), seed.data() + seed.size(), info.seed, 16).ec != std::errc()) {
-    throw json::other_error::create(501, "the seed is not hexadecimal", &json);
-  }
 }
 
 void to_json(json& json, const Digest& digest) {

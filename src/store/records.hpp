@@ -11,6 +11,10 @@
 // How the JSON files of a run folder are read and written.
 namespace autokernel {
 
+inline constexpr std::string_view kRunFile = "run.json";
+/// run.json until the first baseline is recorded. It shows that nothing here is of worth yet.
+inline constexpr std::string_view kStartingFile = "starting.json";
+inline constexpr std::string_view kRetractionsFolder = "retractions";
 inline constexpr std::string_view kPendingFolder = "pending";
 inline constexpr std::string_view kTargetFolder = "target";
 inline constexpr std::string_view kJournalFile = "journal.json";
@@ -44,9 +48,10 @@ void read_optional(const nlohmann::json& json, const char* key, std::optional<T>
 /// Adds the format version.
 void write_record(const fs::path& path, nlohmann::json record);
 
-/// Throws Error for a damaged file or a newer format.
+/// Throws Error for a link, a damaged file or a newer format.
 template <typename T>
 T read_record(const fs::path& path) {
+  refuse_link(path);
   const std::string text = read_text(path);
   try {
     const auto json = nlohmann::json::parse(text);

@@ -12,8 +12,11 @@ namespace {
 void verify_chain(const Run& run) {
   for (const Experiment& experiment : run.experiments) {
     const bool is_first = &experiment == &run.experiments.front();
-    const bool is_linked = is_first ? experiment.status == Status::baseline && !experiment.parent
-                                    : experiment.parent && *experiment.parent < experiment.id;
+    const bool is_linked = is_first
+                               ? experiment.status == Status::baseline && !experiment.parent
+                               : experiment.parent && *experiment.parent < experiment.id &&
+                                     std::ranges::binary_search(run.experiments, *experiment.parent,
+                                                                {}, &Experiment::id);
     if (!is_linked || (experiment.leads() && !experiment.score)) {
       throw Error(
           "{} does not follow from the experiments before it. Restore them from a copy, "
@@ -23,13 +26,29 @@ void verify_chain(const Run& run) {
   }
 }
 
-/// A file that is missing or damaged is no loss: the next search takes the profile again.
-std::optional<BestProfile> profile_of_best(const Run& run) {
+/// For a file that the next search makes again, so that a missing or damaged one is no loss.
+template <typename T>
+std::optional<T> read_if_sound(const fs::path& path) {
   try {
-    auto stored = read_record<BestProfile>(run.folder / kProfileFile);
-    return stored.id == run.best().id ? std::optional(std::move(stored)) : std::nullopt;
+    return read_record<T>(path);
   } catch (const Error&) {
     return std::nullopt;
+  }
+}
+
+/// A link in a folder from elsewhere could have a file of this machine read, changed or deleted.
+void refuse_linked_records(const fs::path& folder) {
+  for (const std::string_view name : std::initializer_list<std::string_view>{
+           "base", "experiments", kTargetFolder, kPendingFolder, kRetractionsFolder}) {
+    refuse_link(folder / name);
+    // A live run may rename a folder meanwhile.
+    std::error_code gone;
+    for (fs::recursive_directory_iterator
+             entry(folder / name, fs::directory_options::skip_permission_denied, gone),
+         end;
+         entry != end; entry.increment(gone)) {
+      refuse_link(entry->path());
+    }
   }
 }
 
@@ -63,8 +82,29 @@ const Experiment& Run::at(int id) const {
 }
 
 const Experiment& Run::best() const {
-  return *std::find_if(experiments.rbegin(), experiments.rend(),
-                       [](const Experiment& experiment) { return experiment.leads(); });
+  const auto found = std::find_if(experiments.rbegin(), experiments.rend(),
+                                  [](const Experiment& experiment) { return experiment.leads(); });
+  return found == experiments.rend() ? experiments.front() : *found;
+}
+
+const Retraction* Run::retraction_of(const std::string& source_hash) const {
+  const auto found = std::ranges::find(retractions, source_hash, &Retraction::source_hash);
+  return found == retractions.end() ? nullptr : &*found;
+}
+
+void Run::take_in_retractions() {
+  retractions = read_retractions(folder);
+  for (Experiment& experiment : experiments) {
+    const Retraction* retraction = retraction_of(experiment.source_hash);
+    if (retraction == nullptr || !experiment.leads()) continue;
+    experiment.is_retracted = true;
+    if (experiment.status == Status::kept) experiment.status = Status::retracted;
+    experiment.reason =
+        fmt::format("A later check rejected this kernel as {}: {}",
+                    to_string(retraction->verdict.outcome), retraction->verdict.reason);
+  }
+  if (gain && gain->id != best().id) gain.reset();
+  if (profile && profile->id != best().id) profile.reset();
 }
 
 std::span<const Experiment> Run::since_baseline() const {
@@ -81,6 +121,7 @@ std::vector<const Experiment*> Run::lineage(int id) const {
 }
 
 std::vector<SizeTiming> Run::best_timings() const {
+  if (!best().leads()) return {};
   const std::vector<const Experiment*> chain = lineage(best().id);
   std::vector<SizeTiming> timings;
   for (const std::string& size : info.sizes) {
@@ -135,8 +176,10 @@ std::string Run::diff(const Experiment& experiment) const {
 
 std::optional<Run> read_run(const fs::path& folder) {
   std::error_code missing;
-  if (!fs::exists(folder / "run.json", missing)) return std::nullopt;
-  Run run{.folder = folder, .info = read_record<RunInfo>(folder / "run.json")};
+  const bool has_started = fs::exists(folder / kRunFile, missing);
+  if (has_started || fs::exists(folder / kStartingFile, missing)) refuse_linked_records(folder);
+  if (!has_started) return std::nullopt;
+  Run run{.folder = folder, .info = read_record<RunInfo>(folder / kRunFile)};
   // Listed at once, since a live run may add to the folder while the records are read.
   const std::vector<fs::path> folders(fs::directory_iterator(folder / "experiments", missing), {});
   for (const fs::path& path : folders) {
@@ -146,14 +189,19 @@ std::optional<Run> read_run(const fs::path& folder) {
     if (path == run.experiment_folder(experiment.id))
       run.experiments.push_back(std::move(experiment));
   }
-  if (run.experiments.empty()) return std::nullopt;
+  if (run.experiments.empty()) {
+    throw Error(
+        "{} holds a run of {}, but its experiments/ is missing or empty. Restore that from a copy, "
+        "or start a new run in another folder, with --run NEW --from {}.",
+        folder.string(), run.info.target, (folder / "best").string());
+  }
   std::ranges::sort(run.experiments, {}, &Experiment::id);
   verify_chain(run);
-  if (fs::exists(folder / kDigestFile, missing))
-    run.digest = read_record<Digest>(folder / kDigestFile);
-  if (fs::exists(folder / kGainFile, missing)) run.gain = read_record<Gain>(folder / kGainFile);
-  if (run.gain && (run.gain->id != run.best().id || !run.gain->run.speedup)) run.gain.reset();
-  run.profile = profile_of_best(run);
+  run.digest = read_if_sound<Digest>(folder / kDigestFile).value_or(Digest{});
+  run.gain = read_if_sound<Gain>(folder / kGainFile);
+  if (run.gain && !run.gain->run.speedup) run.gain.reset();
+  run.profile = read_if_sound<BestProfile>(folder / kProfileFile);
+  run.take_in_retractions();
   return run;
 }
 

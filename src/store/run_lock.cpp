@@ -2,21 +2,35 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 
 #include "autokernel/store/run_writer.hpp"
 #include "autokernel/support/error.hpp"
+#include "records.hpp"
 
 namespace autokernel {
 namespace {
 
+/// What a start that was killed may have left.
+bool is_of_a_start(const fs::path& path) {
+  const std::string name = path.filename();
+  if (name == "experiments") {
+    return std::all_of(fs::directory_iterator(path), {},
+                       [](const auto& entry) { return entry.path().filename() == "0000"; });
+  }
+  return name == kStartingFile || name == "base" || name == kTargetFolder || name == kPendingFolder;
+}
+
 void refuse_foreign_folder(const fs::path& folder) {
   std::error_code missing;
-  if (fs::exists(folder / "run.json", missing)) return;
+  const bool was_starting = fs::exists(folder / kStartingFile, missing);
   for (const auto& entry : fs::directory_iterator(folder, missing)) {
     const std::string name = entry.path().filename();
     if (name == "run.lock" || name == "steer.md" || name.ends_with(".partial")) continue;
+    if (was_starting && is_of_a_start(entry.path())) continue;
+    if (fs::exists(folder / kRunFile, missing)) return;
     throw Error(
         "{} is not a run folder and is not empty: it holds {} but no run.json. Name a new "
         "or empty folder with --run.",
@@ -26,8 +40,9 @@ void refuse_foreign_folder(const fs::path& folder) {
 
 }  // namespace
 
-RunLock::RunLock(const fs::path& folder) {
+RunLock::RunLock(const fs::path& folder) : folder_(folder) {
   refuse_foreign_folder(folder);
+  refuse_link(folder / "run.lock");
   std::error_code error;
   fs::create_directories(folder, error);
   if (!error && access(folder.c_str(), W_OK) == 0) {
@@ -37,7 +52,10 @@ RunLock::RunLock(const fs::path& folder) {
     throw Error("cannot write to {}: {}. Name a folder that you can write to with --run.",
                 folder.string(), error ? error.message() : std::strerror(errno));
   }
-  if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return;
+  if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0) {
+    folder_descriptor_ = open(folder.c_str(), O_PATH | O_CLOEXEC);
+    return;
+  }
   const int cause = errno;
   close(descriptor_);
   if (cause == EWOULDBLOCK) {
@@ -50,7 +68,15 @@ RunLock::RunLock(const fs::path& folder) {
 }
 
 RunLock::~RunLock() {
+  close(folder_descriptor_);
   close(descriptor_);
+}
+
+std::optional<fs::path> RunLock::moved_to() const {
+  const fs::path held = fmt::format("/proc/self/fd/{}", folder_descriptor_);
+  std::error_code gone;
+  if (fs::equivalent(held, folder_, gone)) return std::nullopt;
+  return fs::read_symlink(held, gone);
 }
 
 }  // namespace autokernel

@@ -56,34 +56,66 @@ void prune_pending(const fs::path& run_folder) {
   fs::remove(run_folder / kPendingFolder, ignored);
 }
 
+/// Other threads write by path, so they may have made a renamed folder anew, for a reply that was
+/// paid for. A folder with a lock file is another run's.
+void bring_along(const fs::path& old_place, const fs::path& new_place) {
+  std::error_code error;
+  if (fs::exists(old_place / "run.lock", error) || !fs::is_directory(new_place, error)) return;
+  for (const auto& entry : fs::directory_iterator(old_place, error)) {
+    const fs::path name = entry.path().filename();
+    if (name != kPendingFolder && name != kRetractionsFolder && name != kDigestFile &&
+        name != "night.json" && name != "report.html") {
+      continue;
+    }
+    fs::copy(entry.path(), new_place / name,
+             fs::copy_options::recursive | fs::copy_options::overwrite_existing, error);
+    if (!error) fs::remove_all(entry.path(), error);
+  }
+  fs::remove(old_place, error);
+}
+
 }  // namespace
 
 RunWriter::RunWriter(const fs::path& folder)
     : lock_(folder), run_(read_run(folder).value_or(Run{.folder = folder})) {
+  if (fs::is_symlink(folder / "best")) fs::remove(folder / "best");
   for (const fs::path& place : {folder, folder / "base", folder / "best"}) {
     remove_partial_files(place);
   }
 }
 
 RunWriter::~RunWriter() {
-  prune_pending(run_.folder);
+  const std::optional<fs::path> moved_to = lock_.moved_to();
+  if (moved_to) bring_along(run_.folder, *moved_to);
+  prune_pending(moved_to.value_or(run_.folder));
+}
+
+void RunWriter::require_in_place() const {
+  const std::optional<fs::path> moved_to = lock_.moved_to();
+  if (!moved_to) return;
+  throw Error("{} was moved or deleted while in use. It is now {}: name that with --run.",
+              run_.folder.string(), moved_to->string());
 }
 
 void RunWriter::start(RunInfo info, const SourceTree& base, const Target* target) {
+  require_in_place();
   run_.info = std::move(info);
   if (target != nullptr) run_.info.target_hash = hash_target(*target);
-  write_record(run_.folder / "run.json", run_.info);
-  write_kernel_folder(run_.folder / "base", base);
-  if (target == nullptr) return;
+  write_record(run_.folder / kStartingFile, run_.info);
   // A start that was killed may have left another target's files.
   const fs::path copy = run_.folder / kTargetFolder;
-  fs::remove_all(copy);
+  for (const fs::path& left : {copy, run_.folder / kPendingFolder, run_.experiment_folder(0)}) {
+    fs::remove_all(left);
+  }
+  write_kernel_folder(run_.folder / "base", base);
+  if (target == nullptr) return;
   for (const auto& [name, text] : target_folder_files(*target)) write_file(copy / name, text);
 }
 
 const Experiment& RunWriter::record(Experiment experiment, const std::string& diff,
                                     const std::vector<Exchange>& exchanges,
                                     const std::string& slot) {
+  require_in_place();
   experiment.id = has_started() ? run_.experiments.back().id + 1 : 0;
   while (fs::exists(run_.experiment_folder(experiment.id))) ++experiment.id;
   experiment.utc = utc_now();
@@ -95,14 +127,10 @@ const Experiment& RunWriter::record(Experiment experiment, const std::string& di
   write_record(staging / "verdict.json", experiment);
 
   const fs::path folder = run_.experiment_folder(experiment.id);
-  std::error_code error;
-  fs::create_directories(folder.parent_path(), error);
-  if (!error) fs::rename(staging, folder, error);
-  if (error) {
-    throw Error("cannot create {}: {}. Make room or mend the permissions, then run again.",
-                folder.string(), error.message());
-  }
-  fs::remove(folder / kJournalFile, error);
+  rename_durably(staging, folder);
+  if (!has_started()) rename_durably(run_.folder / kStartingFile, run_.folder / kRunFile);
+  std::error_code ignored;
+  fs::remove(folder / kJournalFile, ignored);
   if (experiment.leads()) {
     run_.gain.reset();
     run_.profile.reset();
@@ -110,31 +138,40 @@ const Experiment& RunWriter::record(Experiment experiment, const std::string& di
   return run_.experiments.emplace_back(std::move(experiment));
 }
 
+void RunWriter::take_in_retractions() {
+  require_in_place();
+  if (read_retractions(run_.folder).size() != run_.retractions.size()) run_.take_in_retractions();
+}
+
 void RunWriter::record_gain(Gain gain) {
+  require_in_place();
   write_record(run_.folder / kGainFile, gain);
   run_.gain = std::move(gain);
 }
 
 void RunWriter::record_profile(BestProfile profile) {
   if (profile.id != run_.best().id) return;
+  require_in_place();
   write_record(run_.folder / kProfileFile, profile);
   run_.profile = std::move(profile);
 }
 
 void RunWriter::write_ledger() {
+  require_in_place();
   write_file(run_.folder / "results.tsv", ledger_.results_table());
   write_file(run_.folder / "notes.md", ledger_.notes_page());
 }
 
 std::optional<fs::path> RunWriter::write_best(const SourceTree& kernel,
                                               const SourceTree& previous) const {
+  require_in_place();
   const fs::path best = run_.folder / "best";
   const SourceTree found = kernel_in(best);
   if (found == kernel) return std::nullopt;
 
   const std::string hash = hash_tree(found);
   const auto led_with_it = [&](const Experiment& experiment) {
-    return experiment.leads() && experiment.source_hash == hash;
+    return (experiment.leads() || experiment.is_retracted) && experiment.source_hash == hash;
   };
   const auto is_known = [&](const auto& file) {
     return holds_file(kernel, file) || holds_file(previous, file);
@@ -142,12 +179,13 @@ std::optional<fs::path> RunWriter::write_best(const SourceTree& kernel,
   const bool is_ours = std::ranges::any_of(run_.experiments, led_with_it) ||
                        (!found.empty() && std::ranges::all_of(found, is_known));
   std::optional<fs::path> moved_to;
-  if (!is_ours && fs::exists(best) && !fs::is_empty(best)) {
-    for (int number = 1; !moved_to || fs::exists(*moved_to); ++number) {
+  if (!is_ours && fs::exists(best) && !(fs::is_directory(best) && fs::is_empty(best))) {
+    for (int number = 1; !moved_to || fs::exists(fs::symlink_status(*moved_to)); ++number) {
       moved_to = run_.folder / fmt::format("best-edited-{}", number);
     }
     fs::rename(best, *moved_to);
   }
+  fs::create_directory(best);
   write_kernel_folder(best, kernel);
   return moved_to;
 }

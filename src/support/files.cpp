@@ -1,13 +1,18 @@
 #include "autokernel/support/files.hpp"
 
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <memory>
+#include <mutex>
 
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/text.hpp"
@@ -21,9 +26,49 @@ struct FileCloser {
 using File = std::unique_ptr<std::FILE, FileCloser>;
 
 bool write_and_sync(const fs::path& path, std::string_view content) {
-  const File file(std::fopen(path.c_str(), "wbe"));
+  unlink(path.c_str());
+  const File file(std::fopen(path.c_str(), "wbxe"));  // "x" follows no link.
   return file && std::fwrite(content.data(), 1, content.size(), file.get()) == content.size() &&
          std::fflush(file.get()) == 0 && fsync(fileno(file.get())) == 0;
+}
+
+/// Not every file system can, and the content is safe either way.
+void sync_parent(const fs::path& path) {
+  const int folder = open((path.has_parent_path() ? path.parent_path() : ".").c_str(),
+                          O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (folder < 0) return;
+  fsync(folder);
+  close(folder);
+}
+
+void create_parents(const fs::path& path, std::error_code& error) {
+  const fs::path parent = path.parent_path();
+  if (std::error_code missing; parent.empty() || parent == path || fs::exists(parent, missing))
+    return;
+  create_parents(parent, error);
+  if (!error && fs::create_directory(parent, error)) sync_parent(parent);
+}
+
+constexpr std::string_view kTemporaryPrefix = "autokernel-scratch-";
+
+int open_folder(const fs::path& path) {
+  return open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+/// A temporary folder is locked for as long as its process lives.
+void remove_abandoned_folders(const fs::path& root) {
+  std::error_code ignored;
+  for (fs::directory_iterator entry(root, ignored), end; entry != end; entry.increment(ignored)) {
+    if (!entry->path().filename().string().starts_with(kTemporaryPrefix)) continue;
+    const int folder = open_folder(entry->path());
+    if (folder < 0) continue;
+    struct stat status {};
+    if (fstat(folder, &status) == 0 && status.st_uid == geteuid() &&
+        flock(folder, LOCK_EX | LOCK_NB) == 0) {
+      fs::remove_all(entry->path(), ignored);
+    }
+    close(folder);
+  }
 }
 
 }  // namespace
@@ -47,12 +92,20 @@ std::string read_file(const fs::path& path, std::size_t limit_bytes) {
 }
 
 std::string read_text(const fs::path& path, std::size_t limit_bytes) {
-  return normalize_text(read_file(path, limit_bytes));
+  const std::string bytes = read_file(path, limit_bytes);
+  const std::string valid = valid_utf8(bytes.substr(0, bytes.find('\0')));
+  if (const auto flaw = std::ranges::mismatch(bytes, valid).in1; flaw != bytes.end()) {
+    throw Error(
+        "{}, line {}, is not UTF-8 text. Save the file as UTF-8, or convert it with iconv. In "
+        "PowerShell, write it with `Out-File -Encoding utf8`.",
+        path.string(), 1 + std::count(bytes.begin(), flaw, '\n'));
+  }
+  return normalize_text(bytes);
 }
 
 void write_file(const fs::path& path, std::string_view content) {
   std::error_code error;
-  if (path.has_parent_path()) fs::create_directories(path.parent_path(), error);
+  create_parents(path, error);
   const fs::path partial = fmt::format("{}.{}.partial", path.string(), gettid());
   if (!error && !write_and_sync(partial, content)) error.assign(errno, std::generic_category());
   if (!error) fs::rename(partial, path, error);
@@ -61,21 +114,51 @@ void write_file(const fs::path& path, std::string_view content) {
     throw Error("cannot write {}: {}. Choose a folder that you can write to and that has room.",
                 path.string(), error.message());
   }
+  sync_parent(path);
+}
+
+void rename_durably(const fs::path& from, const fs::path& to) {
+  std::error_code error;
+  create_parents(to, error);
+  if (!error) fs::rename(from, to, error);
+  if (error) {
+    throw Error("cannot create {}: {}. Make room or mend the permissions, then run again.",
+                to.string(), error.message());
+  }
+  sync_parent(to);
+}
+
+void refuse_link(const fs::path& path) {
+  std::error_code missing;
+  const fs::file_status status = fs::symlink_status(path, missing);
+  if (!fs::is_symlink(status) && !fs::is_other(status)) return;
+  throw Error("{} is not a plain file or folder, and a link is never followed. Put a copy there.",
+              path.string());
 }
 
 TemporaryFolder::TemporaryFolder() {
-  const char* root = std::getenv("TMPDIR");
-  std::string name = fmt::format("{}/autokernel-XXXXXX", root && *root ? root : "/tmp");
-  if (mkdtemp(name.data()) == nullptr) {
-    throw Error("cannot create {}: {}. Set TMPDIR to a writable folder.", name,
-                std::strerror(errno));
-  }
-  path_ = name;
+  const char* variable = std::getenv("TMPDIR");
+  const fs::path root = variable != nullptr && *variable != '\0' ? variable : "/tmp";
+  static std::once_flag once;
+  std::call_once(once, remove_abandoned_folders, root);
+  // Until it is locked, another process may take the new folder for an abandoned one.
+  do {
+    if (lock_ >= 0) close(lock_);
+    std::string name = root / fmt::format("{}XXXXXX", kTemporaryPrefix);
+    if (mkdtemp(name.data()) == nullptr) {
+      throw Error("cannot create {}: {}. Set TMPDIR to a writable folder.", name,
+                  std::strerror(errno));
+    }
+    path_ = name;
+    lock_ = open_folder(path_);
+    flock(lock_, LOCK_SH);
+  } while (!fs::exists(path_));
 }
 
 TemporaryFolder::~TemporaryFolder() {
   std::error_code ignored;
   fs::remove_all(path_, ignored);
+  close(lock_);
 }
 
 }  // namespace autokernel

@@ -2,19 +2,49 @@
 
 #include <algorithm>
 #include <cctype>
+#include <set>
 
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/hash.hpp"
+#include "autokernel/support/text.hpp"
 
 namespace autokernel {
 namespace {
 
-bool has_source_extension(std::string_view name) {
-  return name.ends_with(".cu") || name.ends_with(".cuh") || name.ends_with(".h") ||
-         name.ends_with(".hpp");
+void add_source(SourceTree& kernel, const std::string& name, const fs::path& path) {
+  if (fs::is_symlink(path) || !fs::is_regular_file(path)) {
+    throw Error("{} is not a plain file. Put a copy of the source there.", path.string());
+  }
+  std::string& text = kernel[name] = read_text(path, kKernelLimitBytes);
+  if (!text.empty() && !text.ends_with('\n')) text += '\n';
+  std::size_t bytes = 0;
+  for (const auto& file : kernel) bytes += file.second.size();
+  if (bytes > kKernelLimitBytes || kernel.size() > kKernelLimitFiles) {
+    throw Error(
+        "the kernel in {} is past the limit of {} files and {} KiB. Keep only its source there.",
+        path.parent_path().string(), kKernelLimitFiles, kKernelLimitBytes >> 10);
+  }
+}
+
+void add_included(SourceTree& kernel, const std::string& name, const fs::path& folder,
+                  std::set<std::string>& added) {
+  for (const std::string& line : split_lines(kernel.at(name))) {
+    if (!trim(line).starts_with('#') || line.find("include") == std::string::npos) continue;
+    const std::size_t start = line.find_first_of("\"<") + 1;
+    const std::string other = line.substr(start, line.find_first_of("\">", start) - start);
+    if (!is_kernel_file_name(other) || !fs::exists(folder / other) || !added.insert(other).second)
+      continue;
+    add_source(kernel, other, folder / other);
+    add_included(kernel, other, folder, added);
+  }
 }
 
 }  // namespace
+
+bool has_source_extension(std::string_view path) {
+  return path.ends_with(".cu") || path.ends_with(".cuh") || path.ends_with(".h") ||
+         path.ends_with(".hpp");
+}
 
 bool is_kernel_file_name(std::string_view name) {
   const auto allowed = [](unsigned char c) {
@@ -27,27 +57,13 @@ bool is_kernel_file_name(std::string_view name) {
 SourceTree read_kernel_folder(const fs::path& folder) {
   std::error_code error;
   SourceTree kernel;
-  std::size_t bytes = 0;
   for (const auto& entry : fs::directory_iterator(folder, error)) {
+    // Nothing can include a copy such as "kernel (1).cu".
     const std::string name = entry.path().filename();
-    if (name.starts_with('.') || !has_source_extension(name)) continue;
-    if (!is_kernel_file_name(name)) {
-      throw Error("{} cannot be a kernel's file. Name it with letters, digits, '_', '-' and '.'.",
-                  entry.path().string());
-    }
-    if (entry.is_symlink() || !entry.is_regular_file()) {
-      throw Error("{} is not a plain file. Put a copy of the source there.", entry.path().string());
-    }
-    std::string& text = kernel[name] = read_text(entry.path(), kKernelLimitBytes);
-    if (!text.empty() && !text.ends_with('\n')) text += '\n';
-    bytes += text.size();
-    if (bytes > kKernelLimitBytes || kernel.size() > kKernelLimitFiles) {
-      throw Error(
-          "the kernel in {} is past the limit of {} files and {} KiB. Keep only its source "
-          "there.",
-          folder.string(), kKernelLimitFiles, kKernelLimitBytes >> 10);
-    }
+    if (is_kernel_file_name(name)) add_source(kernel, name, entry.path());
   }
+  if (error == std::errc::not_a_directory && has_source_extension(folder.string()))
+    return read_kernel_file(folder);
   if (error) {
     throw Error("cannot read the kernel folder {}: {}. Name a folder that holds {}.",
                 folder.string(), error.message(), kKernelEntryFile);
@@ -55,6 +71,21 @@ SourceTree read_kernel_folder(const fs::path& folder) {
   if (!kernel.contains(std::string(kKernelEntryFile))) {
     throw Error("{} has no {}. Name a kernel's folder.", folder.string(), kKernelEntryFile);
   }
+  return kernel;
+}
+
+SourceTree read_kernel_file(const fs::path& path, SourceTree kernel) {
+  std::string name = path.filename();
+  if (!kernel.contains(name)) {
+    if (path.extension() != ".cu") {
+      throw Error("{} is no file of the kernel. Give the .cu file that includes it, or its folder.",
+                  path.string());
+    }
+    name = kKernelEntryFile;
+  }
+  add_source(kernel, name, path);
+  std::set<std::string> added = {name};
+  add_included(kernel, name, path.parent_path(), added);
   return kernel;
 }
 

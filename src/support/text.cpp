@@ -1,7 +1,5 @@
 #include "autokernel/support/text.hpp"
 
-#include <iconv.h>
-
 #include <algorithm>
 
 namespace autokernel {
@@ -46,25 +44,10 @@ std::string keep_characters(std::string_view text, Predicate allowed) {
   return result;
 }
 
-std::string from_utf16(std::string bytes) {
-  std::string result(bytes.size() * 2, '\0');
-  char* in = bytes.data();
-  char* out = result.data();
-  std::size_t in_left = bytes.size();
-  std::size_t out_left = result.size();
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (converter == reinterpret_cast<iconv_t>(-1)) return bytes;
-  iconv(converter, &in, &in_left, &out, &out_left);
-  iconv_close(converter);
-  result.resize(result.size() - out_left);
-  return in_left == 0 ? result : bytes;
-}
-
 }  // namespace
 
 std::string normalize_text(std::string_view bytes) {
-  const bool is_utf16 = bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
-  const std::string utf8 = valid_utf8(is_utf16 ? from_utf16(std::string(bytes)) : bytes);
+  const std::string utf8 = valid_utf8(bytes);
   std::string_view text = utf8;
   while (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   return replace_all(replace_all(text, "\r\n", "\n"), "\r", "\n");

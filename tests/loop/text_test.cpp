@@ -3,9 +3,9 @@
 #include <random>
 
 #include "autokernel/loop/knobs.hpp"
-#include "autokernel/loop/text_template.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/text.hpp"
+#include "autokernel/support/text_template.hpp"
 
 namespace autokernel {
 namespace {

@@ -32,10 +32,7 @@ std::vector<std::string> cells_of(const std::string& row) {
 class Store : public testing::Test {
  protected:
   Store() {
-    writer_->start({.target = "toy",
-                    .parameters = {{"width", 4}},
-                    .sizes = {"small", "large"},
-                    .seed = 0xFFFF'FFFF'FFFF'FFFE},
+    writer_->start({.target = "toy", .parameters = {{"width", 4}}, .sizes = {"small", "large"}},
                    kBase);
     record({.score = 1,
             .source_hash = hash_tree(kBase),
@@ -72,7 +69,6 @@ TEST_F(Store, ReadsBackWhatItRecorded) {
          {{.prompt = "ask", .reply = "answer"}, {.prompt = "mend", .reply = "mended"}});
 
   const auto run = read_run(folder_).value();
-  EXPECT_EQ(run.info.seed, 0xFFFF'FFFF'FFFF'FFFE);
   EXPECT_EQ(run.info.parameters.at("width"), 4);
   EXPECT_EQ(run.at(1).status, Status::incorrect);
   EXPECT_EQ(run.at(1).hypothesis, "tiles \uFFFD");

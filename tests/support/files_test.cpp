@@ -3,6 +3,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "autokernel/support/embedded.hpp"
@@ -32,8 +34,26 @@ TEST_F(Files, AreReplacedWholeInNewFolders) {
   write_file(at("x/y/file"), "longer old content");
   write_file(at("x/y/file"), bytes);
   EXPECT_EQ(read_file(at("x/y/file")), bytes);
-  EXPECT_EQ(read_text(at("x/y/file")), std::string("a\0\n", 3));
   EXPECT_EQ(std::distance(fs::directory_iterator(at("x/y")), {}), 1);
+}
+
+TEST_F(Files, ThatAreNotUtf8AreRefusedAndNeverGarbled) {
+  using namespace std::string_literals;
+  for (const std::string& bytes :
+       {"a\n// 5 \xB5s\n"s, "a\nb\0c\0"s, "a\n\xFF\xFEx\0"s, "a\n\xEF"s}) {
+    write_file(at("file"), bytes);
+    EXPECT_THAT([&] { read_text(at("file")); }, throws_error_with("line 2, is not UTF-8"));
+  }
+  write_file(at("file"), "\xEF\xBB\xBF\u00B5s \uFFFD\r\n");
+  EXPECT_EQ(read_text(at("file")), "\u00B5s \uFFFD\n");
+}
+
+TEST_F(Files, AreNotWrittenThroughALink) {
+  write_file(at("mine"), "mine");
+  fs::create_symlink(at("mine"), at("file"));
+  fs::create_symlink(at("mine"), at(fmt::format("file.{}.partial", gettid())));
+  write_file(at("file"), "new");
+  EXPECT_EQ(read_file(at("mine")) + read_file(at("file")), "minenew");
 }
 
 TEST_F(Files, ThatCannotBeReadAreNamed) {
@@ -65,7 +85,8 @@ TEST_F(Files, InATemporaryFolderGoWithIt) {
 TEST_F(Files, OfAKernelAreNormalizedSourceOnly) {
   write_file(at("kernel.cu"), "a\r\nb");
   write_file(at("README.md"), "");
-  write_file(at(".swap.cu"), "");
+  for (const char* stray : {".swap.cu", "kernel (1).cu", "kernel - Copy.cu"})
+    write_file(at(stray), "");
   EXPECT_EQ(read_kernel_folder(at("")), (SourceTree{{"kernel.cu", "a\nb\n"}}));
 }
 
@@ -83,13 +104,23 @@ TEST_F(Files, OfAKernelNeedAFolderAndAnEntry) {
   EXPECT_THAT(reading_kernel(), throws_error_with("has no kernel.cu"));
 }
 
-TEST_F(Files, OfAKernelMayNotBeLinksOrOddlyNamed) {
+TEST_F(Files, OfAKernelMayNotBeLinks) {
   write_file(at("kernel.cu"), "");
   fs::create_symlink(at("kernel.cu"), at("link.h"));
   EXPECT_THAT(reading_kernel(), throws_error_with("not a plain file"));
-  fs::remove(at("link.h"));
-  write_file(at("a b.h"), "");
-  EXPECT_THAT(reading_kernel(), throws_error_with("cannot be a kernel's file"));
+}
+
+TEST_F(Files, OfAKernelMayBeGivenSinglyAndBringWhatTheyInclude) {
+  const std::string entry = "#include \"a.cuh\"\n#include \"b.cuh\"\n";
+  write_file(at("my new.cu"), entry);
+  write_file(at("a.cuh"), "# include \"a.cuh\"\n");
+  write_file(at("unused.cuh"), "");
+  SourceTree expected{{"kernel.cu", entry}, {"a.cuh", "# include \"a.cuh\"\n"}};
+  EXPECT_EQ(read_kernel_folder(at("my new.cu")), expected);
+  expected["b.cuh"] = "old\n";
+  EXPECT_EQ(read_kernel_file(at("my new.cu"), {{"kernel.cu", ""}, {"b.cuh", "old\n"}}), expected);
+  EXPECT_THAT([&] { read_kernel_file(at("unused.cuh"), expected); },
+              throws_error_with("no file of the kernel"));
 }
 
 TEST_F(Files, OfAKernelAreLimitedInSizeAndNumber) {

@@ -9,13 +9,8 @@
 namespace autokernel {
 namespace {
 
-using namespace std::string_literals;
-
-TEST(Text, NormalizesLineEndsMarksAndUtf16) {
+TEST(Text, NormalizesLineEndsAndMarks) {
   EXPECT_EQ(normalize_text("\xEF\xBB\xBFx\r\ny\rz\n"), "x\ny\nz\n");
-  EXPECT_EQ(normalize_text("\xFF\xFEx\0\r\0\n\0\xE9\0"s), "x\n\u00E9");
-  EXPECT_EQ(normalize_text("\xFE\xFF\0x"s), "x");
-  EXPECT_EQ(normalize_text("\xFF\xFEx"), "\uFFFD\uFFFDx");
 }
 
 TEST(Text, ReplacesEachByteThatIsNotUtf8) {

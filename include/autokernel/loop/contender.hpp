@@ -7,7 +7,8 @@
 namespace autokernel {
 
 /// A changed kernel that is being judged, rebased onto the best kernel where that merges. If it
-/// wins against a parent that was overtaken meanwhile, it is rebased and judged again.
+/// wins against a parent that was overtaken meanwhile, or its parent proves wrong, it is rebased
+/// and judged again.
 class Contender {
  public:
   /// `origin` is the experiment, once the best, that the change stems from.

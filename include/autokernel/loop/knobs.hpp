@@ -27,6 +27,9 @@ void require_knobs(const SourceTree& kernel);
 /// `knob` must have been found in this very kernel.
 SourceTree with_knob_value(SourceTree kernel, const Knob& knob, const std::string& value);
 
+/// Whether `kernel` is `original`, but for knobs that have another of their declared values.
+bool differs_only_in_knobs(const SourceTree& kernel, SourceTree original);
+
 struct KnobChange {
   std::string description;
   SourceTree kernel;

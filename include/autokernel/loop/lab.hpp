@@ -1,12 +1,14 @@
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <future>
+#include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "autokernel/loop/judge_pool.hpp"
+#include "autokernel/loop/retraction.hpp"
 #include "autokernel/store/run_writer.hpp"
 
 namespace autokernel {
@@ -55,12 +57,24 @@ class Lab {
   /// Measures the starting kernel of a new run. Nothing is recorded unless it passes.
   Verdict start(const SourceTree& kernel, const std::string& name);
 
-  /// Takes up a run that has started and rebuilds its derived files. If the machine has changed,
-  /// measures a new baseline. The lab is ready only if the result is `passed`.
+  /// Takes up a run that has started and rebuilds its derived files. If the machine has changed or
+  /// a kernel has been retracted, measures a new baseline. The lab is ready only if the result is
+  /// `passed`.
   Verdict resume();
 
-  /// Judges a kernel against the one that is best now, in a thread of its own.
+  /// After a retraction, by this process or another, goes on from the last kernel that passes, as a
+  /// new baseline. Throws Error if none does.
+  void heed_retractions();
+
+  /// Whether the best kernel has proved wrong at any time since the lab was opened.
+  bool has_lost_its_best() const { return has_lost_its_best_; }
+
+  /// Judges a kernel against the one that is best now, in a thread of its own. Ask `is_stale` next.
   std::future<Verdict> compare(const SourceTree& candidate);
+
+  /// Whether a verdict of `compare` is void: the parent has proved wrong, or was beaten but is no
+  /// longer the best.
+  bool is_stale(const Verdict& verdict, int parent);
 
   /// See Judge::prepare. Several workers compile side by side anyway, so it does nothing for them.
   void prepare(const std::vector<SourceTree>& kernels);
@@ -80,7 +94,7 @@ class Lab {
   const Experiment& judge_and_record(Finding finding);
 
   /// Times the best kernel against the starting one and records the gain, if they differ. Returns
-  /// why that failed, if it did.
+  /// why that failed, if it did. A best kernel that proves wrong gives way to its ancestors.
   std::optional<std::string> measure_gain();
 
   void adopt_digest(Digest digest);
@@ -88,15 +102,21 @@ class Lab {
  private:
   using JudgeCall = std::function<Verdict(Judge&, std::uint64_t seed)>;
 
-  std::uint64_t next_seed();
   /// Asks a worker with a new seed.
   Verdict ask_once(const JudgeCall& call);
   /// ask_once, and again if the harness itself fails.
   Verdict ask_judge(const JudgeCall& call, std::optional<int> most_tries = {});
+  /// If the rival proves wrong, it is retracted, and the result says nothing of the candidate.
   Verdict contest(const SourceTree& candidate, const SourceTree& rival,
-                  const std::set<std::string>& judged);
+                  const std::set<std::string>& judged, std::optional<int> most_tries = {});
   Verdict bench(const SourceTree& kernel);
-  Verdict measure_on_new_machine();
+  /// Retracts the kernel if it proves wrong.
+  Verdict bench_again(const SourceTree& kernel, const std::string& card);
+  Verdict renew_baseline();
+  void take_in_retractions();
+  void write_ledger();
+  /// A file that can be rebuilt is not worth the night.
+  void write_derived(const std::function<void()>& write);
   const Experiment& publish(Finding finding, const std::string& diff);
   void write_best(const SourceTree& previous = {});
 
@@ -106,13 +126,11 @@ class Lab {
   Observer observer_;
   Seconds first_pause_;
   SourceTree best_kernel_;
-  std::uint64_t secret_seed_ = 0;
-  std::size_t experiments_at_opening_ = 0;
   bool has_said_unchecked_ = false;
-  std::atomic<std::uint64_t> judge_calls_ = 0;
+  bool has_lost_its_best_ = false;
+  std::mutex witnesses_mutex_;
+  /// The candidates beside which a rival has failed. A second time, the candidate may be to blame.
+  std::set<std::string> witnesses_;
 };
-
-/// From the system's source of randomness.
-std::uint64_t random_seed();
 
 }  // namespace autokernel

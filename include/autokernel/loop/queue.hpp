@@ -7,7 +7,8 @@
 // The user's own candidates. Any process may queue one, and whichever holds the run judges it.
 namespace autokernel {
 
-/// Queues the diff, saved reply or kernel folder at `path`, and returns its ticket. Throws Error.
+/// Queues the diff, saved reply, source file or kernel folder at `path`, and returns its ticket.
+/// Throws Error.
 std::string queue_candidate(const Run& run, const fs::path& path);
 
 bool is_queued(const fs::path& run_folder, const std::string& ticket);
@@ -18,7 +19,7 @@ void withdraw_candidate(const fs::path& run_folder, const std::string& ticket);
 /// Makes the candidate the run's next experiment, with no repairs.
 const Experiment& judge_candidate(Lab& lab, const std::string& ticket);
 
-/// judge_candidate for each that is queued, oldest first.
+/// Takes up what other processes have left: retractions, then the candidates, oldest first.
 void judge_queued_candidates(Lab& lab);
 
 }  // namespace autokernel

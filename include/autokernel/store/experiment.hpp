@@ -26,6 +26,7 @@ enum class Status {
   timeout,
   refused,
   model_error,
+  retracted,  ///< Stored as kept. A Retraction has since shown the kernel to be wrong.
 };
 
 /// The enumerator's name.
@@ -44,6 +45,7 @@ struct Usage {
   std::optional<std::int64_t> cache_write_tokens;
   std::optional<std::int64_t> output_tokens;
   std::optional<double> cost_usd;
+  bool is_estimate = false;  ///< The cost is an upper estimate, at least in part.
 
   Usage& operator+=(const Usage& other);
 };
@@ -76,10 +78,14 @@ struct Experiment {
   std::vector<Attempt> attempts;  ///< The first reply, then the repairs.
   std::string source_hash;        ///< hash_tree of the kernel; empty if no edit gave one.
   Machine machine;
-  std::optional<Verdict> verdict;  ///< Unset if the harness saw nothing.
+  std::optional<Verdict> verdict;       ///< Unset if the harness saw nothing.
+  std::size_t retractions_checked = 0;  ///< Of a baseline: how many failing cases it has passed.
+  bool is_retracted = false;            ///< Not stored: it follows from Run::retractions.
 
-  /// Whether this experiment's kernel became the best one.
-  bool leads() const { return status == Status::baseline || status == Status::kept; }
+  /// Whether this experiment's kernel became the best one, and has not proved wrong since.
+  bool leads() const {
+    return (status == Status::baseline || status == Status::kept) && !is_retracted;
+  }
   bool has_diff() const { return status != Status::baseline && !source_hash.empty(); }
 
   /// Over the parent in the timed run with this index, if there was such a run.

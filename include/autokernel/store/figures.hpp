@@ -14,6 +14,9 @@ std::string describe_target(const std::string& name, const Parameters& parameter
 /// Such as "3 experiments".
 std::string describe_count(std::size_t count, const std::string& noun);
 
+/// Such as "$1.23". Empty if it is unknown.
+std::string describe_cost(const Usage& usage);
+
 /// Empty if nothing was reported.
 std::string describe_usage(const Usage& usage);
 

@@ -14,7 +14,7 @@ std::string tsv_cell(std::string_view text);
 /// Formats each experiment once, so that the thousandth costs no more than the first.
 class Ledger {
  public:
-  /// `run` must outlive the ledger, and may only gain experiments.
+  /// `run` must outlive the ledger, and may only gain experiments and retractions.
   explicit Ledger(const Run& run) : run_(run) {}
 
   /// The content of results.tsv.
@@ -28,6 +28,7 @@ class Ledger {
 
   const Run& run_;
   std::size_t formatted_ = 0;
+  std::size_t retractions_ = 0;
   std::string rows_;
   std::string notes_;
 };

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
@@ -9,6 +8,7 @@
 #include "autokernel/harness/profile.hpp"
 #include "autokernel/harness/target.hpp"
 #include "autokernel/store/experiment.hpp"
+#include "autokernel/store/retraction.hpp"
 #include "autokernel/support/files.hpp"
 
 namespace autokernel {
@@ -24,7 +24,6 @@ struct RunInfo {
   std::vector<std::string> sizes;  ///< The scored sizes' names.
   std::string from;                ///< The starting kernel's name.
   Machine machine;                 ///< Of the first baseline.
-  std::uint64_t seed = 0;          ///< Secret: hidden sizes and inputs derive from it.
 };
 
 /// The content of digest.json: what the helper model has made of the experiments so far.
@@ -55,6 +54,7 @@ struct Run {
   fs::path folder;
   RunInfo info;
   std::vector<Experiment> experiments;  ///< By rising id; the first is a baseline.
+  std::vector<Retraction> retractions;
   Digest digest;
   std::optional<Gain> gain;            ///< Unset unless it was measured for the present best.
   std::optional<BestProfile> profile;  ///< Likewise.
@@ -65,7 +65,16 @@ struct Run {
 
   /// Throws Error if there is no such experiment.
   const Experiment& at(int id) const;
+
+  /// The latest that leads. If all of them have proved wrong, the first baseline, which is then
+  /// retracted too.
   const Experiment& best() const;
+
+  /// Null unless the kernel of this hash has proved wrong.
+  const Retraction* retraction_of(const std::string& source_hash) const;
+
+  /// Reads the retractions again, and marks the experiments that they concern.
+  void take_in_retractions();
 
   /// The latest baseline and what follows it: the figures that may be compared with each other.
   std::span<const Experiment> since_baseline() const;
@@ -91,8 +100,8 @@ struct Run {
   std::string diff(const Experiment& experiment) const;
 };
 
-/// Unset unless the folder holds a run with its first baseline. Throws Error for a damaged record
-/// or a newer format.
+/// Unset unless the folder holds a run with its first baseline. Throws Error for a damaged or
+/// missing record, a link among the records, or a newer format.
 std::optional<Run> read_run(const fs::path& folder);
 
 }  // namespace autokernel

@@ -27,11 +27,16 @@ class RunLock {
   RunLock(const RunLock&) = delete;
   RunLock& operator=(const RunLock&) = delete;
 
+  /// Where the folder is now, if that is no longer where it was locked.
+  std::optional<fs::path> moved_to() const;
+
  private:
+  fs::path folder_;
   int descriptor_ = -1;
+  int folder_descriptor_ = -1;
 };
 
-/// The one process that may change a run folder.
+/// The one process that may change a run folder. If that is renamed, the next write throws Error.
 class RunWriter {
  public:
   /// Clears away what a killed writer left half written.
@@ -42,14 +47,17 @@ class RunWriter {
   bool has_started() const { return !run_.experiments.empty(); }
   const Run& run() const { return run_; }
 
-  /// Writes run.json, base/ and, if there is one, target/. The first baseline must be recorded
-  /// next.
+  /// Writes base/ and, if there is one, target/. The first baseline must be recorded next, and
+  /// run.json appears with it.
   void start(RunInfo info, const SourceTree& base, const Target* target = nullptr);
 
   /// Gives the experiment its id and time. Its files are gathered in the slot's pending folder,
   /// which is then renamed, so a kill leaves either the journal or the experiment, never both.
   const Experiment& record(Experiment experiment, const std::string& diff,
                            const std::vector<Exchange>& exchanges, const std::string& slot);
+
+  /// Run::take_in_retractions.
+  void take_in_retractions();
 
   void record_gain(Gain gain);
 
@@ -62,12 +70,15 @@ class RunWriter {
   /// Rewrites results.tsv and notes.md.
   void write_ledger();
 
-  /// Makes best/ hold `kernel`. If the user has changed best/, it is moved aside first, and the
-  /// result says where to. A kill can leave files of `kernel` mixed with those of `previous`.
+  /// Makes best/ hold `kernel`, which may be empty. If the user has changed best/, it is moved
+  /// aside first, and the result says where to. A kill can leave files of `kernel` mixed with those
+  /// of `previous`.
   std::optional<fs::path> write_best(const SourceTree& kernel,
                                      const SourceTree& previous = {}) const;
 
  private:
+  void require_in_place() const;
+
   RunLock lock_;
   Run run_;
   Ledger ledger_{run_};

@@ -24,8 +24,16 @@ inline constexpr std::size_t kReplyLimitBytes = 2 << 20;
 bool is_kernel_file_name(std::string_view name);
 
 /// Reads a kernel's source files as normalized text that ends in a line feed, passing over other
-/// files. Throws Error for a link, a missing kernel.cu or a kernel past the limits.
+/// files. Throws Error for a link, a missing kernel.cu or a kernel past the limits. A source file
+/// in place of the folder is read with read_kernel_file.
 SourceTree read_kernel_folder(const fs::path& folder);
+
+/// Whether the path ends in .cu, .cuh, .h or .hpp.
+bool has_source_extension(std::string_view path);
+
+/// `kernel` with this file in it, and with the files beside it that it includes. A .cu file of a
+/// name that `kernel` lacks, such as new.cu, becomes kernel.cu.
+SourceTree read_kernel_file(const fs::path& path, SourceTree kernel = {});
 
 /// Writes the files and removes kernel source files that `kernel` does not hold.
 void write_kernel_folder(const fs::path& folder, const SourceTree& kernel);

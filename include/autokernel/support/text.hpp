@@ -7,7 +7,7 @@
 
 namespace autokernel {
 
-/// Valid UTF-8 with LF line ends and no byte-order mark. UTF-16 with a mark is converted.
+/// Valid UTF-8 with LF line ends and no byte-order mark.
 std::string normalize_text(std::string_view bytes);
 
 /// Replaces every byte that is not part of valid UTF-8 with U+FFFD.

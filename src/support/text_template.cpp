@@ -1,4 +1,4 @@
-#include "autokernel/loop/text_template.hpp"
+#include "autokernel/support/text_template.hpp"
 
 #include <fmt/format.h>
 

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "autokernel/harness/judge.hpp"
+#include "autokernel/store/retraction.hpp"
+
+// Taking back a kernel that had passed. These use the folder alone, so any thread may call them.
+namespace autokernel {
+
+/// Has the judge check every case that a kernel of this run has been retracted for.
+void recall_failures(Judge& judge, const fs::path& run_folder);
+
+/// Retracts the kernel if this verdict on it shows that it is wrong, and then has the judge recall
+/// the case. `card` names the run's own: on another, a sound kernel may well not fit.
+bool retract_if_wrong(const fs::path& run_folder, const std::string& card, Judge& judge,
+                      const SourceTree& kernel, Verdict verdict);
+
+/// Whether this is what Judge::compare throws for a parent that fails while it is timed.
+bool is_parent_failure(const std::exception& error);
+
+/// For such an error. Benches the parent alone, and retracts it if that shows it wrong. If
+/// `is_proof`, a wrong output beside the candidate is enough, since a race may not show twice.
+bool retract_failed_parent(const fs::path& run_folder, const std::string& card, Judge& judge,
+                           const SourceTree& parent, const std::exception& error, bool is_proof);
+
+/// From the system's source of randomness, so that nothing stored can predict it.
+std::uint64_t random_seed();
+
+}  // namespace autokernel
