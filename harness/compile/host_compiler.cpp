@@ -43,8 +43,9 @@ CompileOutput compile_for_host(const CompileInput& input) {
   files["autokernel/entry.cu"] = input.entry;
   files["autokernel/host_runtime.hpp"] =
       embedded_file("include/autokernel/device/host_runtime.hpp");
-  files["autokernel/cuda_on_host.hpp"] = embedded_file("harness/device/host/cuda_on_host.hpp");
-  files["cuda_bf16.h"] = embedded_file("harness/device/host/cuda_bf16.h");
+  files.merge(embedded_tree("harness/device/host"));
+  for (const char* name : {"cuda.h", "cuda_runtime.h", "cuda_runtime_api.h"})
+    files.emplace(name, "");
   for (const auto& [name, text] : files) {
     write_file(folder.path() / name, with_dynamic_shared_as_pointer(text));
   }

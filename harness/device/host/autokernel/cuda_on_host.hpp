@@ -12,6 +12,8 @@
 
 extern "C" {
 ak::HostRuntime* autokernel_host;
+// Shared variables are the library's thread-local ones, so they lie together, around this one.
+thread_local char autokernel_static_shared;
 }
 
 #define __global__
@@ -19,7 +21,7 @@ ak::HostRuntime* autokernel_host;
 #define __host__
 #define __constant__
 #define __grid_constant__
-#define __shared__ static
+#define __shared__ thread_local
 #define __forceinline__ inline
 #define __noinline__
 #define __launch_bounds__(...)
@@ -43,6 +45,10 @@ constexpr int warpSize = 32;
 AK_VECTOR_TYPES(float, float)
 AK_VECTOR_TYPES(int, int)
 AK_VECTOR_TYPES(uint, unsigned)
+AK_VECTOR_TYPES(short, short)
+AK_VECTOR_TYPES(ushort, unsigned short)
+AK_VECTOR_TYPES(char, signed char)
+AK_VECTOR_TYPES(uchar, unsigned char)
 
 template <typename T, typename U>
 constexpr auto min(T a, U b) {
@@ -74,6 +80,8 @@ void __stcs(T* address, T value) {
 #define __log2f log2f
 #define __sinf sinf
 #define __cosf cosf
+#define __sincosf sincosf
+#define __powf powf
 #define __fmaf_rn fmaf
 #define __popc __builtin_popcount
 #define __ffs __builtin_ffs
