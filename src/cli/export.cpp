@@ -1,9 +1,15 @@
 #include <algorithm>
+#include <memory>
+#include <optional>
 
 #include "autokernel/export/bundle.hpp"
+#include "autokernel/harness/build.hpp"
 #include "autokernel/harness/shipped.hpp"
+#include "autokernel/harness/target_folder.hpp"
 #include "autokernel/loop/lineage.hpp"
+#include "autokernel/loop/retraction.hpp"
 #include "autokernel/support/error.hpp"
+#include "autokernel/support/text.hpp"
 #include "describe.hpp"
 #include "setup.hpp"
 
@@ -18,9 +24,10 @@ std::optional<Machine> find_gpu(const Arguments& arguments) {
   return probe_machine({.device = arguments.device.value_or(DeviceId{})});
 }
 
-Bundle bundle_of_run(const Arguments& arguments, const std::optional<Machine>& gpu) {
-  const Run run = open_run(arguments);
-  const Machine& machine = run.info.machine.is_cpu && gpu ? *gpu : run.info.machine;
+Bundle bundle_of_run(const Arguments& arguments, const Run& run,
+                     const std::optional<Machine>& gpu) {
+  const Machine& latest = run.since_baseline().front().machine;
+  const Machine& machine = latest.is_cpu && gpu ? *gpu : latest;
   return {.target = target_for(arguments, run),
           .kernel = rebuild_kernel(run, run.best().id),
           .origin = fmt::format("experiment {} of {}", run.best().id, run.folder.string()),
@@ -53,22 +60,77 @@ std::string why_not_measured(const Arguments& arguments, const std::optional<Mac
   return fmt::format("the GPU at hand is sm_{}, not sm_{}", gpu->capability, capability);
 }
 
-/// Compiles the kernel, and benches it where that can be done.
-Verdict examine(const Arguments& arguments, Bundle& bundle, Console& console) {
-  console.show_stage("compiling");
-  Verdict compiled = find_entry_points(bundle);
-  if (compiled.outcome != Outcome::passed || !bundle.why_not_measured.empty()) return compiled;
-  const auto judge = open_judge(bundle.target, arguments.device.value_or(DeviceId{}), console);
-  bundle.measurement = {judge->machine(), judge->bench(bundle.kernel, random_seed(), false),
-                        utc_now()};
-  return bundle.measurement->verdict;
+/// On the CPU device, a kernel and its target run natively, with the user's rights.
+bool may_run_natively(const Arguments& arguments, const Bundle& bundle, const Run* run) {
+  if (arguments.allow_host_code) return true;
+  const bool names_cpu = arguments.device && arguments.device->is_cpu();
+  if (run != nullptr) {
+    return (bundle.target.is_builtin || (names_cpu && target_folder_named(arguments.target))) &&
+           is_vouched_for(arguments, *run, run->best().id);
+  }
+  return names_cpu || (bundle.target.is_builtin && bundle.target.kernels.contains(bundle.origin));
+}
+
+/// Null, with the reason on the card, if the kernel cannot be checked there.
+std::unique_ptr<Judge> open_cpu_judge(const Arguments& arguments, Bundle& bundle, const Run* run,
+                                      Console& console) {
+  const bool has_consent = may_run_natively(arguments, bundle, run);
+  if (!has_consent && run != nullptr) {
+    bundle.cpu_check = "not made without --allow-host-code; the kernel passed the run's checks";
+    return nullptr;
+  }
+  const DeviceId cpu{DeviceId::kCpu};
+  Machine machine;
+  try {
+    machine = probe_machine({.device = cpu});
+  } catch (const Error& error) {
+    bundle.cpu_check = "not made: " + single_line(error.what());
+    return nullptr;
+  }
+  const Verdict built = build_kernel(bundle.target, bundle.kernel, machine, {}).verdict;
+  if (built.outcome == Outcome::compile_error) {
+    bundle.cpu_check = "not made, since the kernel needs a GPU";
+    return nullptr;
+  }
+  if (has_consent) return open_judge(bundle.target, cpu, console);
+  throw Error(
+      "{}, so only the CPU device can check the kernel, and there its code runs natively, with "
+      "your rights. Pass --allow-host-code to accept that, or --no-bench to export it unchecked.",
+      bundle.why_not_measured);
+}
+
+/// A bench on the kernel's GPU, or else a check on the CPU device. Null if there is neither.
+std::unique_ptr<Judge> choose_judge(const Arguments& arguments, Bundle& bundle, const Run* run,
+                                    Console& console) {
+  if (bundle.why_not_measured.empty()) {
+    return open_judge(bundle.target, arguments.device.value_or(DeviceId{}), console);
+  }
+  if (!arguments.skip_bench) return open_cpu_judge(arguments, bundle, run, console);
+  bundle.cpu_check = "not made";
+  return nullptr;
+}
+
+Verdict judge_bundle(Judge& judge, Bundle& bundle) {
+  const bool on_cpu = judge.machine().is_cpu;
+  Verdict verdict = on_cpu ? judge.check(bundle.kernel, random_seed())
+                           : judge.bench(bundle.kernel, random_seed(), false);
+  if (on_cpu) {
+    bundle.cpu_check = to_string(verdict.outcome);
+  } else if (verdict.outcome == Outcome::passed && verdict.code_hash != bundle.contents.code_hash) {
+    return {.outcome = Outcome::violation,
+            .reason = "Two builds gave different machine code. Do not use __TIME__ or __DATE__."};
+  } else {
+    bundle.measurement = {judge.machine(), verdict, utc_now()};
+  }
+  return verdict;
 }
 
 std::string describe_export(const Bundle& bundle, const fs::path& folder) {
   const std::string measured =
       bundle.measurement ? fmt::format("on {}\n{}", describe_machine(bundle.measurement->machine),
                                        describe_verdict(bundle.measurement->verdict))
-                         : fmt::format("no, because {}\n", bundle.why_not_measured);
+                         : fmt::format("no, because {}\nCPU check {}\n", bundle.why_not_measured,
+                                       bundle.cpu_check);
   return fmt::format(
       "Target    {}\nKernel    {}, for sm_{}\nMeasured  {}\n"
       "Wrote {} to {}. Its README.md says how to use it. For PyTorch:\n  pip install {}",
@@ -86,22 +148,36 @@ ExitCode export_command(const Arguments& arguments) {
   const fs::path folder = arguments.out;
   require_room_for_bundle(folder);
   const std::optional<Machine> gpu = find_gpu(arguments);
-  Bundle bundle =
-      arguments.kernel.empty() ? bundle_of_run(arguments, gpu) : bundle_of_kernel(arguments, gpu);
+  Console console(arguments.json);
+  std::optional<Run> run;
+  if (arguments.kernel.empty()) run = open_run(arguments);
+  if (run && run->best().is_retracted) {
+    console.print(describe_retractions(*run));
+    return kNegativeVerdict;
+  }
+  Bundle bundle = run ? bundle_of_run(arguments, *run, gpu) : bundle_of_kernel(arguments, gpu);
   bundle.name = arguments.name.empty() ? default_bundle_name(bundle.target) : arguments.name;
   require_exportable(bundle.target, bundle.name);
   bundle.why_not_measured = why_not_measured(arguments, gpu, bundle.capability);
 
-  Console console(arguments.json);
-  const Verdict verdict = examine(arguments, bundle, console);
+  console.show_stage("compiling");
+  Verdict verdict = compile_bundle(bundle);
+  std::unique_ptr<Judge> judge;
+  if (verdict.outcome == Outcome::passed)
+    judge = choose_judge(arguments, bundle, run ? &*run : nullptr, console);
+  if (judge && run) recall_failures(*judge, run->folder);
+  if (judge) verdict = judge_bundle(*judge, bundle);
   console.show_stage("");
   if (verdict.outcome != Outcome::passed) {
     console.print(
-        fmt::format("{} is rejected for sm_{} as {}, so nothing was written.\n{}{}", bundle.origin,
-                    bundle.capability, to_string(verdict.outcome), describe_verdict(verdict),
+        fmt::format("{} is rejected {} as {}, so nothing was written.\n{}{}", bundle.origin,
+                    judge && judge->machine().is_cpu ? "on the CPU device"
+                                                     : fmt::format("for sm_{}", bundle.capability),
+                    to_string(verdict.outcome), describe_verdict(verdict),
                     verdict.outcome == Outcome::compile_error
                         ? "If it is meant for another GPU, say so with --capability, such as 90."
                         : ""));
+    if (judge && run) fall_back_if_wrong(*run, run->best().id, *judge, verdict, console);
     return kNegativeVerdict;
   }
   const SourceTree files = bundle_files(bundle);

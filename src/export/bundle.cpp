@@ -7,8 +7,11 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <cstring>
 
 #include "autokernel/harness/build.hpp"
+#include "autokernel/harness/plan_program.hpp"
+#include "autokernel/harness/rejection.hpp"
 #include "autokernel/harness/target_folder.hpp"
 #include "autokernel/support/embedded.hpp"
 #include "autokernel/support/error.hpp"
@@ -26,11 +29,6 @@ constexpr std::array<std::string_view, 19> kTakenNames = {
     "help",         "install", "package", "test", "cuda",       "ctypes", "torch",
     "transformers", "target",  "json",    "math", "time"};
 
-// The C interface's functions and types, after the export's name.
-constexpr std::array<std::string_view, 12> kInterfaceSuffixes = {
-    "_forward", "_describe", "_scratch_bytes", "_last_error", "_tensor_bytes", "_default_size",
-    "_status",  "_info",     "_problem",       "_size",       "_tensors",      "_bytes"};
-
 SourceTree templates_in(const std::string& folder) {
   return embedded_tree("src/export/templates/" + folder);
 }
@@ -40,38 +38,58 @@ std::string upper_case(std::string text) {
   return text;
 }
 
-/// Templates are working source under a name of their own, so that tools can check them.
-std::string renamed(const std::string& text, const std::string& original, const Bundle& bundle) {
-  return replace_all(replace_all(text, original, bundle.name), upper_case(original),
-                     upper_case(bundle.name));
+/// The items of a C array, several to a line.
+template <typename Number>
+std::string number_lines(const std::vector<Number>& numbers) {
+  constexpr std::size_t kPerLine = sizeof(Number) == 1 ? 32 : 4;
+  std::string text;
+  for (std::size_t i = 0; i < numbers.size(); ++i) {
+    text += fmt::format("{}{:#x},", i > 0 && i % kPerLine == 0 ? "\n" : "", numbers[i]);
+  }
+  return text;
 }
 
-std::map<std::string, std::string> placeholder_values(const Bundle& bundle) {
-  std::vector<std::string> declarations;
-  std::vector<std::string> entries;
-  for (const std::string& name : bundle.entry_points) {
-    declarations.push_back(fmt::format("void {}();", name));
-    entries.push_back(fmt::format("    {{\"{0}\", ::{0}}},", name));
+std::string step_lines(const std::vector<ak::PlanStep>& steps) {
+  std::vector<std::string> lines;
+  lines.reserve(steps.size());
+  for (const auto& [op, mode, to, from, guard, skip_if, result, a, b, c, d] : steps) {
+    lines.push_back(fmt::format("{{PlanOp({}), {}, {{'{}', {}}}, {{'{}', {}}}, {}, {}, {}}},",
+                                static_cast<int>(op), mode, to.kind, to.bits, from.kind, from.bits,
+                                guard, skip_if, fmt::join(std::array{result, a, b, c, d}, ", ")));
   }
-  std::vector<std::string> addresses;
-  addresses.reserve(bundle.target.tensors.size());
-  for (const TensorInfo& tensor : bundle.target.tensors) {
-    addresses.push_back("tensors." + tensor.name);
+  return fmt::format("{}", fmt::join(lines, "\n"));
+}
+
+std::string call_bytes_lines(const CubinContents& contents) {
+  std::string text;
+  for (const auto& [name, kernel] : contents.kernels) {
+    const std::vector<unsigned>& bytes = kernel.parameter_bytes;
+    const bool takes_maps = bytes.size() == 2 && bytes[1] == sizeof(ak::TensorMaps);
+    if (name == kPlanKernel || !(bytes.size() == 1 || takes_maps)) continue;
+    text += fmt::format("  if (kernel == \"{}\") return {};\n", name, bytes[0]);
   }
+  return text;
+}
+
+TemplateValues placeholder_values(const Bundle& bundle) {
+  std::string names;
+  for (const TensorInfo& tensor : bundle.target.tensors) names += '"' + tensor.name + "\",";
+  std::vector<std::uint64_t> cubin(bundle.cubin.size() / 8 + 1);
+  std::memcpy(cubin.data(), bundle.cubin.data(), bundle.cubin.size());
   const std::string hash = hash_tree(bundle.kernel);
   return {
-      {"@name@", bundle.name},
       // For a TOML string.
-      {"@summary@", replace_all(replace_all(bundle.target.summary, "\\", "\\\\"), "\"", "\\\"")},
-      {"@hash@", hash},
-      {"@short_hash@", hash.substr(0, 12)},
-      {"@capability@", std::to_string(bundle.capability)},
-      // As the harness compiles: the "a" targets have the instructions of one generation only.
-      {"@architecture@",
-       fmt::format("{}{}", bundle.capability, bundle.capability >= 90 ? "a" : "")},
-      {"@kernel_declarations@", fmt::format("{}", fmt::join(declarations, "\n"))},
-      {"@kernel_entries@", fmt::format("{}", fmt::join(entries, "\n"))},
-      {"@tensor_addresses@", fmt::format("{}", fmt::join(addresses, ", "))},
+      {"summary", replace_all(replace_all(bundle.target.summary, "\\", "\\\\"), "\"", "\\\"")},
+      {"hash", hash},
+      {"short_hash", hash.substr(0, 12)},
+      {"capability", std::to_string(bundle.capability)},
+      {"cuda_version", bundle.cuda_version},
+      {"tensor_names", names},
+      {"call_bytes", call_bytes_lines(bundle.contents)},
+      {"plan_steps", step_lines(bundle.plan.steps)},
+      {"plan_registers", number_lines(bundle.plan.registers)},
+      {"plan_memory", number_lines(bundle.plan.memory)},
+      {"cubin", number_lines(cubin)},
   };
 }
 
@@ -87,21 +105,19 @@ bool has_own_templates(const Target& target) {
   return contract_of(target) == contract_of(builtin);
 }
 
-/// Drops ".in" from the names. A file that is there already is continued.
-void add_filled(SourceTree& files, const SourceTree& templates,
-                const std::map<std::string, std::string>& values) {
-  for (auto [path, text] : templates) {
-    for (const auto& [placeholder, value] : values) text = replace_all(text, placeholder, value);
-    files[path.ends_with(".in") ? path.substr(0, path.rfind('.')) : path] += text;
-  }
-}
-
-void refuse_name_clash(const Bundle& bundle) {
-  for (const std::string_view suffix : kInterfaceSuffixes) {
-    const std::string name = bundle.name + std::string(suffix);
-    if (std::ranges::count(bundle.entry_points, name) == 0) continue;
-    throw Error("the kernel's function {} has the name of one in the export. Pass --name {}_op.",
-                name, bundle.name);
+/// Templates are working source under the name `original`, so that tools can check them. Those
+/// that end in ".in" are filled in. A file that is there already is continued.
+void add_templates(SourceTree& files, const std::string& folder, const std::string& original,
+                   const std::string& name, const TemplateValues& values) {
+  const auto renamed = [&](const std::string& text) {
+    return replace_all(replace_all(text, original, name), upper_case(original), upper_case(name));
+  };
+  for (const auto& [path, text] : templates_in(folder)) {
+    if (path.ends_with(".in")) {
+      files[renamed(path.substr(0, path.rfind('.')))] += fill_template(renamed(text), values);
+    } else {
+      files[renamed(path)] += renamed(text);
+    }
   }
 }
 
@@ -143,26 +159,27 @@ void require_room_for_bundle(const fs::path& folder) {
   }
 }
 
-Verdict find_entry_points(Bundle& bundle, const JudgeOptions& options) {
+Verdict compile_bundle(Bundle& bundle, const JudgeOptions& options) {
   const KernelBuild build =
       build_kernel(bundle.target, bundle.kernel, {.capability = bundle.capability}, options);
   if (build.verdict.outcome != Outcome::passed) return build.verdict;
-  for (const auto& [name, kernel] : read_cubin(build.binaries.cubin).kernels) {
-    // A plan can launch only what is extern "C".
-    if (name != kPlanKernel && !name.starts_with("_Z")) bundle.entry_points.push_back(name);
+  try {
+    bundle.plan = read_plan_program(build.binaries.ptx);
+  } catch (const Rejection& rejection) {
+    return {.outcome = rejection.outcome(), .reason = rejection.what()};
   }
-  if (!bundle.entry_points.empty()) return build.verdict;
-  return {.outcome = Outcome::violation,
-          .reason = "It has no extern \"C\" __global__ function for its plan to launch."};
+  bundle.cubin = build.binaries.cubin;
+  bundle.contents = read_cubin(bundle.cubin);
+  bundle.cuda_version = probe_toolkit(options).nvrtc_version;
+  return build.verdict;
 }
 
 SourceTree bundle_files(const Bundle& bundle) {
-  refuse_name_clash(bundle);
   const Target& target = bundle.target;
   const bool is_generic = !has_own_templates(target);
   SourceTree files = card_files(bundle);
-  auto values = placeholder_values(bundle);
-  add_filled(files, templates_in("common"), values);
+  TemplateValues values = placeholder_values(bundle);
+  add_templates(files, "common", "my_op", bundle.name, values);
   if (is_generic) {
     values.merge(generic_placeholders(target));
     files.merge(generic_support_files(target, bundle.name));
@@ -170,9 +187,10 @@ SourceTree bundle_files(const Bundle& bundle) {
   if (is_generic || !target.is_builtin) {
     for (const auto& [path, text] : target_folder_files(target)) files["target/" + path] = text;
   }
-  const std::string original = is_generic ? "my_op" : default_bundle_name(target);
-  for (const auto& [path, text] : templates_in(is_generic ? "generic" : target.name)) {
-    add_filled(files, {{renamed(path, original, bundle), renamed(text, original, bundle)}}, values);
+  add_templates(files, is_generic ? "generic" : target.name,
+                is_generic ? "my_op" : default_bundle_name(target), bundle.name, values);
+  for (const std::string header : {"plan_machine.hpp", "plan_rules.hpp"}) {
+    files["src/autokernel/" + header] = embedded_file("include/autokernel/device/" + header);
   }
   for (const auto& [path, text] : contract_headers(bundle.target)) files["src/" + path] = text;
   for (const auto& [path, text] : bundle.kernel) files["kernel/" + path] = text;

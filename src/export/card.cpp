@@ -38,25 +38,25 @@ std::string measured_part(const CardMeasurement& measurement) {
   return fmt::format(
       "| GPU | {}, driver {} |\n"
       "| Measured | {} |\n"
-      "| Worst error | {:.2g}% of a row's norm, over the harness's public and hidden sizes |\n"
-      "| Check of this build | {} |\n\n"
+      "| Worst error | {:.2g}% of a row's norm, over the harness's public and hidden sizes |\n\n"
       "{}\n"
-      "Medians from `autokernel bench`, run for this export on the kernel as NVRTC {} compiles "
-      "it: graphs of calls on inputs that are not in the L2, with rests between samples.{}\n",
+      "Medians from `autokernel bench`, run for this export on the machine code that it holds: "
+      "graphs of calls on inputs that are not in the L2, with rests between samples.{}\n",
       machine.name, machine.driver, measurement.utc, measurement.verdict.worst_error.value() * 100,
-      literal(measurement.verdict.export_check), speed_table(run), machine.nvrtc,
-      run.conditions.empty() ? "" : " Conditions: " + run.conditions + '.');
+      speed_table(run), run.conditions.empty() ? "" : " Conditions: " + run.conditions + '.');
 }
 
 std::string unmeasured_part(const Bundle& bundle, const std::string& flags) {
   return fmt::format(
       "| GPU | not measured |\n"
       "| Speeds | not measured |\n"
-      "| Worst error | not measured |\n\n"
-      "This export compiled the kernel but neither checked nor timed it: {}. To do both, run "
+      "| Worst error | not measured |\n"
+      "| Check on the CPU device | {} |\n\n"
+      "This export neither checked nor timed the kernel on a GPU: {}. To do both, run "
       "this here, on a machine with the GPU:\n\n"
       "    autokernel bench ./kernel --target {}{}\n",
-      bundle.why_not_measured, bundle.target.is_builtin ? bundle.target.name : "./target", flags);
+      bundle.cpu_check, bundle.why_not_measured,
+      bundle.target.is_builtin ? bundle.target.name : "./target", flags);
 }
 
 std::string card_text(const Bundle& bundle) {
@@ -72,10 +72,10 @@ std::string card_text(const Bundle& bundle) {
       "| Parameters | {} |\n"
       "| Kernel | {} |\n"
       "| Kernel's hash | `{}` |\n"
-      "| Runs on | compute capability {}.{} |\n{}",
+      "| Runs on | compute capability {}.{}, with a driver for CUDA {} |\n{}",
       bundle.name, plain_markdown(bundle.target.summary), fmt::join(settings, ", "),
       literal(bundle.origin), hash_tree(bundle.kernel), bundle.capability / 10,
-      bundle.capability % 10,
+      bundle.capability % 10, bundle.cuda_version,
       bundle.measurement ? measured_part(*bundle.measurement) : unmeasured_part(bundle, flags));
 }
 
@@ -88,11 +88,14 @@ nlohmann::json card_json(const Bundle& bundle) {
                          {"origin", valid_utf8(bundle.origin)},
                          {"source_hash", hash_tree(bundle.kernel)},
                          {"capability", bundle.capability},
+                         {"cuda_version", bundle.cuda_version},
                          {"measurement", nullptr}};
   if (const auto& measurement = bundle.measurement) {
     card["measurement"] = {{"utc", measurement->utc},
                            {"machine", measurement->machine},
                            {"verdict", measurement->verdict}};
+  } else {
+    card["cpu_check"] = bundle.cpu_check;
   }
   return card;
 }

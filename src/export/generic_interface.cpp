@@ -17,15 +17,15 @@ class Lists {
   template <typename... Args>
   void add(const std::string& placeholder, std::string_view separator,
            fmt::format_string<Args...> format, Args&&... args) {
-    std::string& text = values_['@' + placeholder + '@'];
+    std::string& text = values_[placeholder];
     if (!text.empty()) text += separator;
     text += fmt::format(format, std::forward<Args>(args)...);
   }
 
-  const std::map<std::string, std::string>& values() const { return values_; }
+  const TemplateValues& values() const { return values_; }
 
  private:
-  std::map<std::string, std::string> values_;
+  TemplateValues values_;
 };
 
 /// Whether a caller in Python gives the field, since no input's shape does.
@@ -63,7 +63,7 @@ void add_tensor(Lists& lists, const Target& target, const TensorInfo& tensor) {
   lists.add("c_tensors", "\n", "  {}void* {}; /* {} {} */", tensor.is_output ? "" : "const ", name,
             tensor.type, shape);
   lists.add("c_bytes", "\n", "  size_t {};", name);
-  lists.add("tensor_rules", "\n", "    {{\"{}\", {}}},", name, bytes_per_element(tensor));
+  lists.add("element_bytes", ", ", "{}", bytes_per_element(tensor));
   lists.add("element_counts", ", ", "{}", element_count(target, tensor));
   lists.add("python_tensors", "\n", "    {}: {} {}", name, tensor.type, shape);
   lists.add(tensor.is_output ? "output_names" : "input_names", ", ", "{}", name);
@@ -83,7 +83,7 @@ void add_field(Lists& lists, const Target& target, std::size_t field) {
   lists.add("field_rules", "\n", "    {{\"{}\", {}, {}, {}, {}}},", name, fallback, min, max,
             multiple_of);
   if (!is_option(target, field)) return;
-  const bool is_first = lists.values().at("@python_parameters@").find('*') == std::string::npos;
+  const bool is_first = lists.values().at("python_parameters").find('*') == std::string::npos;
   lists.add("python_parameters", is_first ? ", *, " : ", ", "{}: int = {}", name, fallback);
   lists.add("python_arguments", ", ", "{0}={0}", name);
 }
@@ -110,7 +110,7 @@ std::string signature_json(const Target& target) {
 
 }  // namespace
 
-std::map<std::string, std::string> generic_placeholders(const Target& target) {
+TemplateValues generic_placeholders(const Target& target) {
   Lists lists;
   for (const TensorInfo& tensor : target.tensors) add_tensor(lists, target, tensor);
   for (std::size_t i = 0; i < target.size_fields.size(); ++i) add_field(lists, target, i);
@@ -123,12 +123,11 @@ std::map<std::string, std::string> generic_placeholders(const Target& target) {
 SourceTree generic_support_files(const Target& target, const std::string& package) {
   SourceTree files = {
       {package + "/signature.json", signature_json(target)},
-      {"src/host/cuda_bf16.h", embedded_file("harness/device/host/cuda_bf16.h")},
-      {"src/host/autokernel/cuda_on_host.hpp",
-       embedded_file("harness/device/host/cuda_on_host.hpp")},
       {"src/host/autokernel/host_runtime.hpp",
        embedded_file("include/autokernel/device/host_runtime.hpp")},
   };
+  for (const auto& [path, text] : embedded_tree("harness/device/host"))
+    files["src/host/" + path] = text;
   const SourceTree contract = contract_headers(target);
   for (const auto& [path, text] : target_headers(target)) {
     if (!contract.contains(path)) files["src/host/" + path] = text;

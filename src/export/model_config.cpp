@@ -1,10 +1,16 @@
 #include "autokernel/export/model_config.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <cstdio>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <regex>
+#include <utility>
+#include <vector>
 
+#include "autokernel/support/embedded.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/text.hpp"
 
@@ -37,7 +43,7 @@ class Section {
 
   bool is_on(const char* key) const {
     const Json& value = (*this)[key];
-    return !value.is_null() && value != false && value != 0;
+    return !value.empty() && value != false && value != 0;
   }
 
   /// The value of the first of `keys` that has one.
@@ -56,9 +62,11 @@ class Section {
   }
 
   std::string quote(const char* key) const {
-    return fmt::format("{} = {}", key, shorten(single_line((*this)[key].dump()), 80));
+    return fmt::format("{} = {}", shorten(single_line(key), 80),
+                       shorten(single_line((*this)[key].dump()), 80));
   }
 
+  const Json& json() const { return json_; }
   const std::string& file() const { return file_; }
 
  private:
@@ -72,8 +80,7 @@ Json parse_json(std::string_view text, const std::string& file) {
     return true;
   };
   // Python writes these two, though JSON has neither.
-  const std::string finite =
-      replace_all(replace_all(normalize_text(text), "Infinity", "1e308"), "NaN", "null");
+  const std::string finite = replace_all(replace_all(text, "Infinity", "1e308"), "NaN", "null");
   try {
     return Json::parse(finite, limit_depth, true, true);
   } catch (const Json::exception& error) {
@@ -83,12 +90,35 @@ Json parse_json(std::string_view text, const std::string& file) {
   }
 }
 
-/// A multimodal model keeps its language model's settings one or two levels down.
-const Json& text_model(const Json& config) {
-  for (const char* key : kTextModelKeys) {
-    if (config.contains(key) && config[key].is_object()) return text_model(config[key]);
+/// The model types whose attention is known, each with the values that transformers gives it where
+/// its file is silent, and the keys that are known to leave attention as it is.
+const Json& known_models() {
+  static const Json known = Json::parse(embedded_file("src/export/templates/models.json"));
+  return known;
+}
+
+bool is_listed(const char* list, const Json& value) {
+  return std::ranges::count(known_models().at(list), value) != 0;
+}
+
+const Json* defaults_of(const Json& type) {
+  const Json& types = known_models().at("model_types");
+  return type.is_string() && types.contains(type) ? &types[type.get<std::string>()] : nullptr;
+}
+
+/// The file's object and, in a multimodal model, those down to its language model's.
+std::vector<Json> nested_models(Json config) {
+  std::vector<Json> levels;
+  while (config.is_object()) {
+    if (const Json* defaults = defaults_of(config.value("model_type", Json()))) {
+      config.insert(defaults->begin(), defaults->end());
+    }
+    const Json& level = levels.emplace_back(std::exchange(config, Json()));
+    for (const char* key : kTextModelKeys) {
+      if (config.is_null() && level.contains(key) && level[key].is_object()) config = level[key];
+    }
   }
-  return config;
+  return levels;
 }
 
 std::int64_t kv_heads_of(const Section& model, std::int64_t q_heads) {
@@ -107,10 +137,24 @@ std::int64_t head_dim_of(const Section& model, std::int64_t q_heads) {
       model.file(), q_heads);
 }
 
-bool has_local_layers(const Json& types) {
-  return types.is_array() && std::any_of(types.begin(), types.end(), [](const Json& type) {
-           return type == "sliding_attention" || type == "chunked_attention" || type == "local";
-         });
+/// Layers with no softmax may stand between those with plain attention.
+bool has_other_layers(const Json& types) {
+  if (types.is_null()) return false;
+  const auto is_plain = [](const Json& type) {
+    return type == "full_attention" || type == "attention";
+  };
+  const auto is_known = [&](const Json& type) {
+    return is_plain(type) || is_listed("layers_without_softmax", type);
+  };
+  return !types.is_array() || std::ranges::none_of(types, is_plain) ||
+         !std::ranges::all_of(types, is_known);
+}
+
+bool is_causal_architecture(const Json& name) {
+  if (!name.is_string()) return false;
+  const auto& text = name.get_ref<const std::string&>();
+  return text.ends_with("ForCausalLM") || text.ends_with("LMHeadModel") ||
+         text.ends_with("ForConditionalGeneration");
 }
 
 bool has_window(const Section& model, const char* key) {
@@ -121,7 +165,8 @@ bool has_window(const Section& model, const char* key) {
 }
 
 bool differs(const Json& value, double expected) {
-  return value.is_number() && std::abs(value.get<double>() / expected - 1) > 1e-6;
+  return !value.is_null() &&
+         (!value.is_number() || std::abs(value.get<double>() / expected - 1) > 1e-6);
 }
 
 struct Feature {
@@ -130,27 +175,29 @@ struct Feature {
   bool is_used;
 };
 
-void refuse_other_attention(const Section& model, const Parameters& found) {
-  const auto head_dim = static_cast<double>(found.at("head_dim"));
+/// Keys of which this much is known get a reason of their own.
+std::vector<Feature> features_of(const Section& model, double head_dim) {
   const auto flag = [&model](const char* key, const char* name) {
     return Feature{key, name, model.is_on(key)};
   };
   constexpr const char* kScale = "a scale other than 1 / sqrt(head_dim)";
-  const Feature features[] = {
+  return {
       flag("kv_lora_rank", "multi-head latent attention"),
       flag("attn_logit_softcapping", "logit soft-capping"),
       flag("is_encoder_decoder", "cross-attention"),
       flag("use_bidirectional_attention", "attention that is not causal"),
       {"is_causal", "attention that is not causal", model["is_causal"] == false},
-      {"architectures", "attention that is not causal",
-       model["architectures"].dump().find("ForMaskedLM") != std::string::npos},
+      {"architectures", "attention that is not causal, for all that is known",
+       !std::ranges::all_of(model["architectures"], is_causal_architecture)},
+      flag("add_cross_attention", "cross-attention"),
       flag("alibi", "ALiBi"),
       {"attn_config", "ALiBi", Section(model["attn_config"], model.file()).is_on("alibi")},
       {"model_type", "ALiBi", model["model_type"] == "bloom"},
       {"model_type", "state-space layers", model["model_type"] == "mamba2"},
       {"model_type", "attention sinks", model["model_type"] == "gpt_oss"},
-      {"layer_types", "sliding or chunked windows", has_local_layers(model["layer_types"])},
-      {"attention_layers", "a sliding window", has_local_layers(model["attention_layers"])},
+      {"layer_types", "sliding or chunked windows, or layers of another kind",
+       has_other_layers(model["layer_types"])},
+      flag("attention_layers", "a sliding window in some layers"),
       {"sliding_window", "a sliding window", has_window(model, "sliding_window")},
       {"attention_chunk_size", "chunked windows", has_window(model, "attention_chunk_size")},
       {"v_head_dim", "values of another size than keys", differs(model["v_head_dim"], head_dim)},
@@ -160,37 +207,85 @@ void refuse_other_attention(const Section& model, const Parameters& found) {
       {"scale_attn_weights", kScale, model["scale_attn_weights"] == false},
       flag("scale_attn_by_inverse_layer_idx", kScale),
   };
-  for (const Feature& feature : features) {
-    if (!feature.is_used) continue;
+}
+
+/// A key that is set, may bear on attention by its name, and is not one that we read or know.
+const char* unknown_key(const Section& model, const std::vector<Feature>& features) {
+  static const std::regex bears_on_attention(
+      "att|head|layer|block|window|chunk|local|spars|causal|direction|mask|sink|alibi|"
+      "kv|qk|key|quer|scal|cap|bias|relative|position|prefix|encoder|decoder|hybrid|lora|mup",
+      std::regex::icase);
+  for (auto entry = model.json().begin(); entry != model.json().end(); ++entry) {
+    const std::string& key = entry.key();
+    const auto is_this = [&key](const char* other) { return key == other; };
+    const auto has_this = [&](Keys keys) { return std::ranges::any_of(keys, is_this); };
+    if (!model.is_on(key.c_str()) || is_listed("plain_keys", key) ||
+        std::ranges::any_of(features, is_this, &Feature::key) ||
+        std::ranges::any_of(std::array{kHeadKeys, kKvHeadKeys, kHeadDimKeys}, has_this)) {
+      continue;
+    }
+    // A table that nobody knows may hold anything.
+    if (entry->is_structured() || std::regex_search(key, bears_on_attention)) return key.c_str();
+  }
+  return nullptr;
+}
+
+void refuse_other_attention(const Section& model, const Parameters& found) {
+  constexpr const char* kUnknown = "autokernel does not know what that does to attention";
+  const auto refuse = [&](const char* key, const std::string& cause) {
     throw Error(
-        "{} has {}: the model needs {}, which the kernels do not compute. For plain causal "
-        "attention of the same shape, use --set q_heads={} --set kv_heads={} --set head_dim={}.",
-        model.file(), model.quote(feature.key), feature.name, found.at("q_heads"),
-        found.at("kv_heads"), found.at("head_dim"));
+        "{} has {}: {}. For plain causal attention of the same shape, use --set q_heads={} --set "
+        "kv_heads={} --set head_dim={}.",
+        model.file(), model.quote(key), cause, found.at("q_heads"), found.at("kv_heads"),
+        found.at("head_dim"));
+  };
+  const std::vector<Feature> features = features_of(model, found.at("head_dim"));
+  for (const auto& [key, name, is_used] : features) {
+    if (is_used)
+      refuse(key, fmt::format("the model needs {}, which the kernels do not compute", name));
+  }
+  if (const char* key = unknown_key(model, features)) {
+    refuse(key, kUnknown);
+  }
+  const Section inner(model["attn_config"], model.file());
+  if (!inner.json().is_null() && (!inner.json().is_object() || unknown_key(inner, {}))) {
+    refuse("attn_config", kUnknown);
+  }
+  const Json& type = model["model_type"];
+  if ((!type.is_null() || model.is_on("architectures")) && defaults_of(type) == nullptr) {
+    refuse("model_type",
+           "autokernel does not know that such a model's attention is plain and causal");
   }
 }
 
 }  // namespace
 
-Parameters parse_model_config(std::string_view text, const std::string& name) {
-  const Json config = parse_json(text, name);
-  const Section model(text_model(config), name);
+ModelConfig parse_model_config(std::string_view text, const std::string& name) {
+  const std::vector<Json> levels = nested_models(parse_json(text, name));
+  const Json nothing;
+  const Section model(levels.empty() ? nothing : levels.back(), name);
   const auto q_heads = model.count(kHeadKeys);
   if (!q_heads) {
     throw Error("{} has no num_attention_heads. Name a language model's config.json, or use --set.",
                 name);
   }
-  Parameters found = {{"q_heads", *q_heads},
-                      {"kv_heads", kv_heads_of(model, *q_heads)},
-                      {"head_dim", head_dim_of(model, *q_heads)}};
-  refuse_other_attention(model, found);
-  return found;
+  ModelConfig config{.parameters = {{"q_heads", *q_heads},
+                                    {"kv_heads", kv_heads_of(model, *q_heads)},
+                                    {"head_dim", head_dim_of(model, *q_heads)}}};
+  for (const Json& level : levels) {
+    const Section section(level, name);
+    refuse_other_attention(section, config.parameters);
+    for (const char* key : {"torch_dtype", "dtype"}) {
+      if (section[key].is_string()) config.dtype = section[key];
+    }
+  }
+  return config;
 }
 
 void apply_model_config(const fs::path& path, const Target& target, Parameters& parameters) {
   std::error_code ignored;
   const fs::path file = fs::is_directory(path, ignored) ? path / "config.json" : path;
-  const Parameters found = parse_model_config(read_file(file, kConfigLimitBytes), file.string());
+  const auto [found, dtype] = parse_model_config(read_text(file, kConfigLimitBytes), file.string());
   for (const auto& [name, value] : found) {
     if (const auto given = parameters.try_emplace(name, value).first->second; given != value) {
       throw Error("--set {}={} contradicts {}, which gives {}. Leave one of them out.", name, given,
@@ -202,6 +297,11 @@ void apply_model_config(const fs::path& path, const Target& target, Parameters& 
   } catch (const Error& error) {
     throw Error("{} does not fit {}: {}", file.string(), target.name, error.what());
   }
+  if (dtype.empty() || dtype == "bfloat16") return;
+  fmt::print(stderr,
+             "{} is a {} model, and the kernels take bfloat16 only. Load it with "
+             "dtype=torch.bfloat16, which changes its rounding, or an export will not be used.\n",
+             printable(file.string()), shorten(single_line(dtype), 40));
 }
 
 }  // namespace autokernel

@@ -16,21 +16,22 @@ Bundle naive_bundle(const std::string& name) {
           .name = name,
           .origin = "a|b`\n<c>",
           .capability = 90,
-          .entry_points = {"attention"},
           .why_not_measured = "no NVIDIA GPU was found"};
 }
 
 TEST(Bundle, AnotherNameReachesEveryFileButTheKernel) {
   Bundle bundle = naive_bundle("draft");
-  bundle.kernel["note.cuh"] = "// gqa_attn @name@\n";
+  bundle.kernel["note.cuh"] = "// gqa_attn {{hash}}\n";
   SourceTree files = bundle_files(bundle);
   EXPECT_EQ(files.extract("kernel/note.cuh").mapped(), bundle.kernel["note.cuh"]);
   for (const auto& [path, text] : files) {
-    EXPECT_THAT(path + text, Not(testing::ContainsRegex("gqa_attn|GQA_ATTN|@[a-z_]+@"))) << path;
+    EXPECT_THAT(path + text,
+                Not(testing::ContainsRegex("gqa_attn|GQA_ATTN|my_op|MY_OP|\\{\\{[a-z_]+}}")))
+        << path;
   }
   EXPECT_THAT(files.at("include/draft.h"), HasSubstr("draft_forward("));
-  EXPECT_THAT(files.at("draft/_library.py"), HasSubstr("libdraft.so"));
-  EXPECT_THAT(files.at("CMakeLists.txt"), HasSubstr("code=sm_90a"));
+  EXPECT_THAT(files.at("draft/_runtime.py"), HasSubstr("libdraft.so"));
+  EXPECT_THAT(files.at("src/manifest.cuh"), HasSubstr("kCapability = 90;"));
   EXPECT_THAT(files.at("src/autokernel/parameters.cuh"), HasSubstr("kKvHeads = 4;"));
 }
 
@@ -69,7 +70,55 @@ TEST_F(Export, WritesTheRunsBestKernelWithItsParameters) {
   EXPECT_EQ(card.at("parameters").at("q_heads"), 2);
   EXPECT_EQ(card.at("capability"), 86);
   EXPECT_TRUE(card.at("measurement").is_null());
+  EXPECT_EQ(card.at("cpu_check"), "passed");
   expect_refusal("autokernel export --out d --set q_heads=4", "contradicts the run");
+}
+
+TEST_F(Export, WithNoGpuRefusesAWrongKernelAndRunsNoneWithoutConsent) {
+  SourceTree kernel = embedded_tree("kernels/rmsnorm/naive");
+  kernel["kernel.cu"] = replace_all(kernel["kernel.cu"], "rsqrtf(", "0 * rsqrtf(");
+  write_kernel_folder(path("zeros"), kernel);
+  const std::string command = "autokernel export --target rmsnorm --kernel zeros --out out";
+  expect_refusal(command, "--allow-host-code");
+  EXPECT_THAT(output_of(command + " --device cpu", 1), HasSubstr("on the CPU device as incorrect"));
+  EXPECT_FALSE(fs::exists(path("out")));
+}
+
+/// A copy of a run from an H100, in which experiment 1 is kept.
+class ExportOfRun : public Product {
+ protected:
+  void SetUp() override {
+    fs::copy(AUTOKERNEL_SOURCE_DIR "/tests/fixtures/format-1/h100-rmsnorm", path("night"),
+             fs::copy_options::recursive);
+  }
+
+  nlohmann::json exported_card(const std::string& folder) {
+    return nlohmann::json::parse(
+        output_of("autokernel export --run night --no-bench --json --out " + folder));
+  }
+};
+
+TEST_F(ExportOfRun, IsForTheLatestCard) {
+  const std::string best = read_run(path("night")).value().best().source_hash;
+  auto record = nlohmann::json::parse(read_file(path("night/experiments/0000/verdict.json")));
+  record.merge_patch(
+      {{"id", 2}, {"parent", 1}, {"source_hash", best}, {"machine", {{"capability", 100}}}});
+  write_file(path("night/experiments/0002/verdict.json"), record.dump());
+  EXPECT_EQ(exported_card("out").at("capability"), 100);
+}
+
+TEST_F(ExportOfRun, HoldsNoKernelThatWasFoundWrong) {
+  const auto run = read_run(path("night")).value();
+  const auto retract = [&](int id) {
+    write_retraction(
+        run.folder,
+        {run.at(id).source_hash, utc_now(), run.info.machine, {.outcome = Outcome::incorrect}});
+  };
+  retract(1);
+  EXPECT_EQ(exported_card("older").at("source_hash"), run.at(0).source_hash);
+  retract(0);
+  output_of("autokernel export --run night --no-bench --out none", 1);
+  EXPECT_FALSE(fs::exists(path("none")));
 }
 
 TEST_F(Export, WritesNothingForAKernelThatDoesNotCompile) {
@@ -81,26 +130,22 @@ TEST_F(Export, WritesNothingForAKernelThatDoesNotCompile) {
 
 TEST_F(Export, TheHopperKernelBuildsAsTheReadmeSaysIntoTheCodeThatIsChecked) {
   if (shell("command -v nvcc").code != 0) GTEST_SKIP() << "nvcc is not on PATH";
-  output_of(
-      "autokernel export --kernel best --capability 90 --set q_heads=28 --set kv_heads=4 --out 'a "
-      "b' && "
-      "cd 'a b' && cmake -B build && cmake --build build -j");
-  const std::string library = read_file(path("a b/build/libgqa_attn.so"));
+  SourceTree kernel = embedded_tree("kernels/gqa-attn/sm90");
+  kernel["kernel.cu"] +=
+      "#ifndef __CUDA_ARCH__\n#error A host compiler has seen the kernel.\n#endif\n";
+  write_kernel_folder(path("mine"), kernel);
+  EXPECT_THAT(
+      output_of(
+          "autokernel export --kernel mine --capability 90 --set q_heads=28 --set kv_heads=4 "
+          "--out 'a b' && cd 'a b' && rm -r kernel && cmake -B build && cmake --build build -j"),
+      HasSubstr("the kernel needs a GPU"));
 
-  // What the harness checks in its place must be the very code that it holds.
   const Target target = load_target("gqa-attn", {{"q_heads", 28}, {"kv_heads", 4}});
   const JudgeOptions options{.worker_command = {AUTOKERNEL_BINARY_DIR "/autokernel", "worker"}};
-  const KernelBuild checked =
-      build_as_exported(target, target.kernels.at("sm90"), {.capability = 90}, options);
-  ASSERT_EQ(checked.verdict.reason, "");
-  const std::size_t cubin = library.rfind("\177ELF");
-  const CubinContents shipped = read_cubin(std::string_view(library).substr(cubin));
-  CubinContents contents = read_cubin(checked.binaries.cubin);
-  contents.kernels.erase(kPlanKernel);
-  EXPECT_GE(contents.kernels.size(), 2);
-  for (const auto& [name, kernel] : contents.kernels) {
-    EXPECT_EQ(kernel.code_hash, shipped.kernels.at(name).code_hash) << name;
-  }
+  const std::string cubin =
+      build_kernel(target, kernel, {.capability = 90}, options).binaries.cubin;
+  ASSERT_NE(cubin, "");
+  EXPECT_NE(read_file(path("a b/build/libgqa_attn.so")).find(cubin), std::string::npos);
 }
 
 TEST_F(Export, RefusesBadFlagsAndLosesNoFile) {

@@ -3,7 +3,6 @@
 
 #include "autokernel/export/bundle.hpp"
 #include "autokernel/harness/target_folder.hpp"
-#include "autokernel/support/error.hpp"
 #include "cli/product.hpp"
 
 namespace autokernel {
@@ -13,11 +12,8 @@ using testing::HasSubstr;
 
 Bundle generic_bundle(Target target) {
   SourceTree kernel = target.kernels.at("naive");
-  return {.target = std::move(target),
-          .kernel = std::move(kernel),
-          .name = "mine",
-          .capability = 80,
-          .entry_points = {"entry"}};
+  return {
+      .target = std::move(target), .kernel = std::move(kernel), .name = "mine", .capability = 80};
 }
 
 /// The built-in target as a user's, with one piece of text replaced.
@@ -37,7 +33,7 @@ TEST(GenericBundle, LeavesNoPlaceholderAndHoldsItsTarget) {
     const Target target = altered_target(name, "problem.cuh", "namespace ak {", "namespace  ak {");
     const SourceTree files = bundle_files(generic_bundle(target));
     for (const auto& [path, text] : files) {
-      EXPECT_THAT(path + text, testing::Not(testing::ContainsRegex("my_op|MY_OP|@[a-z_]+@")))
+      EXPECT_THAT(path + text, testing::Not(testing::ContainsRegex("my_op|MY_OP|\\{\\{[a-z_]+}}")))
           << name << ' ' << path;
     }
     EXPECT_THAT(files.at("include/mine.h"), HasSubstr("mine_tensor_bytes(")) << name;
@@ -70,19 +66,13 @@ TEST(GenericBundle, KeepsASummaryText) {
   EXPECT_THAT(files.at("card.md"), HasSubstr(R"(\<b>\[c](d))"));
 }
 
-TEST(GenericBundle, RefusesAKernelNamedAsItsOwnFunctions) {
-  Bundle bundle = generic_bundle(builtin_target("rmsnorm"));
-  bundle.entry_points = {"mine_forward"};
-  EXPECT_THAT([&] { bundle_files(bundle); },
-              testing::ThrowsMessage<Error>(HasSubstr("--name mine_op")));
-}
-
 using GenericExport = Product;
 
 TEST_F(GenericExport, BuildsInACProjectAndHoldsCallsToTheTargetsSizes) {
   if (shell("command -v nvcc").code != 0) GTEST_SKIP() << "nvcc is not on PATH";
   output_of(
-      "autokernel export --target q4k-matvec --kernel naive --name packed --out 'a b/packed' && "
+      "autokernel export --target q4k-matvec --kernel naive --no-bench --name packed --out 'a "
+      "b/packed' && "
       "cmake -S '" AUTOKERNEL_SOURCE_DIR
       "/tests/export/generic' -B 'a b' && cmake --build 'a b' -j2");
   using testing::StartsWith;
@@ -100,7 +90,8 @@ TEST_F(GenericExport, TracesAndRefusesInPyTorch) {
     GTEST_SKIP() << "nvcc is not on PATH, or python3 lacks torch";
   }
   output_of(
-      "autokernel export --target rmsnorm --kernel naive --out out && cd out && cmake -B build && "
+      "autokernel export --target rmsnorm --kernel naive --no-bench --out out && cd out && cmake "
+      "-B build && "
       "cmake --build build -j2 && PYTHONPATH=. python3 '" AUTOKERNEL_SOURCE_DIR
       "/tests/export/generic/check_rmsnorm.py' WithoutGpu");
 }

@@ -49,10 +49,15 @@ TEST(ModelConfig, FindsTheHeadsOfEachFamily) {
            "}",
        heads(28, 4, 128)},
       {R"({"thinker_config": {"text_config": )" + config_with("") + "}}", heads(28, 4, 128)},
-      {"\xEF\xBB\xBF" + replace_all(config_with(""), "\n", "\r\n"), heads(28, 4, 128)},
+      {config_with(R"("model_type": "qwen3", "architectures": ["Qwen3ForCausalLM"])"),
+       heads(28, 4, 128)},
+      // Where the file is silent, the model's class has values of its own.
+      {R"({"model_type": "qwen3", "num_attention_heads": 64, "hidden_size": 5120})",
+       heads(64, 32, 128)},
+      {R"({"model_type": "gpt_bigcode", "n_head": 16, "n_embd": 2048})", heads(16, 1, 128)},
   };
   for (const auto& [text, expected] : cases) {
-    EXPECT_EQ(parse_model_config(text, "config.json"), expected) << text;
+    EXPECT_EQ(parse_model_config(text, "config.json").parameters, expected) << text;
   }
 }
 
@@ -64,6 +69,7 @@ TEST(ModelConfig, AcceptsFeaturesThatAreOff) {
            R"("sliding_window": 128, "layer_types": ["full_attention", "linear_attention"])",
            R"("query_pre_attn_scalar": 128, "v_head_dim": 128)",
            R"("attention_multiplier": 0.08838834764831845)",
+           R"("rope_scaling": {"factor": 8}, "pruned_heads": {}, "trained_by": "me")",
            R"("time_step_limit": [NaN, Infinity])",
        }) {
     EXPECT_EQ(refusal_of(config_with(setting)), "") << setting;
@@ -87,10 +93,31 @@ TEST(ModelConfig, RefusesOtherAttentionByName) {
       {R"("v_head_dim": 64)", "v_head_dim = 64"},
       {R"("is_encoder_decoder": true)", "cross-attention"},
       {R"("architectures": ["BertForMaskedLM"])", "not causal"},
+      {R"("architectures": ["LlamaBidirectionalModel"], "model_type": "llama")", "not causal"},
+      {R"("architectures": ["NewForCausalLM"])", "model_type = null"},
+      {R"("model_type": "new")", "model_type = \"new\""},
+      {R"("model_type": "mistral")", "sliding_window = 4096"},
+      {R"("model_type": "granite")", "a scale other than"},
+      {R"("model_type": "paligemma", "text_config": {"n_head": 28, "n_kv_heads": 4, "head_dim": 64})",
+       "paligemma"},
+      {R"("layer_types": ["full_attention", "new_attention"])", "layer_types"},
+      {R"("layer_types": ["mamba"])", "layer_types"},
+      {R"("model_type": "llama", "num_key_value_heads_per_layer": 2)", "per_layer = 2"},
+      {R"("model_type": "llama", "stages": [1, 2])", "stages = [1,2]"},
+      {R"("attn_config": {"prefix_lm": true})", "prefix_lm"},
   };
   for (const auto& [setting, message] : cases) {
     EXPECT_THAT(refusal_of(config_with(setting)),
                 testing::AllOf(HasSubstr(message), HasSubstr("--set q_heads=28 --set kv_heads=4")));
+  }
+}
+
+TEST(ModelConfig, RefusesRealModelsThatAreNotPlain) {
+  for (const auto& [file, cause] : {std::pair{"bert-ner", "not causal"},
+                                    {"minimax-m3", "sparse_attention_config"},
+                                    {"nemotron-super-49b", "block_configs"}}) {
+    const auto path = fmt::format(AUTOKERNEL_SOURCE_DIR "/tests/export/configs/{}.json", file);
+    EXPECT_THAT(refusal_of(read_text(path)), HasSubstr(cause));
   }
 }
 
@@ -130,10 +157,13 @@ TEST(ModelConfig, AnyValueOfAnyKeyGivesParametersOrAnError) {
 using ModelConfigFlag = Product;
 
 TEST_F(ModelConfigFlag, TakesAFileOrItsFolderAndMustAgreeWithSet) {
-  write_file(path("my mod\xC3\xA8le/config.json"), config_with(""));
+  write_file(path("my mod\xC3\xA8le/config.json"),
+             "\xEF\xBB\xBF" + replace_all(config_with(R"("dtype": "float16")"), "\n", "\r\n"));
   write_file(path("wide.json"), config_with(R"("head_dim": 256)"));
-  EXPECT_THAT(output_of("autokernel export --kernel naive --out a --model-config my*"),
-              HasSubstr("head_dim=128 kv_heads=4 q_heads=28"));
+  const ProcessResult result =
+      shell("autokernel export --kernel naive --no-bench --out a --model-config my*");
+  EXPECT_THAT(result.output, HasSubstr("head_dim=128 kv_heads=4 q_heads=28"));
+  EXPECT_THAT(result.errors, HasSubstr("is a float16 model, and the kernels take bfloat16 only"));
   expect_refusal("autokernel check naive --model-config my*/config.json --set kv_heads=7",
                  "--set kv_heads=7 contradicts");
   expect_refusal("autokernel run --model-config wide.json",

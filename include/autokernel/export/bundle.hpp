@@ -2,8 +2,9 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
+#include "autokernel/device/plan_machine.hpp"
+#include "autokernel/harness/cubin.hpp"
 #include "autokernel/harness/judge.hpp"
 
 // A kernel with all that it needs to be used without autokernel.
@@ -25,9 +26,13 @@ struct Bundle {
   std::string name;    ///< Of the library, its C functions and the Python package.
   std::string origin;  ///< Where the kernel came from, in words.
   int capability = 0;
-  std::vector<std::string> entry_points;  ///< The kernel's __global__ functions.
+  std::string cubin;
+  CubinContents contents;
+  ak::PlanProgram plan;
+  std::string cuda_version;  ///< Of the NVRTC that made the cubin.
   std::optional<CardMeasurement> measurement;
   std::string why_not_measured;
+  std::string cpu_check;  ///< Without a measurement: "passed", or why there was no such check.
 };
 
 /// The name of a target's export unless another is chosen: "gqa_attn" for gqa-attn.
@@ -39,13 +44,13 @@ void require_exportable(const Target& target, const std::string& name);
 /// Throws Error unless `folder` is missing or empty and can be written.
 void require_room_for_bundle(const fs::path& folder);
 
-/// Compiles and inspects the kernel, and fills in entry_points if the verdict is `passed`.
-Verdict find_entry_points(Bundle& bundle, const JudgeOptions& options = {});
+/// Compiles and inspects the kernel, and fills in what comes of that if the verdict is `passed`.
+Verdict compile_bundle(Bundle& bundle, const JudgeOptions& options = {});
 
 /// card.md for people and card.json for programs.
 SourceTree card_files(const Bundle& bundle);
 
-/// Every file of the export, by its path there. Throws Error if the kernel's names clash with it.
+/// Every file of the export, by its path there.
 SourceTree bundle_files(const Bundle& bundle);
 
 }  // namespace autokernel

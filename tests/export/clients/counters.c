@@ -1,4 +1,5 @@
 /* Calls that can run at once never share counters, and a graph gets nothing but the kernel. */
+#include <string.h>
 #include <unistd.h>
 
 #include "probe.h"
@@ -89,6 +90,15 @@ int main(void) {
     const uint64_t next = counters_in(reports[0]), after = counters_in(reports[1]);
     if (next == seen[0] || after == seen[0]) break;
   }
+
+  /* The probe's grid.y is kv_len, so this size has no valid plan. */
+  const probe_info* info = probe_describe();
+  const probe_strides s = {0, 64, 64};
+  const probe_problem tall = {1, 1, 65536, info->q_heads, info->kv_heads, info->head_dim, s,
+                              s, s, s};
+  size_t bytes = 0;
+  REQUIRE(probe_scratch_bytes(&tall, &bytes) == PROBE_INVALID_ARGUMENT);
+  REQUIRE(strstr(probe_last_error(), "grid.y of report") != NULL);
   puts("counters are private to each stream and graph, and are reused");
   return 0;
 }

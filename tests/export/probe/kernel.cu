@@ -1,8 +1,10 @@
 // Not attention: it tells its caller, through `out`, which counters it was given and their sum.
 #include <autokernel/kernel.cuh>
 
-__host__ __device__ void plan(const ak::Problem&, const ak::Gpu&, ak::Plan& plan) {
-  plan.launch<"report">({.grid = 1, .block = 1});
+__host__ __device__ void plan(const ak::Problem& problem, const ak::Gpu&, ak::Plan& plan) {
+#ifdef __CUDA_ARCH__  // A plan from a host compiler would have no launch.
+  plan.launch<"report">({.grid = {1, problem.kv_len}, .block = 1});
+#endif
 }
 
 // In a namespace, since the export must find a kernel wherever it is declared.

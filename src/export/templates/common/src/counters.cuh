@@ -14,7 +14,7 @@
 #include <utility>
 #include <vector>
 
-#include "failure.cuh"
+#include "driver.cuh"
 
 namespace ak::host {
 
@@ -58,13 +58,6 @@ class CounterPool {
   struct Lease {
     CounterPool* pool;
     Owner owner;
-  };
-
-  // Lets this thread allocate and wait while a capture is under way.
-  struct RelaxedCapture {
-    RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode); }
-    ~RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode); }
-    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
   };
 
   unsigned* find(const Owner& owner) {

@@ -5,21 +5,32 @@
 #include <stdexcept>
 #include <string>
 
-namespace ak::host {
+#include "my_op.h"
 
-enum class Status { ok, invalid_argument, wrong_gpu, cuda_error };
+namespace ak::host {
 
 // Never leaves the library: the C interface turns it into a status and a message.
 struct Failure : std::runtime_error {
-  Failure(Status status, const std::string& message) : runtime_error(message), status(status) {}
-  Status status;
+  Failure(my_op_status status, const std::string& message)
+      : runtime_error(message), status(status) {}
+  my_op_status status;
 };
+
+[[noreturn]] inline void refuse(const std::string& message) {
+  throw Failure(MY_OP_INVALID_ARGUMENT, message);
+}
+
+template <typename T>
+T& required(const char* name, T* pointer) {
+  if (pointer == nullptr) refuse(std::string(name) + " is null.");
+  return *pointer;
+}
 
 inline void check(cudaError_t result, const char* action) {
   if (result == cudaSuccess) return;
   cudaGetLastError();
   const bool has_no_gpu = result == cudaErrorNoDevice || result == cudaErrorInsufficientDriver;
-  throw Failure(has_no_gpu ? Status::wrong_gpu : Status::cuda_error,
+  throw Failure(has_no_gpu ? MY_OP_WRONG_GPU : MY_OP_CUDA_ERROR,
                 std::string("CUDA could not ") + action + ": " + cudaGetErrorString(result) + '.' +
                     (has_no_gpu ? " Check nvidia-smi and CUDA_VISIBLE_DEVICES, and build with a "
                                   "toolkit that the driver supports."
@@ -29,16 +40,16 @@ inline void check(cudaError_t result, const char* action) {
 inline thread_local std::string last_error;
 
 template <typename Body>
-Status status_of(Body body) noexcept {
+my_op_status status_of(Body body) noexcept {
   try {
     body();
-    return Status::ok;
+    return MY_OP_OK;
   } catch (const Failure& failure) {
     last_error = failure.what();
     return failure.status;
   } catch (const std::exception& error) {
     last_error = error.what();
-    return Status::cuda_error;
+    return MY_OP_CUDA_ERROR;
   }
 }
 

@@ -1,24 +1,40 @@
 #pragma once
 
-// Runs a kernel's plan on the host and launches what it asks for.
+// The runtime behind every C interface: plans a shape once, and launches what the plan asks for.
 
-#include <cuda_runtime_api.h>
-
+#include <array>
 #include <autokernel/kernel.cuh>
-#include <climits>
+#include <autokernel/plan_rules.hpp>
+#include <cstdint>
 #include <cstring>
+#include <iterator>
 #include <map>
 #include <mutex>
 #include <string>
 
 #include "counters.cuh"
-#include "failure.cuh"
+#include "driver.cuh"
 #include "manifest.cuh"
 #include "tensor_maps.cuh"
 
 namespace ak::host {
 
-void run_plan(const Problem& problem, const Gpu& gpu, Plan& result);
+constexpr int kTensorCount = std::size(kTensorNames);
+constexpr int kTensorAlignmentBytes = 128;
+constexpr int kScratchAlignmentBytes = 256;
+
+// What an interface makes of its caller's sizes.
+struct Shape {
+  Problem problem;
+  std::array<double, kTensorCount> tensor_bytes;  // From each tensor's first byte to its last.
+};
+
+inline void check_address(const char* name, const void* address, int alignment_bytes) {
+  required(name, static_cast<const char*>(address));
+  if (reinterpret_cast<uintptr_t>(address) % alignment_bytes == 0) return;
+  refuse(std::string(name) + " must start on a " + std::to_string(alignment_bytes) +
+         "-byte boundary, as memory from cudaMalloc does.");
+}
 
 // One per GPU.
 class Launcher {
@@ -45,33 +61,44 @@ class Launcher {
             attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
             attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
             attribute(cudaDevAttrL2CacheSize)};
-    if (gpu_.capability == kCapability) return;
-    const std::string found = std::to_string(gpu_.capability);
-    throw Failure(Status::wrong_gpu, "The kernel was exported for sm_" +
+    if (gpu_.capability != kCapability) {
+      const std::string found = std::to_string(gpu_.capability);
+      throw Failure(MY_OP_WRONG_GPU, "The kernel was exported for sm_" +
                                          std::to_string(kCapability) + ", and GPU " +
                                          std::to_string(device) + " is sm_" + found +
                                          ". Export a kernel with --capability " + found + '.');
+    }
+    const RelaxedCapture relaxed;
+    check(AK_DRIVER(cuDeviceGet)(&device_, device), "find a GPU");
+    check(AK_DRIVER(cuLibraryLoadData)(&library_, kCubin, nullptr, nullptr, 0, nullptr, nullptr, 0),
+          loading_.c_str());
   }
 
-  Plan plan_for(const Problem& problem) const {
-    Plan plan;
-    run_plan(problem, gpu_, plan);
-    require(plan.launch_count >= 1 && plan.launch_count <= kMaxLaunches &&
-            plan.tensor_map_count <= kMaxTensorMaps && plan.scratch_bytes >= 0);
-    return plan;
+  size_t scratch_bytes(const Shape& shape) {
+    const std::lock_guard lock(mutex_);
+    return plan_for(shape).scratch_bytes;
   }
 
-  // Fills in the counters and arguments of `call`.
-  void launch(const Plan& plan, Call call, cudaStream_t stream) {
+  void launch(const Shape& shape, const void* const* tensors, void* scratch, size_t scratch_bytes,
+              cudaStream_t stream) {
     // Held throughout, or two threads could interleave their launches on one stream's counters.
     const std::lock_guard lock(mutex_);
-    call.counters = counters_.block_for(stream);
+    const Plan& plan = plan_for(shape);
+    if (scratch_bytes < static_cast<size_t>(plan.scratch_bytes)) {
+      refuse("scratch_bytes is " + std::to_string(scratch_bytes) + ", and this call needs " +
+             std::to_string(plan.scratch_bytes) + ". Ask my_op_scratch_bytes for each size.");
+    }
+    if (plan.scratch_bytes > 0) check_address("scratch", scratch, kScratchAlignmentBytes);
+    Tensors named;
+    std::memcpy(&named, tensors, sizeof named);
+    // This first use of the stream also gives a new thread the context that the driver's calls
+    // need.
+    Call call{{scratch, counters_.block_for(stream)}, named, shape.problem};
     TensorMaps maps{};
     for (int i = 0; i < plan.tensor_map_count; ++i) {
-      const TensorMapConfig& config = plan.tensor_maps[i];
-      maps.map[i] =
-          encode(config, config.tensor == kScratchTensor ? call.scratch
-                                                         : tensor_address(call, config.tensor));
+      const TensorMapConfig& map = plan.tensor_maps[i];
+      const int tensor = static_cast<int>(map.tensor);
+      maps.map[i] = encode(map, map.tensor == kScratchTensor ? scratch : tensors[tensor]);
     }
     for (int i = 0; i < plan.launch_count; ++i) {
       try {
@@ -84,75 +111,118 @@ class Launcher {
   }
 
  private:
-  static void require(bool is_valid) {
-    if (is_valid) return;
-    throw Failure(
-        Status::invalid_argument,
-        "The kernel has no valid launch for this size. Split the call into smaller ones.");
+  struct Kernel {
+    CUkernel handle = nullptr;
+    long long allowed_shared_bytes = 0;
+  };
+
+  template <typename T>
+  static std::string_view bytes_of(const T& value) {
+    return {reinterpret_cast<const char*>(&value), sizeof value};
   }
 
-  static dim3 narrow(const Dim& dim) {
-    require(dim.x >= 1 && dim.x <= INT_MAX && dim.y >= 1 && dim.y <= USHRT_MAX && dim.z >= 1 &&
-            dim.z <= USHRT_MAX);
-    return dim3(dim.x, dim.y, dim.z);
+  static void check_kernel(const std::string& name) {
+    if (call_bytes_of(name) == sizeof(Call)) return;
+    throw InvalidPlan("it launches no kernel that takes an ak::Call");
   }
 
-  static const void* function_named(const KernelName& name) {
-    const void* function = nullptr;
-    for (const KernelEntry& kernel : kKernels) {
-      if (std::strcmp(kernel.name, reinterpret_cast<const char*>(name.words)) != 0) continue;
-      function = reinterpret_cast<const void*>(kernel.function);
+  // A model repeats a few sizes in every layer, and decoding leaves a trail of old ones.
+  const Plan& plan_for(const Shape& shape) {
+    constexpr size_t kMostPlans = 256;
+    if (const auto known = plans_.find(bytes_of(shape)); known != plans_.end())
+      return known->second;
+    const std::optional<Plan> plan = run_plan(program_, gpu_, bytes_of(shape.problem));
+    try {
+      if (!plan) throw InvalidPlan("its plan trapped or did not end");
+      check_plan(*plan, gpu_, shape.tensor_bytes, check_kernel);
+    } catch (const InvalidPlan& rule) {
+      refuse(std::string("The kernel has no valid launch for this size: ") + rule.what() +
+             ". Split the call into smaller ones.");
     }
-    require(function != nullptr);
-    return function;
+    if (plans_.size() == kMostPlans) plans_.clear();
+    return plans_.emplace(bytes_of(shape), *plan).first->second;
   }
 
-  void allow_shared_bytes(const void* function, long long bytes) {
-    long long& allowed = allowed_shared_bytes_[function];
-    if (bytes <= allowed) return;
-    require(bytes <= gpu_.shared_bytes_per_block);
-    check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               static_cast<int>(bytes)),
-          "give the kernel its shared memory");
-    allowed = bytes;
+  CUkernel prepare_kernel(const Launch& launch) {
+    constexpr int kLargestPortableCluster = 8;
+    const std::string name = name_of(launch);
+    Kernel& kernel = kernels_[name];
+    if (kernel.handle == nullptr) {
+      const RelaxedCapture relaxed;
+      check(AK_DRIVER(cuLibraryGetKernel)(&kernel.handle, library_, name.c_str()),
+            loading_.c_str());
+    }
+    const auto allow = [&](CUfunction_attribute attribute, int value) {
+      const RelaxedCapture relaxed;
+      check(AK_DRIVER(cuKernelSetAttribute)(attribute, value, kernel.handle, device_),
+            "give the kernel its shared memory and cluster");
+    };
+    const long long bytes = launch.config.shared_bytes;
+    if (bytes > kernel.allowed_shared_bytes) {
+      allow(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, static_cast<int>(bytes));
+      kernel.allowed_shared_bytes = bytes;
+    }
+    if (launch.config.cluster > kLargestPortableCluster) {
+      allow(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
+    }
+    return kernel.handle;
   }
 
   void launch_one(const Launch& launch, Call& call, TensorMaps& maps, cudaStream_t stream) {
-    constexpr int kLargestPortableCluster = 8;
     const LaunchConfig& config = launch.config;
-    const void* function = function_named(launch.name);
-    allow_shared_bytes(function, config.shared_bytes);
-    if (config.cluster > kLargestPortableCluster) {
-      check(cudaFuncSetAttribute(function, cudaFuncAttributeNonPortableClusterSizeAllowed, 1),
-            "give the kernel its cluster");
-    }
-
-    cudaLaunchAttribute attributes[2] = {};
+    CUlaunchAttribute attributes[2] = {};
     unsigned count = 0;
     if (config.cluster > 1) {
-      attributes[count].id = cudaLaunchAttributeClusterDimension;
-      attributes[count++].val.clusterDim = {static_cast<unsigned>(config.cluster), 1, 1};
+      attributes[count].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+      attributes[count++].value.clusterDim = {static_cast<unsigned>(config.cluster), 1, 1};
     }
     if (config.dependent) {
-      attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-      attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+      attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+      attributes[count++].value.programmaticStreamSerializationAllowed = 1;
     }
-    const cudaLaunchConfig_t runtime_config{narrow(config.grid),
-                                            narrow(config.block),
-                                            static_cast<size_t>(config.shared_bytes),
-                                            stream,
-                                            attributes,
-                                            count};
+    const auto narrow = [](long long value) { return static_cast<unsigned>(value); };
+    const CUlaunchConfig driver_config{narrow(config.grid.x),
+                                       narrow(config.grid.y),
+                                       narrow(config.grid.z),
+                                       narrow(config.block.x),
+                                       narrow(config.block.y),
+                                       narrow(config.block.z),
+                                       narrow(config.shared_bytes),
+                                       stream,
+                                       attributes,
+                                       count};
+    const auto function = reinterpret_cast<CUfunction>(prepare_kernel(launch));
     std::copy_n(config.args, kMaxArgs, call.args);
     // CUDA reads only as many of these as the kernel has parameters.
     void* parameters[] = {&call, &maps};
-    check(cudaLaunchKernelExC(&runtime_config, function, parameters), "launch the kernel");
+    check(AK_DRIVER(cuLaunchKernelEx)(&driver_config, function, parameters, nullptr),
+          "launch the kernel");
   }
 
+  const std::string loading_ =
+      std::string("load the kernel, which needs a driver for CUDA ") + kCudaVersion;
+  const PlanProgram program_ = plan_program();
   Gpu gpu_;
+  CUdevice device_;
+  CUlibrary library_;
   std::mutex mutex_;
   CounterPool counters_;
-  std::map<const void*, long long> allowed_shared_bytes_;
+  std::map<std::string, Plan, std::less<>> plans_;  // By the shape's bytes.
+  std::map<std::string, Kernel> kernels_;
 };
 
+// `tensors` has one address for each of kTensorNames.
+inline void forward(const Shape& shape, const void* const* tensors, void* scratch,
+                    size_t scratch_bytes, void* stream) {
+  for (int i = 0; i < kTensorCount; ++i) {
+    check_address(kTensorNames[i], tensors[i], kTensorAlignmentBytes);
+  }
+  Launcher::current().launch(shape, tensors, scratch, scratch_bytes,
+                             static_cast<cudaStream_t>(stream));
+}
+
 }  // namespace ak::host
+
+const char* my_op_last_error() {
+  return ak::host::last_error.c_str();
+}

@@ -1,23 +1,39 @@
 """The custom operator torch.ops.my_op.forward."""
 
+import ctypes
 import functools
 import math
+import struct
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from . import _library
-from ._signature import INPUTS, OPTIONS, OUTPUTS, TENSORS, TensorRule, implied_size
+from ._runtime import check, define_operator, library, scratch_bytes
+from ._signature import FIELDS, INPUTS, OPTIONS, OUTPUTS, TENSORS, TensorRule, implied_size
 
 _ALIGNMENT_BYTES = 128
+_NAMES = [rule.name for rule in INPUTS + OUTPUTS]
+
+library.my_op_forward.argtypes = [*[ctypes.c_void_p] * 3, ctypes.c_size_t, ctypes.c_void_p]
+_pack_addresses = struct.Struct(f"{len(TENSORS)}Q").pack
 
 
 class _Prepared(NamedTuple):
     size: bytes
     output_shapes: list[list[int]]
     scratch_bytes: int
+
+
+def _pack_size(size: Mapping[str, int]) -> bytes:
+    return struct.pack(f"{len(FIELDS)}q", *(int(size[field]) for field in FIELDS))
+
+
+def _tensor_bytes(size: bytes) -> dict[str, int]:
+    result = (ctypes.c_size_t * len(TENSORS))()
+    check(library.my_op_tensor_bytes(size, result))
+    return {rule.name: count for rule, count in zip(TENSORS, result)}
 
 
 def _check_inputs(inputs: Sequence[Tensor]) -> None:
@@ -31,7 +47,7 @@ def _check_inputs(inputs: Sequence[Tensor]) -> None:
 def _output_shape(rule: TensorRule, size: Mapping[str, int]) -> list[int]:
     if rule.shape:
         return [dimension.length(size) for dimension in rule.shape]
-    return [_library.tensor_bytes(_library.pack_size(size))[rule.name] // rule.dtype.itemsize]
+    return [_tensor_bytes(_pack_size(size))[rule.name] // rule.dtype.itemsize]
 
 
 # A model repeats one size in every layer, and a small call is shorter than these checks.
@@ -40,8 +56,8 @@ def _prepare(
     device: int, shapes: tuple[torch.Size, ...], options: tuple[tuple[str, int], ...]
 ) -> _Prepared:
     size = implied_size(shapes, dict(options))
-    packed = _library.pack_size(size)
-    needed = _library.tensor_bytes(packed)
+    packed = _pack_size(size)
+    needed = _tensor_bytes(packed)
     output_shapes = [_output_shape(rule, size) for rule in OUTPUTS]
     for rule, shape in zip(INPUTS + OUTPUTS, [*shapes, *output_shapes]):
         if math.prod(shape) * rule.dtype.itemsize != needed[rule.name]:
@@ -49,7 +65,7 @@ def _prepare(
                 f"my_op: {rule.name} is {list(shape)}, and at {size} it must have "
                 f"{needed[rule.name] // rule.dtype.itemsize} elements. Check the keyword arguments."
             )
-    return _Prepared(packed, output_shapes, _library.scratch_bytes(packed))
+    return _Prepared(packed, output_shapes, scratch_bytes(packed))
 
 
 def _usable(tensor: Tensor) -> Tensor:
@@ -75,9 +91,9 @@ def _launch(
     tensors = dict(zip(_NAMES, [*map(_usable, inputs), *outputs]))
     room = prepared.scratch_bytes
     scratch = inputs[0].new_empty(room, dtype=torch.uint8) if room else None
-    addresses = [tensors[rule.name].data_ptr() for rule in TENSORS]
+    addresses = _pack_addresses(*[tensors[rule.name].data_ptr() for rule in TENSORS])
     scratch_address = 0 if scratch is None else scratch.data_ptr()
-    _library.forward(prepared.size, addresses, scratch_address, room, stream)
+    check(library.my_op_forward(prepared.size, addresses, scratch_address, room, stream))
     return outputs
 
 
@@ -106,11 +122,4 @@ def _schema() -> str:
     return f"forward({', '.join(parameters)}) -> ({', '.join('Tensor' for _ in OUTPUTS)})"
 
 
-_NAMES = [rule.name for rule in INPUTS + OUTPUTS]
-
-# Not torch.library.custom_op, whose wrappers take longer than a small call.
-_registry = torch.library.Library("my_op", "DEF")
-_registry.define(_schema(), tags=[torch.Tag.pt2_compliant_tag])
-_registry.impl("forward", _run, "CompositeExplicitAutograd")
-torch.library.register_fake("my_op::forward", _infer, lib=_registry)
-operator = torch.ops.my_op.forward.default
+operator = define_operator(_schema(), _run, _infer)

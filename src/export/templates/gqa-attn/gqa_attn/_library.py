@@ -2,10 +2,8 @@
 
 import ctypes
 import struct
-from pathlib import Path
-from typing import NoReturn
 
-_INVALID_ARGUMENT = 1
+from ._runtime import library as _library
 
 
 class _Info(ctypes.Structure):
@@ -18,22 +16,7 @@ class _Info(ctypes.Structure):
     ]
 
 
-def _load() -> ctypes.CDLL:
-    package = Path(__file__).resolve().parent
-    # pip puts the library in the package, and CMake in the build folder beside it.
-    for folder in (package, package.parent / "build"):
-        if (path := folder / "libgqa_attn.so").exists():
-            return ctypes.CDLL(str(path))
-    raise ImportError(
-        f"libgqa_attn.so has not been built. In {package.parent}, run "
-        "`cmake -B build && cmake --build build`, or `pip install .` and import from elsewhere."
-    )
-
-
-_library = _load()
 _library.gqa_attn_describe.restype = ctypes.POINTER(_Info)
-_library.gqa_attn_last_error.restype = ctypes.c_char_p
-_library.gqa_attn_scratch_bytes.argtypes = [ctypes.c_char_p, ctypes.POINTER(ctypes.c_size_t)]
 
 forward = _library.gqa_attn_forward
 forward.argtypes = [ctypes.c_char_p, *[ctypes.c_void_p] * 5, ctypes.c_size_t, ctypes.c_void_p]
@@ -47,16 +30,3 @@ KV_HEADS: int = _info.kv_heads
 HEAD_DIM: int = _info.head_dim
 CAPABILITY: tuple[int, int] = divmod(_info.capability, 10)
 KERNEL_HASH: str = _info.kernel_hash.decode()
-
-
-def raise_failure(status: int) -> NoReturn:
-    kind = ValueError if status == _INVALID_ARGUMENT else RuntimeError
-    raise kind(f"gqa_attn: {_library.gqa_attn_last_error().decode()}")
-
-
-def scratch_bytes(problem: bytes) -> int:
-    """For the current GPU."""
-    result = ctypes.c_size_t()
-    if status := _library.gqa_attn_scratch_bytes(problem, ctypes.byref(result)):
-        raise_failure(status)
-    return result.value

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from . import _library
+from . import _library, _runtime
 from ._library import HEAD_DIM, KV_HEADS, Q_HEADS
 
 _ROW_ALIGNMENT_BYTES = 128
@@ -75,7 +75,7 @@ def _prepare(
         *(stride for own in strides for stride in own[:3]),
         *(q_len * Q_HEADS * HEAD_DIM, Q_HEADS * HEAD_DIM, HEAD_DIM),
     )
-    return problem, _library.scratch_bytes(problem)
+    return problem, _runtime.scratch_bytes(problem)
 
 
 def _run(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -110,8 +110,7 @@ def _run(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         scratch_bytes,
         torch._C._cuda_getCurrentRawStream(device),  # As Triton does: no Stream object is made.
     )
-    if status:
-        _library.raise_failure(status)
+    _runtime.check(status)
     return out
 
 
@@ -121,11 +120,6 @@ def _infer(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return q.new_empty(q.shape)
 
 
-# Not torch.library.custom_op, whose wrappers take longer than a decode call.
-_registry = torch.library.Library("gqa_attn", "DEF")
-_registry.define(
-    "attention(Tensor q, Tensor k, Tensor v) -> Tensor", tags=[torch.Tag.pt2_compliant_tag]
+_operator = _runtime.define_operator(
+    "attention(Tensor q, Tensor k, Tensor v) -> Tensor", _run, _infer
 )
-_registry.impl("attention", _run, "CompositeExplicitAutograd")
-torch.library.register_fake("gqa_attn::attention", _infer, lib=_registry)
-_operator = torch.ops.gqa_attn.attention.default

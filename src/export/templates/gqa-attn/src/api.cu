@@ -1,5 +1,6 @@
 // The C interface: refuses whatever the kernel's contract does not cover, and launches the rest.
 #include <cstdint>
+#include <cstring>
 #include <string>
 
 #include "gqa_attn.h"
@@ -7,21 +8,13 @@
 
 namespace {
 
-using ak::host::Failure;
-using ak::host::Launcher;
-using ak::host::Status;
+using namespace ak::host;
 using std::to_string;
 
-constexpr int kRowAlignmentBytes = 128;
-constexpr int kScratchAlignmentBytes = 256;
-constexpr int64_t kRowAlignment = kRowAlignmentBytes / sizeof(__nv_bfloat16);
+constexpr int64_t kRowAlignment = kTensorAlignmentBytes / sizeof(__nv_bfloat16);
 // Kernels count rows and round lengths up in 32 bits, and TMA takes strides under 2^40 bytes.
 constexpr int64_t kMostRows = 1 << 30;
 constexpr int64_t kMostStride = (1LL << 39) - kRowAlignment;
-
-[[noreturn]] void refuse(const std::string& message) {
-  throw Failure(Status::invalid_argument, message);
-}
 
 void check_parameter(const char* name, int64_t given, int exported) {
   if (given == exported) return;
@@ -59,75 +52,58 @@ ak::Strides checked_strides(const char* name, const gqa_attn_strides& given, int
   return strides;
 }
 
-ak::Problem checked_problem(const gqa_attn_problem* given) {
-  if (given == nullptr) refuse("problem is null.");
-  const gqa_attn_problem& problem = *given;
+double span_bytes(const ak::Strides& strides, double batch, double tokens, double heads) {
+  return ((batch - 1) * strides.batch + (tokens - 1) * strides.token + (heads - 1) * strides.head +
+          ak::kHeadDim) *
+         sizeof(__nv_bfloat16);
+}
+
+Shape checked_shape(const gqa_attn_problem* given) {
+  const gqa_attn_problem& problem = required("problem", given);
   check_parameter("q_heads", problem.q_heads, ak::kQHeads);
   check_parameter("kv_heads", problem.kv_heads, ak::kKvHeads);
   check_parameter("head_dim", problem.head_dim, ak::kHeadDim);
   check_sizes(problem);
-  return {static_cast<int>(problem.batch),
-          static_cast<int>(problem.q_len),
-          static_cast<int>(problem.kv_len),
-          checked_strides("q", problem.q, problem.batch, problem.q_len, ak::kQHeads),
-          checked_strides("k", problem.k, problem.batch, problem.kv_len, ak::kKvHeads),
-          checked_strides("v", problem.v, problem.batch, problem.kv_len, ak::kKvHeads),
-          checked_strides("out", problem.out, problem.batch, problem.q_len, ak::kQHeads)};
-}
-
-__nv_bfloat16* checked_address(const char* name, const void* address,
-                               int alignment_bytes = kRowAlignmentBytes) {
-  if (address == nullptr) refuse(std::string(name) + " is null.");
-  if (reinterpret_cast<uintptr_t>(address) % alignment_bytes != 0) {
-    refuse(std::string(name) + " must start on a " + to_string(alignment_bytes) +
-           "-byte boundary, as memory from cudaMalloc does.");
-  }
-  return static_cast<__nv_bfloat16*>(const_cast<void*>(address));
-}
-
-template <typename Body>
-gqa_attn_status guarded(Body body) {
-  static_assert(static_cast<int>(Status::invalid_argument) == GQA_ATTN_INVALID_ARGUMENT &&
-                static_cast<int>(Status::wrong_gpu) == GQA_ATTN_WRONG_GPU &&
-                static_cast<int>(Status::cuda_error) == GQA_ATTN_CUDA_ERROR);
-  return static_cast<gqa_attn_status>(ak::host::status_of(body));
+  Shape shape;
+  std::memset(&shape, 0, sizeof shape);  // Plans are found by these bytes, padding included.
+  ak::Problem& checked = shape.problem;
+  checked.batch = static_cast<int>(problem.batch);
+  checked.q_len = static_cast<int>(problem.q_len);
+  checked.kv_len = static_cast<int>(problem.kv_len);
+  const auto add = [&](ak::Tensor tensor, const gqa_attn_strides& given, int tokens, int heads) {
+    const int index = static_cast<int>(tensor);
+    const ak::Strides strides =
+        checked_strides(kTensorNames[index], given, checked.batch, tokens, heads);
+    shape.tensor_bytes[index] = span_bytes(strides, checked.batch, tokens, heads);
+    return strides;
+  };
+  checked.q_strides = add(ak::Tensor::q, problem.q, checked.q_len, ak::kQHeads);
+  checked.k_strides = add(ak::Tensor::k, problem.k, checked.kv_len, ak::kKvHeads);
+  checked.v_strides = add(ak::Tensor::v, problem.v, checked.kv_len, ak::kKvHeads);
+  checked.out_strides = add(ak::Tensor::out, problem.out, checked.q_len, ak::kQHeads);
+  return shape;
 }
 
 }  // namespace
 
 const gqa_attn_info* gqa_attn_describe() {
-  static constexpr gqa_attn_info kInfo{ak::kQHeads, ak::kKvHeads, ak::kHeadDim,
-                                       ak::host::kCapability, ak::host::kKernelHash};
+  static constexpr gqa_attn_info kInfo{ak::kQHeads, ak::kKvHeads, ak::kHeadDim, kCapability,
+                                       kKernelHash};
   return &kInfo;
 }
 
 gqa_attn_status gqa_attn_scratch_bytes(const gqa_attn_problem* problem, size_t* bytes) {
-  return guarded([&] {
-    if (bytes == nullptr) refuse("bytes is null.");
-    const ak::Problem checked = checked_problem(problem);
-    *bytes = Launcher::current().plan_for(checked).scratch_bytes;
+  return status_of([&] {
+    size_t& result = required("bytes", bytes);
+    const Shape shape = checked_shape(problem);
+    result = Launcher::current().scratch_bytes(shape);
   });
 }
 
 gqa_attn_status gqa_attn_forward(const gqa_attn_problem* problem, const void* q, const void* k,
                                  const void* v, void* out, void* scratch, size_t scratch_bytes,
                                  void* stream) {
-  return guarded([&] {
-    const ak::Call call{{scratch},
-                        {checked_address("q", q), checked_address("k", k), checked_address("v", v),
-                         checked_address("out", out)},
-                        checked_problem(problem)};
-    Launcher& launcher = Launcher::current();
-    const ak::Plan plan = launcher.plan_for(call);
-    if (scratch_bytes < static_cast<size_t>(plan.scratch_bytes)) {
-      refuse("scratch_bytes is " + to_string(scratch_bytes) + ", and this problem needs " +
-             to_string(plan.scratch_bytes) + ". Ask gqa_attn_scratch_bytes for each problem.");
-    }
-    if (plan.scratch_bytes > 0) checked_address("scratch", scratch, kScratchAlignmentBytes);
-    launcher.launch(plan, call, static_cast<cudaStream_t>(stream));
-  });
-}
-
-const char* gqa_attn_last_error() {
-  return ak::host::last_error.c_str();
+  const void* const tensors[] = {q, k, v, out};
+  return status_of(
+      [&] { forward(checked_shape(problem), tensors, scratch, scratch_bytes, stream); });
 }
