@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "autokernel/edit/apply_hunk.hpp"
@@ -13,12 +14,6 @@
 
 namespace autokernel::edit {
 namespace {
-
-/// As in `diff -u kernel.cu.orig kernel.cu`.
-bool is_backup_of(std::string_view copy, std::string_view original) {
-  return consume(copy, original) &&
-         (copy == ".orig" || copy == ".bak" || copy == ".old" || copy == ".new" || copy == "~");
-}
 
 bool only_adds_lines(const FileChange& change) {
   return !change.hunks.empty() &&
@@ -38,8 +33,9 @@ class Draft {
     if (change.old_path.empty() && change.kind == FileChange::Kind::patch) {
       return patch_unnamed(change);
     }
-    const std::string old_name = name_of(change.old_path, change.new_path);
-    const std::string new_name = name_of(change.new_path, change.old_path);
+    const std::string old_name =
+        change.is_rename ? names_.resolve(change.old_path) : compared_name(change);
+    const std::string new_name = change.is_rename ? names_.resolve(change.new_path) : old_name;
     switch (change.kind) {
       case FileChange::Kind::patch:
         return patch(old_name, new_name, change);
@@ -64,8 +60,16 @@ class Draft {
   }
 
  private:
-  std::string name_of(const std::string& path, const std::string& other_path) const {
-    return names_.resolve(is_backup_of(path, other_path) ? other_path : path);
+  /// Of a file and its edited copy, the path that is the kernel's own.
+  std::string compared_name(const FileChange& change) const {
+    const auto is_kernels = [&](const std::string& path) {
+      return files_.contains(path.substr(path.rfind('/') + 1));
+    };
+    const bool is_old = is_kernels(change.old_path) || !is_kernels(change.new_path);
+    const std::string& path = is_old ? change.old_path : change.new_path;
+    // People compare with best/ from wherever they are, and only the name is used.
+    const std::size_t best = path.rfind("/best/");
+    return names_.resolve(best == path.npos ? path : path.substr(best + 1));
   }
 
   void write(const std::string& name, LineSpan lines) {
@@ -93,6 +97,12 @@ class Draft {
       throw Refusal(
           "the text sent as {} looks like a part of that file, and would replace all of it. Send a "
           "diff, or the file from its first line to its last.",
+          name);
+    }
+    if (hunks_seen_.contains(name) || !replaced_.insert(name).second) {
+      throw Refusal(
+          "{} is sent whole after another edit of it, which that would undo. Send one or the "
+          "other.",
           name);
     }
     write(name, content);
@@ -180,6 +190,7 @@ class Draft {
   WorkLimit work_;
   std::map<std::string, Document> files_;
   std::map<std::string, int> hunks_seen_;
+  std::set<std::string> replaced_;
 };
 
 }  // namespace

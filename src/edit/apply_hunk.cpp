@@ -1,7 +1,9 @@
 #include "autokernel/edit/apply_hunk.hpp"
 
+#include <algorithm>
 #include <utility>
 
+#include "autokernel/edit/line_text.hpp"
 #include "autokernel/edit/mismatch.hpp"
 #include "autokernel/edit/placement.hpp"
 #include "autokernel/edit/repairs.hpp"
@@ -50,7 +52,10 @@ std::optional<std::size_t> apply_in_one_place(Document& document, const Hunk& hu
 
 std::optional<std::size_t> apply_piece(Document& document, const Hunk& hunk,
                                        std::size_t previous_end, int jumps_left) {
-  if (hunk.lines.empty()) return previous_end;
+  const auto is_blank_context = [](const HunkLine& line) {
+    return line.mark == Mark::kept && is_blank(line.text);
+  };
+  if (std::ranges::all_of(hunk.lines, is_blank_context)) return previous_end;
   if (const auto end = apply_in_one_place(document, hunk, previous_end)) return end;
   std::vector<Hunk> pieces = split_at_ellipses(hunk);
   if (pieces.empty()) {
@@ -76,9 +81,7 @@ std::optional<std::size_t> apply_piece(Document& document, const Hunk& hunk,
 
 std::optional<std::size_t> apply_hunk(Document& document, const Hunk& hunk,
                                       std::size_t previous_end) {
-  // A hunk that changes nothing can only help to place the next.
-  if (!hunk.has_change())
-    return apply_as_written(document, hunk, previous_end).value_or(previous_end);
+  // Even a hunk that changes nothing must fit: it may be new code whose marks were forgotten.
   return apply_piece(document, hunk, previous_end, kJumpLimit);
 }
 

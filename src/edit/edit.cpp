@@ -35,44 +35,55 @@ bool holds_patches(const Block& block) {
   return false;
 }
 
-std::string_view base_name(std::string_view path) {
-  return path.substr(path.rfind('/') + 1);
-}
-
-/// Part of a file that the reply also patches is shown only to explain the patch.
-void drop_illustrations(std::vector<FileChange>& changes, const SourceTree& kernel) {
-  std::set<std::string> patched;
-  for (const FileChange& change : changes) {
-    if (!change.hunks.empty()) patched.emplace(base_name(change.new_path));
-  }
-  std::erase_if(changes, [&](const FileChange& change) {
-    const auto file = kernel.find(change.new_path);
-    if (change.kind != FileChange::Kind::whole_file || file == kernel.end()) return false;
-    return patched.contains(file->first) &&
-           (is_excerpt(change.content, file->second) ||
-            2 * join_lines(change.content).size() < file->second.size());
-  });
-}
-
-std::vector<FileChange> read_changes(const std::vector<Block>& blocks, const SourceTree& kernel) {
+struct Edit {
   std::vector<FileChange> changes;
+  std::vector<const Block*> illustrations;
+};
+
+Edit read_edit(const Reply& reply, const SourceTree& kernel) {
+  Edit edit;
   std::set<std::string> seen;
-  for (const Block& block : blocks) {
+  bool is_second_proposal = false;
+  for (const Block& block : reply.blocks) {
+    is_second_proposal |= block.follows_new_hypothesis && !edit.changes.empty();
     // An edit that is repeated as a summary is meant once.
     if (!seen.insert(block.path + '\n' + join_lines(block.lines)).second) continue;
     if (holds_patches(block)) {
-      for (FileChange& change : read_patches(block)) changes.push_back(std::move(change));
+      for (FileChange& change : read_patches(block)) edit.changes.push_back(std::move(change));
     } else if (std::optional<FileChange> file = read_whole_file(block)) {
-      changes.push_back(std::move(*file));
+      edit.changes.push_back(std::move(*file));
+    } else {
+      std::ranges::for_each(block.lines, refuse_stray_edit);
+      edit.illustrations.push_back(&block);
+      continue;
+    }
+    // Thinking that has no marks shows as a proposal before the last.
+    if (is_second_proposal) {
+      throw Refusal(
+          "the reply has two hypotheses, each with an edit, so one may be a draft. Send one "
+          "hypothesis and its edit.");
     }
   }
-  if (changes.empty() && blocks.size() == 1) {
-    const std::string name = recognize_whole_file(blocks.front(), kernel);
-    if (auto file = read_whole_file({blocks.front().lines, name}))
-      changes.push_back(std::move(*file));
+  std::ranges::for_each(reply.prose, refuse_stray_edit);
+  if (edit.changes.empty() && reply.blocks.size() == 1) {
+    const Block& block = reply.blocks.front();
+    if (auto file = read_whole_file({block.lines, recognize_whole_file(block, kernel)}))
+      return {.changes = {std::move(*file)}};
   }
-  drop_illustrations(changes, kernel);
-  return changes;
+  return edit;
+}
+
+/// A version of a whole file that is neither the old nor the new one was meant as an edit too.
+void check_illustration(const Block& block, const SourceTree& before, const SourceTree& after) {
+  const std::string name = recognize_whole_file(block, before);
+  const auto is_quoted_from = [&](const SourceTree& kernel) {
+    return kernel.contains(name) && kernel.at(name).starts_with(trim(join_lines(block.lines)));
+  };
+  if (name.empty() || is_quoted_from(before) || is_quoted_from(after)) return;
+  throw Refusal(
+      "a block without a file's name looks like a new version of {0}. Put {0} alone on the line "
+      "above it, or leave it out.",
+      name);
 }
 
 void check_kernel_limits(const SourceTree& kernel) {
@@ -104,6 +115,10 @@ void check_new_lines(const SourceTree& before, const SourceTree& after) {
             "alone.",
             name, quote(line));
       }
+      if (resembles_block_marker(line)) {
+        throw Refusal("{}: {} is a marker of an edit, not code. Send one unified diff.", name,
+                      quote(line));
+      }
       if (line.find('\0') != line.npos) {
         throw Refusal("{}: {} holds a NUL byte. Send plain text.", name, quote(line));
       }
@@ -111,8 +126,9 @@ void check_new_lines(const SourceTree& before, const SourceTree& after) {
   }
 }
 
-SourceTree edited_kernel(const SourceTree& kernel, const std::vector<FileChange>& changes) {
-  SourceTree result = apply_changes(kernel, changes);
+SourceTree edited_kernel(const SourceTree& kernel, const Edit& edit) {
+  SourceTree result = apply_changes(kernel, edit.changes);
+  for (const Block* block : edit.illustrations) check_illustration(*block, kernel, result);
   check_kernel_limits(result);
   check_new_lines(kernel, result);
   if (result == apply_changes(kernel, {})) {
@@ -139,14 +155,14 @@ Proposal apply_reply(std::string_view reply, const SourceTree& kernel) {
           "the reply is cut off inside a code block or its thinking. Send a smaller "
           "edit, and close its fence.");
     }
-    const std::vector<edit::FileChange> changes = edit::read_changes(parts.blocks, kernel);
-    if (changes.empty()) {
+    const edit::Edit found = edit::read_edit(parts, kernel);
+    if (found.changes.empty()) {
       proposal.has_edit = false;
       throw edit::Refusal(
           "the reply holds no edit. Send a unified diff in a ```diff block, or a "
           "file's name alone on a line with the whole file in a block below it.");
     }
-    proposal.kernel = edit::edited_kernel(kernel, changes);
+    proposal.kernel = edit::edited_kernel(kernel, found);
   } catch (const edit::Refusal& refusal) {
     proposal.error = refusal.what();
   }

@@ -101,11 +101,16 @@ class PatchReader {
       begin_file(ChangeKind::remove, header_path(line), header_path(line));
     } else if (consume(line, "Move to:")) {
       file().new_path = header_path(line);
+      file().is_rename = true;
     } else if (line.starts_with("End of File")) {
       hunk_.is_at_end = true;
     } else if (starts_with_any(line, {"Begin Patch", "End Patch"})) {
       end_file();
       is_in_openai_patch_ = line.starts_with("Begin");
+    } else if (is_in_openai_patch_) {
+      throw Refusal(
+          "{} is no header of a patch. Use Update File, Add File, Delete File or Move to.",
+          quote(rest_.front()));
     } else {
       return false;
     }
@@ -136,6 +141,7 @@ class PatchReader {
     if (!is_in_git_header_) return false;
     if (line.starts_with("new file")) file().kind = ChangeKind::create;
     if (line.starts_with("deleted file")) file().kind = ChangeKind::remove;
+    if (line.starts_with("rename ")) file().is_rename = true;
     return starts_with_any(
         line, {"new ", "old ", "deleted ", "index ", "rename ", "similarity ", "dissimilarity "});
   }
@@ -149,8 +155,7 @@ class PatchReader {
     }
     // A name alone, or half of a header pair.
     const bool is_half = consume(line, "--- ") || consume(line, "+++ ");
-    const bool is_comment = !is_half && !is_in_hunk() && consume(line, "// ");
-    if (!is_half && !is_comment && is_in_hunk() && starts_with_any(line, {" ", "-", "+"})) {
+    if (!is_half && is_in_hunk() && starts_with_any(line, {" ", "-", "+"})) {
       return false;
     }
     const std::string path = path_on_line(line);
@@ -163,6 +168,11 @@ class PatchReader {
   }
 
   void begin_unified_file(const std::string& old_path, const std::string& new_path) {
+    // `diff -u kernel.cu new.cu` and `git diff --no-index` name two files, and rename nothing.
+    const bool is_rename = is_in_git_header_
+                               ? file().is_rename
+                               : old_path.starts_with("a/") && new_path.starts_with("b/") &&
+                                     !old_path.ends_with(kKernelEntryFile);
     if (is_in_git_header_) file_.reset();
     if (old_path == kAbsentFile) {
       begin_file(ChangeKind::create, new_path, new_path);
@@ -170,6 +180,7 @@ class PatchReader {
       begin_file(ChangeKind::remove, old_path, old_path);
     } else {
       begin_file(ChangeKind::patch, old_path, new_path);
+      file().is_rename = is_rename;
     }
   }
 
@@ -183,10 +194,14 @@ class PatchReader {
     } else if (ends_body(line)) {
       end_hunk();
       is_in_body_ = false;
-    } else if (is_in_body_ && !line.starts_with("\\ ")) {
+    }
+    if (!is_in_body_) {
+      refuse_stray_edit(line);
+    } else if (!starts_with_any(line, {"@@", "\\ "})) {
       const bool is_marked = starts_with_any(line, {" ", "-", "+"});
       hunk_.lines.push_back(is_marked ? HunkLine{static_cast<Mark>(line.front()), line.substr(1)}
                                       : HunkLine{Mark::kept, line});
+      if (hunk_.lines.back().mark == Mark::kept) refuse_stray_edit(line);
       // Unmarked lines are context that lost its space, but at the end they may be mere spacing.
       if (is_marked || (is_fenced_ && !line.empty())) hunk_length_ = hunk_.lines.size();
     }
@@ -247,6 +262,27 @@ bool starts_edit(LineSpan rest) {
   return starts_with_any(rest.front(), {"diff --git ", "@@", "*** Begin Patch",
                                         "*** Update File:", "*** Add File:", "*** Delete File:"}) ||
          starts_header_pair(rest) || is_search_marker(rest.front());
+}
+
+void refuse_stray_edit(std::string_view line) {
+  if (line.starts_with("Only in ") && is_kernel_file_name(line.substr(line.rfind(' ') + 1))) {
+    throw Refusal("{}: the diff lacks that file. Make it with `diff -ruN`.", quote(line));
+  }
+  const std::string_view unquoted = strip(line, " \t>");
+  const std::string_view code = trim(line.substr(0, line.find("//")));
+  // "- text" is a bullet, and "--i;" a statement.
+  const bool is_marked = starts_with_any(line, {"+", "-"}) &&
+                         !starts_with_any(line, {"++", "--"}) &&
+                         (!line.starts_with("- ") || line.starts_with("-  "));
+  const bool is_code = is_marked && (code.find_last_of(";{}") == code.size() - 1 ||
+                                     trim(code.substr(1)).starts_with('#'));
+  if (is_code || resembles_block_marker(line) ||
+      starts_with_any(unquoted, {"@@ -", "+++ b/", "*** Update File:", "<<<<<<<"})) {
+    throw Refusal(
+        "{} looks like part of an edit, but stands outside any that can be read, so nothing was "
+        "applied. Send all changes as one unified diff, in a ```diff block.",
+        quote(line));
+  }
 }
 
 std::vector<FileChange> read_patches(const Block& block) {

@@ -7,20 +7,13 @@
 #include "autokernel/edit/file_names.hpp"
 #include "autokernel/edit/formats.hpp"
 #include "autokernel/edit/line_text.hpp"
+#include "autokernel/edit/thinking.hpp"
 #include "autokernel/support/text.hpp"
 
 namespace autokernel::edit {
 namespace {
 
 constexpr std::size_t kLabelledTextLimitBytes = 4 << 10;
-
-std::string_view after_thinking(std::string_view text) {
-  for (const std::string_view tag : {"</think>", "</thinking>"}) {
-    if (const std::size_t at = text.rfind(tag); at != text.npos)
-      text.remove_prefix(at + tag.size());
-  }
-  return text;
-}
 
 struct Fence {
   std::size_t indent = 0;
@@ -37,9 +30,11 @@ std::optional<Fence> read_fence(std::string_view line) {
   return Fence{indentation(line).size(), bar, info};
 }
 
-bool may_close_fence(const std::string& line) {
+/// A shorter or further indented fence is content.
+bool is_closed_by(const Fence& opening, const std::string& line) {
   const std::optional<Fence> fence = read_fence(line);
-  return fence && fence->info.empty();
+  return fence && fence->info.empty() && fence->bar.starts_with(opening.bar) &&
+         fence->indent <= opening.indent;
 }
 
 /// As in "```kernel.cu", "```cuda:kernel.cu" or "```cpp title=kernel.cu".
@@ -81,8 +76,7 @@ bool ends_bare_edit(const std::string& line) {
 
 class ReplySplitter {
  public:
-  explicit ReplySplitter(LineSpan lines)
-      : rest_(lines), closers_left_(std::count_if(lines.begin(), lines.end(), may_close_fence)) {}
+  explicit ReplySplitter(LineSpan lines) : rest_(lines) {}
 
   Reply split() && {
     while (!rest_.empty()) {
@@ -103,7 +97,6 @@ class ReplySplitter {
   const std::string& take() {
     const std::string& line = rest_.front();
     rest_ = rest_.subspan(1);
-    if (may_close_fence(line)) --closers_left_;
     return line;
   }
 
@@ -113,24 +106,20 @@ class ReplySplitter {
       if (paragraph_ != nullptr && !is_blank(*paragraph_)) paragraph_ = nullptr;
       return;
     }
+    reply_.prose.push_back(line);
     path_above_ = path_on_line(line);
     if (const std::optional<Label> label = read_label(line)) {
       paragraph_ = label->is_hypothesis ? &reply_.hypothesis : &reply_.note;
-      if (label->is_hypothesis && !reply_.hypothesis.empty()) paragraph_ = nullptr;
+      if (label->is_hypothesis && !reply_.hypothesis.empty()) {
+        paragraph_ = nullptr;
+        has_new_hypothesis_ = !line.starts_with("Subject:");
+      }
       if (paragraph_ != nullptr) *paragraph_ = trim(label->text);
     } else if (!path_above_.empty() || is_heading(line)) {
       paragraph_ = nullptr;
     } else if (paragraph_ != nullptr) {
       paragraph_->append("\n").append(line);
     }
-  }
-
-  bool is_closed_by(const Fence& opening, const std::string& line) const {
-    const std::optional<Fence> fence = read_fence(line);
-    if (!fence || !fence->info.empty()) return false;
-    // A shorter or further indented fence is content, unless no other could close the block.
-    return closers_left_ == 0 ||
-           (fence->bar.starts_with(opening.bar) && fence->indent <= opening.indent);
   }
 
   void read_fenced_block(const Fence& fence) {
@@ -140,7 +129,11 @@ class ReplySplitter {
     if (std::string path = path_on_fence(fence.info); !path.empty()) block.path = std::move(path);
     while (!rest_.empty()) {
       const std::string& line = take();
-      if (is_closed_by(fence, line)) return add_block(std::move(block));
+      if (is_closed_by(fence, line)) {
+        if (!starts_with_any(fence.info, {"think", "thought", "reasoning"}))
+          add_block(std::move(block));
+        return;
+      }
       block.lines.push_back(line.substr(std::min(fence.indent, indentation(line).size())));
     }
     reply_.is_cut_off = true;
@@ -157,27 +150,23 @@ class ReplySplitter {
 
   void add_block(Block block) {
     paragraph_ = nullptr;
-    const std::string lone_path = block.lines.size() == 1 ? path_on_line(block.lines.front()) : "";
-    if (lone_path.empty()) {
-      reply_.blocks.push_back(std::move(block));
-    } else {
-      path_above_ = lone_path;
-    }
+    block.follows_new_hypothesis = std::exchange(has_new_hypothesis_, false);
+    reply_.blocks.push_back(std::move(block));
   }
 
   LineSpan rest_;
-  std::ptrdiff_t closers_left_;
   Reply reply_;
   std::string* paragraph_ = nullptr;  ///< The labelled text that further prose continues.
   std::string path_above_;
+  bool has_new_hypothesis_ = false;
 };
 
 }  // namespace
 
 Reply split_reply(std::string_view text) {
-  text = after_thinking(text);
-  if (starts_with_any(trim(text), {"<think>", "<thinking>"})) return {.is_cut_off = true};
-  const Lines lines = split_lines(text);
+  const std::optional<std::string> answer = without_thinking(text);
+  if (!answer) return {.is_cut_off = true};
+  const Lines lines = split_lines(*answer);
   return ReplySplitter(lines).split();
 }
 

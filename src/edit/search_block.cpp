@@ -23,7 +23,7 @@ bool is_divider(std::string_view line) {
 }
 
 bool is_replace_marker(std::string_view line) {
-  return is_block_marker(line, '>', "REPLACE") || is_block_marker(line, '>', "");
+  return is_block_marker(line, '>', "REPLACE") || is_block_marker(line, '+', "REPLACE");
 }
 
 Hunk align_sides(LineSpan search, LineSpan replace) {
@@ -39,7 +39,19 @@ Hunk align_sides(LineSpan search, LineSpan replace) {
 }  // namespace
 
 bool is_search_marker(std::string_view line) {
-  return is_block_marker(line, '<', "SEARCH");
+  return is_block_marker(line, '<', "SEARCH") || is_block_marker(line, '-', "SEARCH");
+}
+
+bool resembles_block_marker(std::string_view line) {
+  line = trim(line);
+  if (starts_with_any(line, {"<<<<<", ">>>>>"})) return true;
+  const std::string_view word = strip(line, " <>[]-+=*#:");
+  // In lower case these are ordinary words, unless they come in a tag or after a rule.
+  const bool is_marked = starts_with_any(line, {"<", "---", "+++"});
+  for (const std::string_view known : {"SEARCH", "REPLACE", "ORIGINAL", "UPDATED"}) {
+    if (word == known || (is_marked && lower_case(word) == lower_case(known))) return true;
+  }
+  return false;
 }
 
 Hunk read_search_block(LineSpan& rest) {
@@ -51,23 +63,17 @@ Hunk read_search_block(LineSpan& rest) {
     if (is_divider(body[end])) dividers.push_back(end);
   }
   if (end == body.size() || is_search_marker(body[end])) {
-    if (dividers.size() != 2) {
-      throw Refusal(
-          "a SEARCH block is not closed by `>>>>>>> REPLACE`, so it may be cut off. Send it in "
-          "full.");
-    }
-    end = dividers.back();
+    throw Refusal(
+        "a SEARCH block is not closed by `>>>>>>> REPLACE`, so it may be cut off. Send it in "
+        "full.");
   }
-  // A second divider may stand for the closing marker, or just before it.
-  const bool ends_in_divider = dividers.size() == 2 && dividers.back() + 1 >= end;
-  if (dividers.size() != 1 && !ends_in_divider) {
+  if (dividers.size() != 1) {
     throw Refusal(
         "a SEARCH block has {} `=======` lines and needs exactly one. Send a unified diff instead.",
         dividers.size());
   }
   rest = body.subspan(end + 1);
-  const LineSpan sides = body.first(ends_in_divider ? dividers.back() : end);
-  return align_sides(sides.first(dividers.front()), sides.subspan(dividers.front() + 1));
+  return align_sides(body.first(dividers.front()), body.first(end).subspan(dividers.front() + 1));
 }
 
 }  // namespace autokernel::edit

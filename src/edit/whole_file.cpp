@@ -18,16 +18,6 @@ bool has_preamble(std::string_view text) {
   return contains_any(text, {"#include", "#pragma once"});
 }
 
-void undo_copying_damage(Lines& lines) {
-  if (all_have_line_numbers(lines)) {
-    for (std::string& line : lines) line = std::string(after_line_number(line).value_or(""));
-  }
-  const std::string text = join_lines(lines);
-  if (contains_any(text, {"&lt;"}) && !contains_any(text, {"<"})) {
-    lines = split_lines(unescape_html(text));
-  }
-}
-
 }  // namespace
 
 std::optional<FileChange> read_whole_file(const Block& block) {
@@ -37,7 +27,6 @@ std::optional<FileChange> read_whole_file(const Block& block) {
   const bool is_comment = consume(first, "//");
   const std::string path_inside = path_on_line(first);
   if (!path_inside.empty() && !is_comment) change.content.erase(change.content.begin());
-  undo_copying_damage(change.content);
   // Illustrations often say in a comment where they are from.
   if (block.path.empty() &&
       (path_inside.empty() || (is_comment && is_excerpt(LineSpan(block.lines).subspan(1), "")))) {

@@ -31,8 +31,37 @@ TEST(Labels, SurviveARefusal) {
 
 TEST(Reply, DropsThinkingAndItsDrafts) {
   const std::string draft = kernel_diff("@@\n-  float sum = 0;\n+  float sum = 1;\n");
-  expect_applied("<think>\n" + draft + "</think>" + fenced_diff(kTileDiff), kWiderTile);
-  expect_applied(draft + "```\n</think>\n" + fenced_diff(kTileDiff), kWiderTile);
+  const std::string answer = fenced_diff(kTileDiff);
+  const std::vector<std::pair<std::string, std::string>> marks = {
+      {"<think>", "</think>"},
+      {"<Thinking>", "</Thinking>"},
+      {"<reasoning>", "</reasoning>"},
+      {"[THINK]", "[/THINK]"},
+      {"<seed:think>", "</seed:think>"},
+      {"\u25C1think\u25B7", "\u25C1/think\u25B7"},
+      {"<|begin_of_thought|>", "<|end_of_thought|>"},
+      {"<|START_THINKING|>", "<|END_THINKING|>"},
+      {"<|channel>thought", "<channel|>"},
+      {"<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"},
+      {"analysisWe need speed.", "assistantfinal"},
+      {"Thinking...", "...done thinking."}};
+  for (const auto& [opening, closing] : marks) {
+    const std::string thinking = "\nHypothesis: a draft\n" + draft + "No." + closing;
+    expect_applied(opening + thinking + answer, kWiderTile);
+    expect_applied(thinking + answer, kWiderTile);
+    EXPECT_EQ(apply_reply(opening + thinking + "Hypothesis: h", sample_kernel()).hypothesis, "h");
+    expect_refused(opening + '\n' + draft, "cut off");
+  }
+  expect_applied(draft + "```\n</think>\n" + answer, kWiderTile);
+  expect_applied("````thinking\n" + draft + "````\n" + answer, kWiderTile);
+  expect_applied(std::string(trim(answer)) + "<|return|>", kWiderTile);
+}
+
+TEST(Reply, KeepsItsEditsOnBothSidesOfItsThinking) {
+  expect_applied(fenced_diff(kTileDiff) + "<think>\n" + fenced_diff("-int x;\n") + "</think>\n" +
+                     search_block("  float sum = 0;\n", "  float sum = 1;\n") +
+                     "Note: I never write `</think>` or a[thought].",
+                 sample_with("64", "128", kSumFromOne));
 }
 
 TEST(Reply, MayHaveCarriageReturnsAndAByteOrderMark) {
@@ -41,7 +70,6 @@ TEST(Reply, MayHaveCarriageReturnsAndAByteOrderMark) {
 
 TEST(Reply, MayUseAnyFenceOrNone) {
   expect_applied("````cpp\n" + kTileDiff + "````", kWiderTile);
-  expect_applied("````\n" + kTileDiff + "```", kWiderTile);
   expect_applied("~~~\n" + kTileDiff + "~~~", kWiderTile);
   expect_applied("1. Do:\n   " + replace_all(fenced_diff(kTileDiff), "\n", "\n   "), kWiderTile);
   expect_applied("Hypothesis: h\n" + kTileDiff + "Note: n\n- a bullet\n", kWiderTile);
@@ -60,16 +88,19 @@ TEST(Reply, MayIllustrateWithCode) {
   for (const std::string intro : {"In kernel.cu:", "`threadIdx.x`:", "The loop in `kernel.cu`"}) {
     expect_applied(intro + "\n```cuda\nfloat sum = 0;\n```\n" + fenced_diff(kTileDiff), kWiderTile);
   }
-  expect_applied("`tile.cuh`:\n```\nint kTile;\n```\n" + fenced_diff(kTileDiff), kWiderTile);
-  expect_applied(fenced_diff(kTileDiff) + "tile.cuh\n```\n#pragma once\n```\n", kWiderTile);
+  expect_applied(fenced_diff(kTileDiff) + "So:\n```\n" + kWiderTile.at("tile.cuh") + "```\n",
+                 kWiderTile);
 }
 
 TEST(FileNames, MayBeDecoratedPrefixedOrMissing) {
   for (const std::string header :
-       {"", "tile.cuh\n", "// tile.cuh\n", "+++ b/tile.cuh\n", "--- tile.cuh\n+++ tile.cuh\n",
+       {"", "tile.cuh\n", "+++ b/tile.cuh\n", "--- tile.cuh\n+++ tile.cuh\n",
         "--- ./tile.cuh\t2026-01-01\n+++ `tile.cuh`\n", "--- tile.cuh.orig\n+++ tile.cuh\n",
         "--- a/results/x/best/tile.cuh\n+++ b/results/x/best/tile.cuh\n",
-        "--- best/tile.cuh\n+++ mine/tile.cuh\n"}) {
+        "--- best/tile.cuh\n+++ mine/tile.cuh\n", "--- best/tile.cuh\n+++ ../my new.cuh\n@@\n",
+        "--- /runs/x/best/tile.cuh\n+++ /dev/fd/63\n@@\n", "--- old.cuh\n+++ tile.cuh\n",
+        "diff --git a/best/tile.cuh b/new.cuh\nindex 1..2 100644\n--- a/best/tile.cuh\n+++ "
+        "b/new.cuh\n"}) {
     expect_applied(fenced_diff(header + "@@ ... @@\n" + kTileLines), kWiderTile);
     expect_applied(fenced_diff(header + kTileLines), kWiderTile);
   }
@@ -163,14 +194,19 @@ TEST(UnifiedDiff, AddsDeletesAndRenamesFiles) {
 TEST(SearchReplace, FindsItsFile) {
   expect_applied("tile.cuh\n```cpp\n" + kTileSearch + "```", kWiderTile);
   expect_applied("```\ntile.cuh\n" + kTileSearch + "```", kWiderTile);
-  expect_applied("```\ntile.cuh\n```\n```\n" + kTileSearch + "```", kWiderTile);
   expect_applied(kTileSearch, kWiderTile);
 }
 
 TEST(SearchReplace, MayMiscountItsMarkers) {
   expect_applied(replace_all(kTileSearch, "<<<<<<< SEARCH", "<<<<< SEARCH>"), kWiderTile);
-  expect_applied(replace_all(kTileSearch, ">>>>>>> REPLACE", "======="), kWiderTile);
-  expect_applied(replace_all(kTileSearch, ">>>>>>>", "=======\n>>>>>>>>"), kWiderTile);
+}
+
+TEST(SearchReplace, MayMixClinesMarkersIn) {
+  const std::string second =
+      replace_all(search_block("  float sum = 0;\n", "  float sum = 1;\n"), "<", "-");
+  const SourceTree both = sample_with("64", "128", kSumFromOne);
+  expect_applied("```\n" + kTileSearch + '\n' + second + "```\n", both);
+  expect_applied(kTileSearch + replace_all(second, ">", "+"), both);
 }
 
 TEST(SearchReplace, MayQuoteLoosely) {
@@ -210,18 +246,13 @@ TEST(OpenAiPatch, DeletesAndPinsAChunkToTheEnd) {
 TEST(WholeFile, IsNamedAboveOnOrInsideItsFence) {
   for (const std::string start :
        {"tile.cuh\n```cuda\n", "### File: `tile.cuh`\n\n```\n", "**tile.cuh** (complete):\n```\n",
-        "```cpp:tile.cuh\n", "```\ntile.cuh\n", "```\ntile.cuh\n```\n```\n"}) {
+        "```cpp:tile.cuh\n", "```\ntile.cuh\n"}) {
     expect_applied("Hypothesis: h\n" + start + kWiderTile.at("tile.cuh") + "```", kWiderTile);
   }
 }
 
 TEST(WholeFile, NeedsNoNameIfItIsPlainlyOneFile) {
   expect_applied("```cuda\n" + kSumFromOne.at("kernel.cu") + "```", kSumFromOne);
-}
-
-TEST(WholeFile, LosesCopiedLineNumbersAndEntities) {
-  expect_applied("kernel.cu\n```\n1: #include &lt;x&gt;\n2:\n3:   int y;\n```",
-                 {{"kernel.cu", "#include <x>\n\n  int y;\n"}}, {{"kernel.cu", "int x;\n"}});
 }
 
 TEST(Placeholders, AreNotOrdinaryComments) {

@@ -1,3 +1,5 @@
+#include <random>
+
 #include "autokernel/support/stop.hpp"
 #include "edit/sample_kernel.hpp"
 
@@ -41,6 +43,65 @@ TEST(Refusal, OfOneHunkRefusesAllAndShowsTheClosestLines) {
   expect_refused(reply, "the first to differ is `int key = blockIdx.y;`");
   expect_refused(reply, "\n  int key = blockIdx.x;\n");
   expect_refused(fenced_diff("-constexpr int kTile = 32;\n"), "tile.cuh, hunk 1");
+}
+
+TEST(Refusal, OfTwoProposalsOrOfAFileThatUndoesAnEdit) {
+  const std::string tile = "tile.cuh\n```\n#pragma once\nconstexpr int kTile = 8;\n```\n";
+  expect_refused("Hypothesis: a\n" + kernel_diff(kSumHunk) + "No.\nHypothesis: b\n" + tile,
+                 "two hypotheses");
+  expect_refused(search_block("kTile = 64\n", "kTile = 32\n") + tile, "which that would undo");
+  expect_refused(tile + replace_all(tile, "8", "16"), "which that would undo");
+  expect_refused("Only in mine: new.cuh\n--- kernel.cu\n+++ kernel.cu\n" + kSumHunk, "diff -ruN");
+}
+
+TEST(Reply, IsAppliedWholeOrNotAtAll) {
+  // Each spells a change of OLD to NEW in FILE, well or badly.
+  const std::vector<std::string> forms = {
+      "--- a/FILE\n+++ b/FILE\n@@ -1 +1 @@\n-OLD\n+NEW\n",
+      "--- a/FILE\n+++ b/FILE\n@@\n NEW\n",
+      "@@\n-OLD\n+NEW\n",
+      "-OLD\n+NEW\n",
+      "- OLD\n+ NEW\n",
+      "    --- a/FILE\n    +++ b/FILE\n    @@ -1 +1 @@\n    -OLD\n    +NEW\n",
+      "> @@ -1 +1 @@\n> -OLD\n> +NEW\n",
+      "*** Begin Patch\n*** Update File: FILE\n-OLD\n+NEW\n*** End Patch\n",
+      "*** Begin Patch\n*** Edit File: FILE\nNEW\n*** End Patch\n",
+      "FILE\n<<<<<<< SEARCH\nOLD\n=======\nNEW\n>>>>>>> REPLACE\n",
+      "------- SEARCH\nOLD\n=======\nNEW\n+++++++ REPLACE\n",
+      "<<<<<<< SEARCH\nOLD\n=======\nNEW\n",
+      "<<< SEARCH\nOLD\n===\nNEW\n>>> REPLACE\n",
+      "<<<<<<< search\nOLD\n=======\nNEW\n>>>>>>> replace\n",
+      "<<<<<<< HEAD\nOLD\n=======\nNEW\n>>>>>>> updated\n",
+      "OLD\n=======\nNEW\n>>>>>>> REPLACE\n",
+      "SEARCH:\nOLD\nREPLACE:\nNEW\n",
+      "<search>\nOLD\n</search>\n<replace>\nNEW\n</replace>\n"};
+  const std::vector<std::string> joints = {"", "\n", "\nThen this.\n", "```\n```\n",
+                                           "```\nAnd:\n```cpp\n"};
+  std::mt19937 random(7);
+  const auto change = [&](const char* file, const char* from, const char* to) {
+    const std::string& form = forms[random() % forms.size()];
+    return replace_all(replace_all(replace_all(form, "FILE", file), "OLD", from), "NEW", to);
+  };
+  int applied = 0;
+  for (int round = 0; round < 2000; ++round) {
+    const std::string& joint = joints[random() % joints.size()];
+    std::string reply = change("kernel.cu", "  float sum = 0;", "  float sum = 1;") + joint;
+    reply += change("kernel.cu", "  out[key] = 1;", "  out[key] = 2;");
+    if (joint.starts_with("```") || random() % 2 == 0) reply = "```\n" + reply + "```\n";
+    const Proposal proposal = apply_reply(reply, sample_kernel());
+    if (!proposal.kernel) continue;
+    ++applied;
+    const std::string& text = proposal.kernel->at("kernel.cu");
+    ASSERT_THAT(text, testing::AllOf(testing::HasSubstr("sum = 1;"), testing::HasSubstr("] = 2;")))
+        << reply;
+  }
+  EXPECT_GT(applied, 100);
+}
+
+TEST(Refusal, OfAnUnnamedNewFileBesideAnotherEdit) {
+  expect_refused(search_block("kTile = 64\n", "kTile = 32\n") + "```\n" +
+                     sample_with("sum = 0", "sum = 1").at("kernel.cu") + "```\n",
+                 "new version of kernel.cu");
 }
 
 TEST(Refusal, SaysWhenTheNewTextIsAlreadyThere) {

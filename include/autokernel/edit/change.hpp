@@ -50,7 +50,8 @@ struct FileChange {
   std::string old_path;
   std::string new_path;
   std::vector<Hunk> hunks;
-  Lines content;  ///< For whole_file.
+  Lines content;           ///< For whole_file.
+  bool is_rename = false;  ///< Otherwise two paths are two copies of one file.
 };
 
 }  // namespace autokernel::edit

@@ -20,6 +20,13 @@ std::vector<FileChange> read_patches(const Block& block);
 
 bool is_search_marker(std::string_view line);
 
+/// Such as ">>>>>>> REPLACE", in any dialect.
+bool resembles_block_marker(std::string_view line);
+
+/// For a line that is passed over. Throws Refusal if it looks like part of an edit, which would
+/// otherwise be applied in part.
+void refuse_stray_edit(std::string_view line);
+
 /// Reads one SEARCH/REPLACE block off the front of `rest`. Throws Refusal.
 Hunk read_search_block(LineSpan& rest);
 

@@ -14,12 +14,14 @@ struct Block {
   std::string path;  ///< Named just above the block or on its fence.
   bool is_fenced = true;
   bool is_labelled_diff = false;
+  bool follows_new_hypothesis = false;  ///< One that is not the reply's first.
 };
 
 struct Reply {
   std::string hypothesis;
   std::string note;
   std::vector<Block> blocks;
+  Lines prose;
   bool is_cut_off = false;
 };
 
