@@ -133,6 +133,8 @@ void add_provider_flags(Flags& flags, ProviderOptions& provider) {
              provider.name);
   flags.text("--model", "NAME", "The model to ask", provider.model);
   flags.text("--base-url", "URL", "The address of the model's server", provider.base_url);
+  flags.toggle("--allow-plain-http", "Let the key travel unencrypted to another machine",
+               provider.allows_plain_http);
   flags.text("--effort", "LEVEL", "How hard the model thinks, in the provider's terms",
              provider.effort);
   flags.count("--max-output-tokens", "The longest reply", provider.max_output_tokens, 1);
@@ -146,15 +148,14 @@ void add_provider_flags(Flags& flags, ProviderOptions& provider) {
 
 void add_limit_flags(Flags& flags, Arguments& arguments) {
   const Limits defaults;
-  flags.amount("--hours", fmt::format("Time for this call (default: {})", defaults.hours),
+  flags.amount("--hours", fmt::format("Time for the night (default: {})", defaults.hours),
                arguments.hours);
   flags.count("--experiments",
               fmt::format("Experiments in this call; 0 measures the baseline only (default: {})",
                           defaults.experiments),
               arguments.experiments);
   flags.amount("--budget-usd",
-               fmt::format("Dollars for this call (default: {} where the cost is known)",
-                           *defaults.budget_usd),
+               fmt::format("The most that the night may cost (default: {})", *defaults.budget_usd),
                arguments.budget_usd);
   flags.count("--repairs", fmt::format("Repairs per experiment (default: {})", defaults.repairs),
               arguments.repairs);
@@ -173,13 +174,13 @@ void add_export_flags(Flags flags, Arguments& arguments) {
   flags.text("--kernel", "KERNEL",
              "best, a shipped kernel's name or a folder (default: the run's best)",
              arguments.kernel);
-  flags.run_folder().parameters().device().json();
+  flags.run_folder().parameters().device().host_code().json();
   flags.text("--name", "NAME", "The library's and package's name (default: the target's)",
              arguments.name);
   flags.value(
       "--capability", "N", "The GPU to build for, such as 90 (default: the one at hand)",
       [&arguments](const std::string& text) { arguments.capability = parse_capability(text); });
-  flags.toggle("--no-bench", "Leave the card without measurements", arguments.skip_bench);
+  flags.toggle("--no-bench", "Neither check nor time the kernel", arguments.skip_bench);
 }
 
 CLI::App& add_command(CLI::App& parent, const std::string& name, Command command,
@@ -293,8 +294,10 @@ std::string describe_extra_words(const CLI::App& app, const Arguments& arguments
   return text;
 }
 
-ExitCode parse_and_run(int argc, const char* const* argv, JudgeFactory judge_factory) {
+ExitCode parse_and_run(int argc, const char* const* argv, JudgeFactory judge_factory,
+                       const Patience& patience) {
   Arguments arguments{.program = argv[0], .judge_factory = judge_factory};
+  arguments.provider.patience = patience;
   Command chosen = nullptr;
   CLI::App app("Improves a CUDA kernel by asking a model for diffs and judging each one.",
                "autokernel");
@@ -327,13 +330,14 @@ ExitCode parse_and_run(int argc, const char* const* argv, JudgeFactory judge_fac
 
 }  // namespace
 
-int run_command_line(int argc, const char* const* argv, JudgeFactory judge_factory) {
+int run_command_line(int argc, const char* const* argv, JudgeFactory judge_factory,
+                     const Patience& patience) {
   if (argc > 1 && std::string_view(argv[1]) == kRemoteWorkerCommand) {
     return run_remote_worker(judge_factory);
   }
   stop_on_signals();
   try {
-    return parse_and_run(argc, argv, judge_factory);
+    return parse_and_run(argc, argv, judge_factory, patience);
   } catch (const Stopped&) {
     print_line("autokernel: interrupted.", stderr);
     return kInterrupted;

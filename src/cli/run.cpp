@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "autokernel/harness/shipped.hpp"
 #include "autokernel/loop/knobs.hpp"
 #include "autokernel/loop/lineage.hpp"
@@ -39,8 +41,8 @@ std::string describe_limits(const RunPlan& plan) {
       fmt::format("{} h, {}", limits.hours, describe_count(limits.experiments, "experiment"));
   if (!plan.provider) return text;
   return fmt::format("{}, {}\nSearch    {} at a time; per experiment up to {} and {}", text,
-                     limits.budget_usd ? fmt::format("${}", *limits.budget_usd)
-                                       : "no dollar limit (the cost is unknown)",
+                     plan.provider->knows_cost() ? fmt::format("${}", limits.budget_usd.value())
+                                                 : "no dollar limit (the cost is unknown)",
                      describe_count(limits.parallel, "request"),
                      describe_count(limits.repairs, "repair"),
                      describe_count(limits.tune, "knob trial"));
@@ -48,14 +50,26 @@ std::string describe_limits(const RunPlan& plan) {
 
 std::string describe_provider(const RunPlan& plan) {
   if (!plan.provider) return "sweep (tunes the kernel's knobs; no model, no cost)";
-  return fmt::format("{}, model {}{}", plan.provider_name, plan.provider->model(),
-                     plan.helper ? ", helper " + plan.helper->model() : "");
+  const std::string server = plan.provider->describe();
+  return fmt::format("{}, model {}{}{}{}", plan.provider_name, plan.provider->model(),
+                     plan.helper ? ", helper " + plan.helper->model() : "",
+                     server.empty() ? "" : "\n", server);
+}
+
+std::string describe_night(const NightCount& night) {
+  const std::string estimate =
+      night.estimated_usd > 0
+          ? fmt::format(", of which ${:.2f} is an upper estimate", night.estimated_usd)
+          : "";
+  return describe_duration(night.seconds) +
+         (night.usd > 0 ? fmt::format(" and ${:.2f}{}", night.usd, estimate) : "");
 }
 
 std::string describe_plan(const RunPlan& plan, const RunWriter& writer, const Crew& crew) {
   const Machine& machine = crew.machine();
+  const NightCount night = read_night(writer.run());
   return fmt::format(
-      "{}Run       {} ({})\nTarget    {}\nDevice    {}\nProvider  {}\nLimits    {}\n\n{}",
+      "{}Run       {} ({})\nTarget    {}\nDevice    {}\nProvider  {}\nLimits    {}\n{}\n{}",
       plan.is_fallback ? "No NVIDIA GPU was found, so this is a short rehearsal on the CPU.\n"
                          "It runs the real checks and the real loop at small sizes.\n\n"
                        : "",
@@ -64,7 +78,11 @@ std::string describe_plan(const RunPlan& plan, const RunWriter& writer, const Cr
           ? fmt::format("resumed after experiment {}", writer.run().experiments.back().id)
           : "new, from " + starting_kernel_name(plan, machine),
       describe_target(plan.target.name, plan.target.parameters), describe_crew(crew),
-      describe_provider(plan), describe_limits(plan), row_heading());
+      describe_provider(plan), describe_limits(plan),
+      night.is_under_way && plan.limits.experiments > 0
+          ? fmt::format("Night     continues; it has used {}\n", describe_night(night))
+          : "",
+      row_heading());
 }
 
 std::string describe_ending(Ending ending) {
@@ -74,7 +92,7 @@ std::string describe_ending(Ending ending) {
     case Ending::experiments:
       return "this call's experiments are done (--experiments)";
     case Ending::budget:
-      return "another reply might pass the budget (--budget-usd)";
+      return "the budget pays for no further reply (--budget-usd)";
     case Ending::out_of_replies:
       return "there are no more replies";
     case Ending::out_of_knob_values:
@@ -91,9 +109,10 @@ std::string describe_ending(Ending ending) {
 }
 
 std::string describe_next_steps(const Arguments& arguments, const RunPlan& plan, const Run& run) {
+  if (!run.best().leads()) return "";
   const int best = run.best().id;
   const bool needs_consent =
-      run.info.machine.is_cpu && (holds_model_code(run, best) || !plan.target.is_builtin);
+      run.info.machine.is_cpu && (!is_vouched_for({}, run, best) || !plan.target.is_builtin);
   return fmt::format(
       "Report    {0}\nReplay    {1} replay {2} --run {3}{4}{5}\nExport    {1} export --run {3} "
       "--out "
@@ -104,15 +123,28 @@ std::string describe_next_steps(const Arguments& arguments, const RunPlan& plan,
                                   : " --launcher " + shell_word(arguments.launchers.front().text));
 }
 
+/// What is left of the night, or else enough for the measurement but not for a wait in a queue.
+Seconds time_for_closing(const Run& run, const Limits& limits) {
+  const NightCount night = read_night(run);
+  Seconds least{10};
+  for (const Experiment* experiment : {&run.experiments.front(), &run.best()}) {
+    if (experiment->verdict) least += 3 * Seconds(experiment->verdict->seconds);
+  }
+  const bool counts = night.is_under_way && limits.experiments > 0;
+  return std::max(least, limits.time() - Seconds(counts ? night.seconds : 0));
+}
+
 /// The night's work is safe by now, so nothing that goes wrong here is more than a notice.
-void measure_gain(Lab& lab, Console& console) {
+void measure_gain(Lab& lab, const Limits& limits, Console& console) {
+  const Alarm alarm(time_for_closing(lab.run(), limits));
   std::optional<std::string> failure;
   try {
     failure = lab.measure_gain();
   } catch (const Error& error) {
     failure = error.what();
   } catch (const Stopped&) {
-    failure = "interrupted.";
+    failure = alarm.has_rung() ? "the time is up. `run --experiments 0` makes up for it."
+                               : "interrupted.";
   }
   if (failure) console.print("The gain was not measured afresh: " + *failure);
 }
@@ -122,16 +154,27 @@ ExitCode search(const Arguments& arguments, const RunPlan& plan, Lab& lab, Conso
   try {
     const Ending ending =
         plan.provider
-            ? search_with_model(lab, {*plan.provider, plan.provider_name, plan.helper.get()},
-                                plan.limits)
+            ? search_with_model(
+                  lab, {*plan.provider, plan.provider_name, plan.helper.get(), plan.settings_hash},
+                  plan.limits)
             : search_knobs(lab, plan.limits);
     console.print("\nStopped   " + describe_ending(ending));
-    if (ending != Ending::interrupted && ending != Ending::model_failures)
-      measure_gain(lab, console);
+    const bool counts = plan.limits.experiments > 0;
+    if (counts) console.print("Night     " + describe_night(read_night(run)));
+    if (ending != Ending::interrupted && ending != Ending::model_failures) {
+      measure_gain(lab, plan.limits, console);
+      // Only now, or a job that is requeued while it measures would get a second budget.
+      if (counts && !stop_requested()) end_night(run);
+    }
     console.print(describe_progress(run) + describe_next_steps(arguments, plan, run));
+    if (lab.has_lost_its_best()) return kNegativeVerdict;
     return ending == Ending::model_failures ? kUsageOrEnvironment : kSuccess;
   } catch (const Error& error) {
     console.print('\n' + describe_progress(run) + describe_next_steps(arguments, plan, run));
+    if (!run.best().leads()) {
+      console.print(error.what());
+      return kNegativeVerdict;
+    }
     throw Error("{}\nNothing is lost: the same command resumes the run.{}", error.what(),
                 pending_slots(run.folder, "").empty()
                     ? ""

@@ -1,8 +1,12 @@
 #include "run_plan.hpp"
 
+#include <algorithm>
+
 #include "autokernel/loop/lineage.hpp"
 #include "autokernel/loop/search.hpp"
+#include "autokernel/model/listings.hpp"
 #include "autokernel/support/error.hpp"
+#include "autokernel/support/hash.hpp"
 #include "setup.hpp"
 #include "workers.hpp"
 
@@ -22,14 +26,8 @@ std::string_view first_model_flag(const ProviderOptions& options) {
   return options.replies.empty() ? "" : "--replies";
 }
 
-std::string chosen_provider(const ProviderOptions& options) {
-  std::string name = options.name;
-  if (name.empty() && !options.replies.empty()) name = "files";
-  if (name.empty() && !options.command.empty()) name = "command";
-  // A server of one's own needs no key, and nearly all of them speak OpenAI's protocol.
-  const std::string keyless(options.base_url.empty() ? kSweepProvider : "openai");
-  if (name.empty()) name = provider_with_key().value_or(keyless);
-
+std::string provider_or_sweep(const ProviderOptions& options) {
+  std::string name = chosen_provider(options).value_or(std::string(kSweepProvider));
   const std::string_view flag = first_model_flag(options);
   if (name != kSweepProvider || flag.empty()) return name;
   if (options.name.empty()) {
@@ -41,11 +39,25 @@ std::string chosen_provider(const ProviderOptions& options) {
   throw Error("--provider sweep asks no model, so {} does not apply. Leave one of them out.", flag);
 }
 
-std::unique_ptr<Provider> resumed_provider(ProviderOptions options, const std::optional<Run>& run) {
-  if (run && options.name == "files") {
-    options.replies_used = count_replies_used(*run, *make_provider(options), options.name);
+std::string hash_settings(const std::string& provider, const ProviderOptions& options) {
+  return sha256(fmt::format("{}\n{}\n{}\n{}\n{}\n{}", provider, options.model, options.base_url,
+                            options.effort, options.max_output_tokens.value_or(0), options.command))
+      .substr(0, 16);
+}
+
+ProviderOptions options_for_night(const Arguments& arguments, const RunPlan& plan,
+                                  const std::optional<Run>& run) {
+  ProviderOptions options = arguments.provider;
+  // One stalled request must not take up a short night.
+  const Seconds third(arguments.hours.value_or(Limits{}.hours) * 3600 / 3);
+  options.patience.progress = std::min(std::max(third, Seconds(5)), options.patience.progress);
+  if (!run) return options;
+  const NightCount night = read_night(*run);
+  options.has_answered = night.is_under_way && night.answered_by == plan.settings_hash;
+  if (plan.provider_name == "files") {
+    options.replies_used = count_replies_used(*run, *make_provider(options), plan.provider_name);
   }
-  return make_provider(options);
+  return options;
 }
 
 bool is_http(const std::string& provider) {
@@ -73,19 +85,13 @@ void refuse_stray_search_flags(const Arguments& arguments, const std::string& pr
 }
 
 /// It shares the researcher's server and key, but not its settings, which it may reject.
-std::unique_ptr<Provider> verified_helper(const Arguments& arguments, const RunPlan& plan) {
-  ProviderOptions options{.name = plan.provider_name,
-                          .model = arguments.helper_model,
-                          .base_url = arguments.provider.base_url};
-  if (!make_provider(options)->knows_cost()) options.prices = arguments.provider.prices;
+std::unique_ptr<Provider> verified_helper(const std::string& model, ProviderOptions options) {
+  options.model = model;
+  options.effort.clear();
+  options.max_output_tokens.reset();
+  if (model::list_prices(model)) options.prices.reset();
   std::unique_ptr<Provider> helper = make_provider(options);
   helper->verify();
-  if (plan.limits.budget_usd && !helper->knows_cost()) {
-    throw Error(
-        "the budget cannot hold, because the cost of {} is unknown. Give --price, which then "
-        "counts for both models, or choose another --helper-model.",
-        helper->model());
-  }
   return helper;
 }
 
@@ -107,7 +113,7 @@ Limits chosen_limits(const Arguments& arguments, const RunPlan& plan) {
         "give --price IN,CACHE_READ,CACHE_WRITE,OUT in dollars per million tokens; otherwise "
         "limit the run with --hours or --experiments.",
         plan.provider->model());
-  } else {
+  } else if (!is_http(plan.provider_name)) {
     limits.budget_usd.reset();
   }
   return limits;
@@ -116,7 +122,8 @@ Limits chosen_limits(const Arguments& arguments, const RunPlan& plan) {
 }  // namespace
 
 RunPlan plan_run(const Arguments& arguments) {
-  RunPlan plan{.provider_name = chosen_provider(arguments.provider)};
+  RunPlan plan{.provider_name = provider_or_sweep(arguments.provider)};
+  plan.settings_hash = hash_settings(plan.provider_name, arguments.provider);
   const bool is_sweep = plan.provider_name == kSweepProvider;
 
   // A folder that the user named decides the kind of device; otherwise the device picks the folder.
@@ -136,11 +143,8 @@ RunPlan plan_run(const Arguments& arguments) {
   }
   plan.tests_target = !run && !plan.target.is_builtin;
 
-  if (!is_sweep) {
-    ProviderOptions options = arguments.provider;
-    options.name = plan.provider_name;
-    plan.provider = resumed_provider(options, run);
-  }
+  const ProviderOptions options = options_for_night(arguments, plan, run);
+  if (!is_sweep) plan.provider = make_provider(options);
   refuse_stray_search_flags(arguments, plan.provider_name);
   if (plan.is_fallback && !is_sweep) {
     throw Error(
@@ -150,14 +154,16 @@ RunPlan plan_run(const Arguments& arguments) {
         "--device cpu --allow-host-code to ask the model all the same.",
         plan.provider_name, arguments.program);
   }
-  if (!is_sweep || (run && holds_model_code(*run, run->best().id))) {
+  if (!is_sweep || !pending_slots(plan.folder, "").empty()) {
     require_host_code_consent(arguments, plan.device);
   }
+  if (run) require_run_consent(arguments, *run, run->best().id, plan.device);
   require_target_consent(arguments, plan.target, plan.device);
   // Before the limits, since the server may be what names the model, and so its price.
   if (plan.provider) plan.provider->verify();
   plan.limits = chosen_limits(arguments, plan);
-  if (!arguments.helper_model.empty()) plan.helper = verified_helper(arguments, plan);
+  if (!arguments.helper_model.empty())
+    plan.helper = verified_helper(arguments.helper_model, options);
   plan.from = arguments.from;
   if (plan.from.empty()) plan.from = plan.device.is_cpu() ? "naive" : "best";
   return plan;

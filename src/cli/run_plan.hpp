@@ -17,6 +17,7 @@ struct RunPlan {
   std::string provider_name;
   std::unique_ptr<Provider> provider;  ///< Null for a sweep.
   std::unique_ptr<Provider> helper;    ///< Null without --helper-model.
+  std::string settings_hash;           ///< Of the flags that a server could object to.
   Limits limits;
   bool is_fallback = false;  ///< A rehearsal that was chosen for lack of a GPU.
 };

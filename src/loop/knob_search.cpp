@@ -81,7 +81,7 @@ class KnobSearch {
     steps_.erase(found);
     const Verdict verdict = step.verdict.get();
     // The round comes back to this value, as a change to the new best kernel.
-    if (verdict.outcome == Outcome::passed && step.parent != lab_.run().best().id) return true;
+    if (lab_.is_stale(verdict, step.parent)) return true;
 
     const std::string provider(kSweepProvider);
     Experiment experiment{
@@ -104,7 +104,7 @@ class KnobSearch {
 }  // namespace
 
 Ending search_knobs(Lab& lab, const Limits& limits) {
-  Meter meter(limits);
+  Meter meter(lab.run(), limits);
   try {
     return KnobSearch(lab, meter).run();
   } catch (const Stopped&) {

@@ -1,14 +1,17 @@
 #include <algorithm>
+#include <cmath>
+#include <functional>
 #include <list>
 #include <utility>
 
 #include "autokernel/loop/profiling.hpp"
-#include "autokernel/loop/prompt.hpp"
+#include "autokernel/loop/prompt_room.hpp"
 #include "autokernel/loop/queue.hpp"
 #include "autokernel/loop/requests.hpp"
 #include "autokernel/loop/search.hpp"
 #include "autokernel/loop/threads.hpp"
 #include "autokernel/loop/tuning.hpp"
+#include "autokernel/support/error.hpp"
 
 namespace autokernel {
 namespace {
@@ -30,7 +33,8 @@ struct Lane {
 
   std::optional<int> branch;
   Conversation conversation;  ///< The request's thread owns all but its slot while it asks.
-  int brevity = 0;            ///< Of the latest prompt.
+  PromptRoom::Fit prompt;     ///< The latest.
+  bool is_past_repair = false;
   std::future<Answer> answer;
 };
 
@@ -43,18 +47,24 @@ class ModelSearch {
         limits_(limits),
         meter_(meter),
         profiling_(lab, limits.profile),
-        digest_asked_at_(lab.run().digest.through) {}
+        digest_asked_at_(lab.run().digest.through),
+        has_answered_(read_night(lab.run()).is_under_way &&
+                      read_night(lab.run()).answered_by == models.settings_hash) {
+    charge_to(&meter.budget());
+  }
   ModelSearch(const ModelSearch&) = delete;
   ModelSearch& operator=(const ModelSearch&) = delete;
 
   ~ModelSearch() {
-    if (is_idle()) return;
-    stop_threads([this] {
-      lanes_.clear();
-      tunings_.clear();
-      digest_ = {};
-      profiling_.abandon();
-    });
+    if (!is_idle()) {
+      stop_threads([this] {
+        lanes_.clear();
+        tunings_.clear();
+        digest_ = {};
+        profiling_.abandon();
+      });
+    }
+    charge_to(nullptr);
   }
 
   Ending run() {
@@ -66,9 +76,10 @@ class ModelSearch {
       ask_for_repairs();
       std::optional<Ending> ending;
       while (under_way() < limits_.parallel && !(ending = bars_new_lane()) &&
-             profiling_.is_settled()) {
+             profiling_.is_settled() && !is_holding_back()) {
         open_lane();
       }
+      if (ending && is_idle() && !dead_end_.empty()) throw Error("{}", dead_end_);
       if (ending && is_idle()) return *ending;
       if (!ending) ask_for_digest();
       start_judging();
@@ -80,6 +91,11 @@ class ModelSearch {
 
  private:
   using LaneAt = std::list<Lane>::iterator;
+
+  void charge_to(Budget* budget) const {
+    models_.researcher.charge_to(budget);
+    if (models_.helper != nullptr) models_.helper->charge_to(budget);
+  }
 
   int in_flight() const {
     return static_cast<int>(std::ranges::count_if(lanes_, &Lane::is_asking));
@@ -97,10 +113,29 @@ class ModelSearch {
   }
 
   std::optional<Ending> bars_new_lane() const {
-    if (failures_ >= kModelFailuresInARow) return Ending::model_failures;
+    if (const auto ending = bars_request(); ending == Ending::model_failures) return ending;
     if (const auto ending = meter_.bars_experiment(under_way())) return ending;
-    if (is_exhausted_) return Ending::out_of_replies;
-    return meter_.bars_request(in_flight());
+    return bars_request();
+  }
+
+  std::optional<Ending> bars_request() const {
+    if (!dead_end_.empty() || (failures_ >= kModelFailuresInARow && !has_answered_)) {
+      return Ending::model_failures;
+    }
+    if (spent_out_) return spent_out_;
+    return meter_.has_time_for_reply() ? std::nullopt : std::optional(Ending::hours);
+  }
+
+  /// A model that has answered well and now keeps failing is asked ever more rarely.
+  Seconds pause() const {
+    if (failures_ < kModelFailuresInARow) return Seconds(0);
+    return Seconds(std::min(std::exp2(failures_ - kModelFailuresInARow - 1), 1800.0));
+  }
+
+  bool is_holding_back() const {
+    // A prompt that has to queue for money would be stale when it is sent.
+    return meter_.budget().has_queue() || since_failure_.elapsed() < pause() ||
+           (failures_ >= kModelFailuresInARow && !lanes_.empty());
   }
 
   void take_up_saved_replies() {
@@ -123,11 +158,10 @@ class ModelSearch {
     const auto slot = [&] { return fmt::format("{}{}", kSlotPrefix, assignment.lane); };
     while (slots.contains(slot())) ++assignment.lane;
 
-    Prompt prompt = experiment_prompt(sources(), assignment);
     ask(lanes_.emplace_back(lab_, slot(),
                             new_journal(lab_.run(), models_.provider_name,
                                         models_.researcher.model(), assignment.branch)),
-        std::move(prompt));
+        [&](const PromptSources& sources) { return experiment_prompt(sources, assignment); });
   }
 
   void ask_for_repairs() {
@@ -135,31 +169,29 @@ class ModelSearch {
       const auto lane = next++;
       if (!lane->awaits_repair()) continue;
       const auto replies = static_cast<int>(lane->conversation.draft().attempts.size());
-      if (replies > limits_.repairs || is_exhausted_ || meter_.bars_request(0)) {
+      if (replies > limits_.repairs || lane->is_past_repair || bars_request()) {
         record(lane);
-      } else if (in_flight() < limits_.parallel && !meter_.bars_request(in_flight())) {
+      } else if (in_flight() < limits_.parallel) {
         Repair repair = lane->conversation.fault();
         repair.repairs_left = limits_.repairs + 1 - replies;
-        ask(*lane, repair_prompt(sources(), repair));
+        ask(*lane, [&](const PromptSources& sources) { return repair_prompt(sources, repair); });
       }
     }
   }
 
-  PromptSources sources() const {
-    return {lab_.run(), lab_.target(), lab_.best_kernel(),
-            read_steer(lab_.run(), lab_.observer().notice), brevity_};
-  }
-
-  void ask(Lane& lane, Prompt prompt) {
-    lane.brevity = brevity_;
-    lane.answer = request_reply(lab_, models_.researcher, lane.conversation, std::move(prompt),
-                                brevity_ < kMostBrevity);
+  void ask(Lane& lane, const std::function<Prompt(const PromptSources&)>& write) {
+    const std::string steer = read_steer(lab_.run(), lab_.observer().notice);
+    auto [prompt, fit] = room_.fit([&](int brevity) {
+      return write({lab_.run(), lab_.target(), lab_.best_kernel(), steer, brevity});
+    });
+    lane.prompt = fit;
+    lane.answer = request_reply(lab_, models_.researcher, lane.conversation, std::move(prompt));
   }
 
   void ask_for_digest() {
     const int last = lab_.run().experiments.back().id;
     if (models_.helper == nullptr || digest_.valid() ||
-        last < digest_asked_at_ + kExperimentsPerDigest || meter_.bars_request(in_flight())) {
+        last < digest_asked_at_ + kExperimentsPerDigest) {
       return;
     }
     digest_asked_at_ = last;
@@ -170,32 +202,41 @@ class ModelSearch {
     for (auto next = lanes_.begin(); next != lanes_.end();) {
       const auto lane = next++;
       if (!is_ready(lane->answer)) continue;
-      const Answer answer = lane->answer.get();
-      charge(answer);
-      if (answer.kind == Reply::Kind::exhausted) is_exhausted_ = true;
-      if (answer.kind == Reply::Kind::prompt_too_long && !answer.was_received &&
-          lane->brevity == brevity_) {
-        ++brevity_;
-        lab_.observer().notice(
-            "The prompt is too long for this model, so it is shorter from here on.");
-      }
+      take_in(lane->answer.get(), *lane);
       if (!lane->conversation.has_replies()) lanes_.erase(lane);
     }
-    if (!is_ready(digest_)) return;
-    Digest digest = digest_.get();
-    meter_.count_chore(digest.usage.cost_usd.value_or(0) -
-                       lab_.run().digest.usage.cost_usd.value_or(0));
-    lab_.adopt_digest(std::move(digest));
+    if (is_ready(digest_)) lab_.adopt_digest(digest_.get());
+    if (const double usd = meter_.budget().spent().usd; usd > 0) lab_.observer().spent(usd);
   }
 
-  void charge(const Answer& answer) {
-    const bool is_complete = answer.kind == Reply::Kind::complete;
-    if (answer.cost_usd || is_complete)
-      meter_.count_reply(answer.cost_usd.value_or(0), answer.took);
-    if (answer.cost_usd) {
-      lab_.observer().spent(meter_.spent_usd());
-    } else if (limits_.budget_usd && is_complete && !std::exchange(has_missed_a_cost_, true)) {
-      lab_.observer().notice("The server gives no token counts, so the budget misses its replies.");
+  void take_in(const Answer& answer, Lane& lane) {
+    const Reply& reply = answer.reply;
+    if (reply.kind == Reply::Kind::exhausted) spent_out_ = Ending::out_of_replies;
+    if (reply.kind == Reply::Kind::over_budget && !std::exchange(spent_out_, Ending::budget)) {
+      lab_.observer().notice(reply.detail);
+    }
+    if (reply.kind == Reply::Kind::complete) {
+      has_answered_ = true;
+      meter_.count_reply(models_.settings_hash, answer.took);
+    }
+
+    const bool was_too_long = room_.learn(reply, lane.prompt.bytes);
+    if (!was_too_long && reply.kind != Reply::Kind::rejected) return;
+    if (!lane.prompt.is_shortest) {
+      lab_.observer().notice(fmt::format("Shortening the prompt: {}", reply.detail));
+    } else if (!lane.conversation.draft().attempts.empty()) {
+      lane.is_past_repair = !answer.was_received;
+    } else if (was_too_long) {
+      dead_end_ = fmt::format(
+          "even the shortest prompt, of {} bytes, is too long ({}). Raise the server's context "
+          "length (OLLAMA_CONTEXT_LENGTH for Ollama, -c for llama.cpp, --max-model-len for vLLM), "
+          "or choose another --model.",
+          lane.prompt.bytes, reply.detail);
+    } else if (!has_answered_) {
+      dead_end_ = fmt::format(
+          "the server has turned down every request ({}). Check --model, --effort, "
+          "--max-output-tokens and the server's context length.",
+          reply.detail);
     }
   }
 
@@ -227,6 +268,11 @@ class ModelSearch {
     const bool has_failed =
         experiment.status == Status::refused || experiment.status == Status::model_error;
     failures_ = has_failed ? failures_ + 1 : 0;
+    since_failure_ = {};
+    if (has_answered_ && pause() >= Seconds(1)) {
+      lab_.observer().notice(fmt::format("{} replies in a row have failed; next try in {:g} s",
+                                         failures_, pause().count()));
+    }
     if (meter_.bars_experiment(under_way())) return;
     if (auto tuning = Tuning::start(lab_, experiment.id, limits_.tune)) {
       tunings_.push_back(std::move(tuning));
@@ -251,6 +297,8 @@ class ModelSearch {
       std::ranges::find_if(lanes_, &Lane::is_asking)->answer.wait_for(kThreadPollInterval);
     } else if (digest_.valid()) {
       digest_.wait_for(kThreadPollInterval);
+    } else if (is_holding_back()) {
+      sleep_unless_stopped(kThreadPollInterval);
     }
   }
 
@@ -263,16 +311,18 @@ class ModelSearch {
   std::list<std::unique_ptr<Tuning>> tunings_;
   std::future<Digest> digest_;
   int digest_asked_at_;
-  int brevity_ = 0;
-  int failures_ = 0;
-  bool is_exhausted_ = false;
-  bool has_missed_a_cost_ = false;
+  bool has_answered_;  ///< Well, in this night.
+  PromptRoom room_;
+  int failures_ = 0;  ///< In a row.
+  Stopwatch since_failure_;
+  std::optional<Ending> spent_out_;  ///< The replies or the money.
+  std::string dead_end_;             ///< Why no prompt can pass, with the fix.
 };
 
 }  // namespace
 
 Ending search_with_model(Lab& lab, const Models& models, const Limits& limits) {
-  Meter meter(limits);
+  Meter meter(lab.run(), limits);
   try {
     return ModelSearch(lab, models, limits, meter).run();
   } catch (const Stopped&) {

@@ -1,5 +1,7 @@
 #include "autokernel/loop/requests.hpp"
 
+#include <utility>
+
 #include "autokernel/loop/prompt.hpp"
 #include "autokernel/support/text.hpp"
 
@@ -7,9 +9,15 @@ namespace autokernel {
 namespace {
 
 Usage usage_of(const Reply& reply) {
-  if (!reply.tokens) return {.cost_usd = reply.cost_usd};
+  if (!reply.tokens) return {.cost_usd = reply.cost_usd, .is_estimate = reply.is_estimate};
   const TokenCounts& tokens = *reply.tokens;
-  return {tokens.input, tokens.cache_read, tokens.cache_write, tokens.output, reply.cost_usd};
+  return {tokens.input,  tokens.cache_read, tokens.cache_write,
+          tokens.output, reply.cost_usd,    reply.is_estimate};
+}
+
+bool is_unanswered(Reply::Kind kind) {
+  using enum Reply::Kind;
+  return kind == exhausted || kind == prompt_too_long || kind == rejected || kind == over_budget;
 }
 
 std::optional<Status> failure_of(Reply::Kind kind) {
@@ -20,23 +28,24 @@ std::optional<Status> failure_of(Reply::Kind kind) {
 }  // namespace
 
 std::future<Answer> request_reply(const Lab& lab, Provider& provider, Conversation& conversation,
-                                  Prompt prompt, bool can_shorten) {
-  return std::async(
-      std::launch::async, [&provider, &conversation, can_shorten, prompt = std::move(prompt),
-                           folder = pending_folder(lab.run().folder, conversation.slot()),
-                           notice = lab.observer().notice] {
-        const JournalRoom room(folder);
-        const Stopwatch watch;
-        const Reply reply = provider.ask(prompt, notice);
-        const bool is_void = reply.kind == Reply::Kind::exhausted ||
-                             (reply.kind == Reply::Kind::prompt_too_long && can_shorten);
-        const Answer answer{reply.kind, !is_void, reply.cost_usd, watch.elapsed()};
-        if (answer.was_received) {
-          conversation.receive({prompt.joined(), reply.text, failure_of(reply.kind), reply.detail},
-                               usage_of(reply), answer.took);
-        }
-        return answer;
-      });
+                                  Prompt prompt) {
+  return std::async(std::launch::async,
+                    [&provider, &conversation, prompt = std::move(prompt),
+                     folder = pending_folder(lab.run().folder, conversation.slot()),
+                     notice = lab.observer().notice] {
+                      const JournalRoom room(folder);
+                      const Stopwatch watch;
+                      Answer answer{provider.ask(prompt, notice)};
+                      answer.took = watch.elapsed();
+                      Reply& reply = answer.reply;
+                      answer.was_received = !is_unanswered(reply.kind) || reply.cost_usd > 0;
+                      if (answer.was_received) {
+                        conversation.receive({prompt.joined(), std::exchange(reply.text, {}),
+                                              failure_of(reply.kind), reply.detail},
+                                             usage_of(reply), answer.took);
+                      }
+                      return answer;
+                    });
 }
 
 std::future<Digest> request_digest(const Lab& lab, Provider& helper) {

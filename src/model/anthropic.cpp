@@ -1,51 +1,55 @@
-#include <algorithm>
-#include <array>
-
+#include "autokernel/model/listings.hpp"
 #include "autokernel/model/protocol.hpp"
 
 namespace autokernel::model {
 namespace {
 
-/// Later models think unasked, and earlier ones reject the request to.
-bool thinks_only_if_asked(const std::string& model) {
-  constexpr std::array kModels{"claude-opus-4-6", "claude-opus-4-7", "claude-opus-4-8",
-                               "claude-sonnet-4-6"};
-  return std::ranges::any_of(kModels, [&](const char* name) { return model.starts_with(name); });
-}
-
 std::string messages_body(const Prompt& prompt, const RequestSettings& settings, Service) {
   Json body = {{"model", settings.model},
-               {"max_tokens", settings.max_output_tokens.value_or(kAnthropicOutputTokens)},
+               {"max_tokens", settings.max_output_tokens.value_or(kDefaultOutputTokens)},
                {"stream", true}};
   body["messages"].push_back({{"role", "user"}, {"content", prompt.user}});
   if (!prompt.system.empty()) {
+    Json part = {{"type", "text"}, {"text", prompt.system}};
     // One experiment often outlasts the default five minutes.
-    const Json cache = {{"type", "ephemeral"}, {"ttl", "1h"}};
-    body["system"].push_back({{"type", "text"}, {"text", prompt.system}, {"cache_control", cache}});
+    if (!settings.is_plain) part["cache_control"] = {{"type", "ephemeral"}, {"ttl", "1h"}};
+    body["system"].push_back(part);
   }
-  if (thinks_only_if_asked(settings.model)) body["thinking"]["type"] = "adaptive";
+  // Later models think unasked, and earlier ones reject the request to.
+  if (has_trait(settings.model, "thinks_only_if_asked")) body["thinking"]["type"] = "adaptive";
   if (!settings.effort.empty()) body["output_config"]["effort"] = settings.effort;
   return json_text(body);
 }
 
 /// The counts are cumulative: each one that is present replaces the one before.
-void read_messages_usage(const Json& usage, Transcript& transcript) {
+void read_messages_usage(const Json& usage, Metering& metering) {
   const auto read = [&](const char* name, std::int64_t TokenCounts::*count) {
-    if (const auto value = count_field(usage, name)) {
-      if (!transcript.tokens) transcript.tokens.emplace();
-      (*transcript.tokens).*count = *value;
-    }
+    const auto value = count_field(usage, name);
+    if (!value) return false;
+    if (!metering.tokens) metering.tokens.emplace();
+    // Gateways fill in a zero for a count that they gave earlier.
+    (*metering.tokens).*count = *value > 0 ? *value : (*metering.tokens).*count;
+    return true;
   };
   read("input_tokens", &TokenCounts::input);
   read("cache_read_input_tokens", &TokenCounts::cache_read);
   read("cache_creation_input_tokens", &TokenCounts::cache_write);
-  read("output_tokens", &TokenCounts::output);
+  if (read("output_tokens", &TokenCounts::output)) metering.is_final = true;
+  read_reported_cost(usage, metering);
+}
+
+void read_delta(const Json& delta, Transcript& transcript) {
+  transcript.metering.may_have_generated = true;
+  transcript.metering.is_final = false;
+  const std::string type = text_field(delta, "type");
+  transcript.add(text_field(delta, "text"),
+                 transcript.is_in_thinking || (type != "text" && type != "text_delta"));
+  transcript.add(text_field(delta, "thinking"), true);
 }
 
 void read_block(const Json& block, Transcript& transcript) {
-  transcript.has_generated = true;
-  const std::string type = text_field(block, "type");
-  if (type == "text" || type == "text_delta") transcript.text += text_field(block, "text");
+  transcript.is_in_thinking = text_field(block, "type").ends_with("thinking");
+  read_delta(block, transcript);
 }
 
 void read_stop(const Json& holder, Transcript& transcript) {
@@ -61,20 +65,22 @@ void read_stop(const Json& holder, Transcript& transcript) {
 void read_messages_event(const Json& event, Transcript& transcript) {
   const std::string type = text_field(event, "type");
   if (type == "message_start") {
-    read_messages_usage(field(field(event, "message"), "usage"), transcript);
+    read_messages_usage(field(field(event, "message"), "usage"), transcript.metering);
   } else if (type == "content_block_start") {
     read_block(field(event, "content_block"), transcript);
   } else if (type == "content_block_delta") {
-    read_block(field(event, "delta"), transcript);
+    read_delta(field(event, "delta"), transcript);
+  } else if (type == "content_block_stop") {
+    transcript.is_in_thinking = false;
   } else if (type == "message_delta") {
     read_stop(field(event, "delta"), transcript);
-    read_messages_usage(field(event, "usage"), transcript);
+    read_messages_usage(field(event, "usage"), transcript.metering);
   } else if (type == "message_stop") {
     transcript.has_ended = true;
   } else if (type == "message") {
     for (const Json& block : field(event, "content")) read_block(block, transcript);
     read_stop(event, transcript);
-    read_messages_usage(field(event, "usage"), transcript);
+    read_messages_usage(field(event, "usage"), transcript.metering);
   }
 }
 

@@ -29,9 +29,10 @@ std::optional<Outcome> lasting_failure(const HttpResponse& response) {
   const Outcome outcome = classify_response(response);
   // A restricted OpenAI key may be allowed to chat and not to list models.
   const bool lacks_scope = outcome.detail.find("scope") != std::string::npos;
-  const bool is_lasting = response.status == 0 || outcome.ending == Ending::no_credit ||
-                          outcome.ending == Ending::redirected ||
-                          (outcome.ending == Ending::bad_key && !lacks_scope);
+  const bool is_lasting =
+      response.status == 0 || outcome.ending == Ending::no_credit ||
+      outcome.ending == Ending::redirected ||
+      ((outcome.ending == Ending::bad_key || response.status == 401) && !lacks_scope);
   return is_lasting ? std::optional(outcome) : std::nullopt;
 }
 

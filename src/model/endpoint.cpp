@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "autokernel/model/http.hpp"
+#include "autokernel/model/listings.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/text.hpp"
 
@@ -15,6 +16,7 @@ namespace {
 constexpr const char* kAnthropicUrl = "https://api.anthropic.com";
 constexpr const char* kOpenAiUrl = "https://api.openai.com/v1";
 constexpr const char* kOpenRouterUrl = "https://openrouter.ai/api/v1";
+constexpr std::string_view kMessagesPath = "/messages";
 
 struct Address {
   std::string text;
@@ -66,16 +68,48 @@ std::string header_value(const char* variable) {
   return value;
 }
 
-void add_key(Endpoint& endpoint, const char* variable, const std::string& header_start) {
-  const std::string key = header_value(variable);
+/// Whether one of the variables names the flag's address too.
+bool repeats_variable(const std::string& flag, std::initializer_list<const char*> variables) {
+  const std::optional<Address> address = named_address("", variables);
+  const auto bare = [](std::string_view text) {
+    text = trim(text);
+    while (text.ends_with('/')) text.remove_suffix(1);
+    return text.ends_with("/v1") ? text.substr(0, text.size() - 3) : text;
+  };
+  return address && bare(address->text) == bare(flag);
+}
+
+/// A key goes to its vendor, or to an address that came with the provider's name or in its
+/// variable.
+bool may_get_key(const ProviderOptions& options, bool is_vendor,
+                 std::initializer_list<const char*> variables) {
+  return is_vendor || !options.name.empty() || trim(options.base_url).empty() ||
+         repeats_variable(options.base_url, variables);
+}
+
+void add_key(Endpoint& endpoint, const char* variable, const std::string& header_start,
+             const ProviderOptions& options) {
   endpoint.key_variable = variable;
+  const std::string key = endpoint.may_get_key ? header_value(variable) : "";
   endpoint.has_key = !key.empty();
-  if (endpoint.has_key) {
-    endpoint.headers.push_back(header_start + key);
-  } else if (endpoint.service != Service::other) {
+  if (!endpoint.has_key) {
+    if (endpoint.service == Service::other) return;
     throw Error("{} is not set. Export your key in it, or name a local server with --base-url.",
                 variable);
   }
+  if (endpoint.base_url.starts_with("http:") && !is_loopback(endpoint.base_url) &&
+      !options.allows_plain_http) {
+    throw Error(
+        "the key in {} would travel unencrypted to the http address in {}. Use https, unset the "
+        "key if the server needs none, or pass --allow-plain-http.",
+        variable, endpoint.url_setting);
+  }
+  endpoint.headers.push_back(header_start + key);
+}
+
+void add_header(Endpoint& endpoint, const char* name, const char* variable) {
+  const std::string value = header_value(variable);
+  if (!value.empty()) endpoint.headers.push_back(fmt::format("{}: {}", name, value));
 }
 
 bool is_set(const char* variable) {
@@ -92,19 +126,22 @@ bool prefers_openrouter(const std::string& model) {
 
 Endpoint anthropic_endpoint(const ProviderOptions& options) {
   const auto named = named_address(options.base_url, {"ANTHROPIC_BASE_URL"});
-  Endpoint endpoint = endpoint_at(named.value_or(Address{kAnthropicUrl}), "/messages");
+  Endpoint endpoint = endpoint_at(named.value_or(Address{kAnthropicUrl}), kMessagesPath);
   if (!endpoint.base_url.ends_with("/v1")) endpoint.base_url += "/v1";
   if (endpoint.service == Service::openai) {
     throw Error("{} is OpenAI's address. Use --provider openai.", endpoint.url_setting);
   }
-  endpoint.default_model = "claude-opus-5-6";
+  endpoint.default_model = default_model("anthropic");
+  endpoint.may_get_key =
+      may_get_key(options, endpoint.service == Service::anthropic, {"ANTHROPIC_BASE_URL"});
   endpoint.headers = {"anthropic-version: 2023-06-01"};
   // Sending both credentials can get a request rejected.
   if (!is_set("ANTHROPIC_API_KEY") && is_set("ANTHROPIC_AUTH_TOKEN")) {
-    add_key(endpoint, "ANTHROPIC_AUTH_TOKEN", "authorization: Bearer ");
+    add_key(endpoint, "ANTHROPIC_AUTH_TOKEN", "authorization: Bearer ", options);
   } else {
-    add_key(endpoint, "ANTHROPIC_API_KEY", "x-api-key: ");
+    add_key(endpoint, "ANTHROPIC_API_KEY", "x-api-key: ", options);
   }
+  if (endpoint.has_key) add_header(endpoint, "anthropic-workspace-id", "ANTHROPIC_WORKSPACE_ID");
   return endpoint;
 }
 
@@ -124,25 +161,29 @@ Endpoint openai_endpoint(const ProviderOptions& options) {
   }
 
   const bool is_router = endpoint.service == Service::openrouter;
-  endpoint.default_model = is_router ? "openai/gpt-6.2-sol" : "gpt-6.2-sol";
+  endpoint.default_model = default_model(is_router ? "openrouter" : "openai");
+  endpoint.may_get_key = may_get_key(options, endpoint.service != Service::other,
+                                     {"OPENAI_BASE_URL", "OPENAI_API_BASE"});
   // People keep OpenRouter's key in OPENAI_API_KEY, where its prefix tells it from OpenAI's.
   const bool has_router_key_elsewhere =
       !is_set("OPENROUTER_API_KEY") && read_variable("OPENAI_API_KEY").starts_with("sk-or-");
   add_key(endpoint,
           is_router && !has_router_key_elsewhere ? "OPENROUTER_API_KEY" : "OPENAI_API_KEY",
-          "authorization: Bearer ");
+          "authorization: Bearer ", options);
   if (endpoint.service == Service::openai) {
     if (read_variable("OPENAI_API_KEY").starts_with("sk-or-")) {
       throw Error("OPENAI_API_KEY holds a key for OpenRouter. Move it to OPENROUTER_API_KEY.");
     }
-    if (is_set("OPENAI_ORG_ID")) {
-      endpoint.headers.push_back("openai-organization: " + header_value("OPENAI_ORG_ID"));
-    }
-    if (is_set("OPENAI_PROJECT_ID")) {
-      endpoint.headers.push_back("openai-project: " + header_value("OPENAI_PROJECT_ID"));
-    }
+    add_header(endpoint, "openai-organization", "OPENAI_ORG_ID");
+    add_header(endpoint, "openai-project", "OPENAI_PROJECT_ID");
   }
   return endpoint;
+}
+
+bool is_anthropic_address(const std::string& base_url) {
+  const Url url = parse_url(std::string(trim(base_url))).value_or(Url{});
+  return service_at(url.host) == Service::anthropic || url.path.ends_with(kMessagesPath) ||
+         repeats_variable(base_url, {"ANTHROPIC_BASE_URL"});
 }
 
 std::string read_variable(const char* name) {

@@ -1,5 +1,6 @@
 #include "autokernel/model/http.hpp"
 
+#include <arpa/inet.h>
 #include <curl/curl.h>
 
 #include <array>
@@ -40,11 +41,6 @@ std::string url_part(CURLU* url, CURLUPart part) {
   char* text = nullptr;
   if (curl_url_get(url, part, &text, 0) != CURLUE_OK) return {};
   return std::unique_ptr<char, CurlDeleter>(text).get();
-}
-
-bool is_loopback(const std::string& address) {
-  const std::string host = parse_url(address).value_or(Url{}).host;
-  return host == "localhost" || host == "127.0.0.1" || host == "[::1]";
 }
 
 /// Uses curl's multi interface, whose bounded polls let a stop request through.
@@ -88,15 +84,19 @@ class Transfer {
 
   HttpResponse run() {
     while (advance()) {
-      if (silence_.elapsed() > request_.silence_limit) {
+      response_.has_stalled = since_progress_.elapsed() > request_.progress_limit;
+      if (response_.has_stalled) {
         response_.transport_error =
-            fmt::format("nothing arrived for {:g} s", request_.silence_limit.count());
-        return std::move(response_);
+            fmt::format("nothing came of it for {:.1f} s", request_.progress_limit.count());
+        break;
       }
       require_curl(
           curl_multi_poll(multi_.get(), nullptr, 0, kStopCheckMilliseconds, nullptr) == CURLM_OK,
           "curl_multi_poll");
     }
+    curl_off_t sent_bytes = 0;
+    curl_easy_getinfo(easy_.get(), CURLINFO_SIZE_UPLOAD_T, &sent_bytes);
+    response_.was_sent = sent_bytes > 0;
     int queued = 0;
     const CURLMsg* done = curl_multi_info_read(multi_.get(), &queued);
     if (done != nullptr && done->data.result != CURLE_OK && !has_hung_up_) {
@@ -131,7 +131,6 @@ class Transfer {
   template <bool (Transfer::*kTake)(std::string_view)>
   static std::size_t forward(char* bytes, std::size_t, std::size_t count, void* self) {
     Transfer& transfer = *static_cast<Transfer*>(self);
-    transfer.silence_ = Stopwatch();
     try {
       if ((transfer.*kTake)({bytes, count})) return count;
     } catch (...) {
@@ -152,14 +151,18 @@ class Transfer {
   }
 
   bool take_body(std::string_view bytes) {
-    if (request_.on_body && response_.is_success()) return request_.on_body(bytes);
+    if (request_.on_body && response_.is_success()) {
+      const Flow flow = request_.on_body(bytes);
+      if (flow == Flow::progress) since_progress_ = {};
+      return flow != Flow::done;
+    }
     response_.body += bytes;
     return response_.body.size() < kBodyLimitBytes;
   }
 
   const HttpRequest& request_;
   HttpResponse response_;
-  Stopwatch silence_;
+  Stopwatch since_progress_;
   bool has_hung_up_ = false;
   std::exception_ptr exception_;
   std::array<char, CURL_ERROR_SIZE> error_text_{};
@@ -183,6 +186,13 @@ std::optional<Url> parse_url(const std::string& text) {
   const std::string port = url_part(url.get(), CURLUPART_PORT);
   return Url{scheme + "://" + host + (port.empty() ? "" : ":" + port), host,
              url_part(url.get(), CURLUPART_PATH)};
+}
+
+bool is_loopback(const std::string& address) {
+  const std::string host = parse_url(address).value_or(Url{}).host;
+  std::array<unsigned char, 4> number{};
+  return host == "localhost" || host == "[::1]" ||
+         (inet_pton(AF_INET, host.c_str(), number.data()) == 1 && number[0] == 127);
 }
 
 std::optional<std::time_t> parse_http_date(const std::string& text) {

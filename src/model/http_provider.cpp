@@ -1,18 +1,31 @@
-#include "autokernel/model/backoff.hpp"
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <charconv>
+#include <limits>
+#include <mutex>
+#include <utility>
+
 #include "autokernel/model/catalog.hpp"
-#include "autokernel/model/prices.hpp"
+#include "autokernel/model/listings.hpp"
+#include "autokernel/model/pacer.hpp"
 #include "autokernel/model/providers.hpp"
 #include "autokernel/model/reply_reader.hpp"
 #include "autokernel/model/secrets.hpp"
+#include "autokernel/model/tariff.hpp"
 #include "autokernel/support/error.hpp"
 
 namespace autokernel::model {
 namespace {
 
-// Code and English take 3 to 5 bytes a token.
-constexpr std::int64_t kImplausibleBytesPerToken = 10;
+/// In a row, after which the loop is asked for another prompt.
+constexpr int kMostRejections = 4;
+/// In a row, from a server that has never answered well.
+constexpr int kMostBrokenTries = 5;
+constexpr int kLeastOutputTokens = 1024;
+constexpr Seconds kMostPatience{3600};
 
-std::optional<Reply::Kind> reply_kind(Ending ending) {
+std::optional<Reply::Kind> answer_kind(Ending ending) {
   switch (ending) {
     case Ending::complete:
       return Reply::Kind::complete;
@@ -22,30 +35,44 @@ std::optional<Reply::Kind> reply_kind(Ending ending) {
       return Reply::Kind::refused;
     case Ending::prompt_too_long:
       return Reply::Kind::prompt_too_long;
-    case Ending::rejected:
-    case Ending::unavailable:
-    case Ending::broken:
-      return Reply::Kind::failed;
     default:
       return std::nullopt;
   }
 }
 
-void add_tokens(std::optional<TokenCounts>& total, const TokenCounts& more) {
-  const TokenCounts sum = total.value_or(TokenCounts{});
-  total = TokenCounts{sum.input + more.input, sum.cache_read + more.cache_read,
-                      sum.cache_write + more.cache_write, sum.output + more.output};
+void add_charge(Reply& reply, const Charge& charge) {
+  if (charge.usd) reply.cost_usd = reply.cost_usd.value_or(0) + *charge.usd;
+  reply.is_estimate |= charge.is_estimate;
+  if (!charge.tokens) return;
+  const TokenCounts sum = reply.tokens.value_or(TokenCounts{});
+  const TokenCounts& more = *charge.tokens;
+  reply.tokens = TokenCounts{sum.input + more.input, sum.cache_read + more.cache_read,
+                             sum.cache_write + more.cache_write, sum.output + more.output};
 }
 
-/// Ollama drops the start of a prompt that does not fit, and reports no error.
-std::optional<std::string> truncation_warning(const Prompt& prompt, const Outcome& outcome) {
-  const std::int64_t counted = prompt_tokens(outcome.tokens.value_or(TokenCounts{}));
-  const auto bytes = static_cast<std::int64_t>(prompt.system.size() + prompt.user.size());
-  if (counted == 0 || counted * kImplausibleBytesPerToken >= bytes) return std::nullopt;
-  return fmt::format(
-      "the server counted only {} tokens in a prompt of {} bytes and may have cut it; raise its "
-      "context length (for Ollama, OLLAMA_CONTEXT_LENGTH)",
-      counted, bytes);
+/// Some servers cut a prompt that does not fit and report no error, so only its count shows it. Our
+/// prompts take 3 to 4 bytes a token, and a context length is mostly a power of two.
+std::optional<std::size_t> fitting_bytes(std::size_t sent_bytes, std::size_t counted) {
+  const std::size_t power = std::bit_floor(counted + 8);
+  const bool is_round = power >= 512 && counted <= power + 8;
+  // Less than any context holds is a faulty count.
+  const bool was_cut =
+      is_round ? sent_bytes * 10 > counted * 41 : counted >= 1500 && sent_bytes > counted * 8;
+  return was_cut ? std::optional(counted * 7 / 2) : std::nullopt;
+}
+
+bool names(const Outcome& outcome, const std::string& text) {
+  return outcome.error_body.find(text) != std::string::npos;
+}
+
+bool holds_number(std::string_view text, std::size_t least, std::size_t most) {
+  const char* end = text.data() + text.size();
+  for (const char* at = text.data(); at < end;) {
+    std::size_t number = 0;
+    at = std::max(std::from_chars(at, end, number).ptr, at + 1);
+    if (number >= least && number <= most) return true;
+  }
+  return false;
 }
 
 class HttpProvider : public Provider {
@@ -54,110 +81,258 @@ class HttpProvider : public Provider {
       : protocol_(protocol),
         endpoint_(std::move(endpoint)),
         options_(options),
-        settings_{options.model.empty() ? endpoint_.default_model : options.model, options.effort,
-                  options.max_output_tokens} {}
+        has_answered_(options.has_answered),
+        pacer_(options.patience.retry_unit) {
+    adopt_model(options.model.empty() ? endpoint_.default_model : options.model, 0);
+  }
 
-  std::string model() const override { return settings_.model; }
+  std::string model() const override { return tariff_.model; }
+  bool knows_cost() const override { return tariff_.prices().has_value(); }
+  void charge_to(Budget* budget) override { budget_ = budget; }
 
-  bool knows_cost() const override {
-    return options_.prices || endpoint_.service == Service::openrouter ||
-           list_prices(settings_.model);
+  std::string describe() const override {
+    const Prices most = dearest_prices(0);
+    return fmt::format(
+        "Server    {}, {}{}", secrets_.safe_reply(endpoint_.base_url),
+        endpoint_.has_key ? "with the key in " + endpoint_.key_variable : "with no key",
+        tariff_.is_guess()
+            ? fmt::format("\nPrice     not listed, so taken as --price {},{},{},{} where the "
+                          "server reports no cost",
+                          most.input, most.cache_read, most.cache_write, most.output)
+            : "");
   }
 
   void verify() override {
     const bool may_substitute = options_.model.empty() && endpoint_.service == Service::other;
-    const ModelLookup lookup = look_up_model(endpoint_, settings_.model, may_substitute);
-    if (lookup.failure) stop_for(*lookup.failure);
-    settings_.model = secrets_.safe_reply(lookup.model);
-
-    const std::int64_t limit = lookup.output_limit.value_or(0);
-    if (limit == 0 || &protocol_ != &kAnthropicMessages) return;
-    if (options_.max_output_tokens > limit) {
-      throw Error("{} writes at most {} tokens. Lower --max-output-tokens.", settings_.model,
-                  limit);
+    const ModelLookup lookup = look_up_model(endpoint_, model(), may_substitute);
+    if (lookup.failure && (may_substitute || is_lasting(*lookup.failure))) {
+      stop_for(*lookup.failure);
     }
-    if (!options_.max_output_tokens && limit < kAnthropicOutputTokens) {
-      settings_.max_output_tokens = static_cast<int>(limit);
-    }
+    adopt_model(secrets_.safe_reply(lookup.model), lookup.output_limit.value_or(0));
   }
 
   Reply ask(const Prompt& prompt, const Notice& notice) override {
-    const std::string body = protocol_.request_body(prompt, settings_, endpoint_.service);
-    Backoff backoff(options_.patience.outage);
-    Reply reply;
-    for (int tries = 1;; ++tries) {
-      Outcome outcome = try_once(body);
-      const std::optional<Reply::Kind> kind = reply_kind(outcome.ending);
-      if (!kind) stop_for(outcome);
-      reply.kind = *kind;
-      reply.detail = secrets_.safe_message(outcome.detail);
-      charge(outcome, reply);
-      if (outcome.ending != Ending::unavailable && outcome.ending != Ending::broken) {
-        const std::optional<std::string> warning = truncation_warning(prompt, outcome);
-        if (warning && notice && endpoint_.service == Service::other) notice(*warning);
-        reply.text = secrets_.safe_reply(std::move(outcome.text));
-        return reply;
+    Request request{prompt, notice ? notice : [](const std::string&) {},
+                    options_.patience.progress};
+    {
+      const std::lock_guard lock(mutex_);
+      request.settings = settings_;
+      request.patience = std::max(request.patience, 2 * slowest_reply_);
+    }
+    for (;;) {
+      const int ticket = pacer_.await_turn();
+      std::optional<Outcome> outcome = try_once(request);
+      if (!outcome) {
+        pacer_.succeed();  // Lets the next thread find the same.
+        return request.reply;
       }
-
-      const std::optional<Seconds> wait = backoff.wait_after(outcome);
-      if (!wait) {
-        reply.detail = fmt::format("gave up after {} tries: {}", tries, reply.detail);
-        return reply;
+      request.reply.detail = secrets_.safe_message(outcome->detail);
+      if (adapt(request, *outcome)) {
+        pacer_.fail(ticket, Seconds(0), false);
+      } else if (const auto kind = answer_kind(outcome->ending)) {
+        return finish(request, *kind, std::move(*outcome));
+      } else if (!prepare_retry(request, *outcome, ticket)) {
+        request.reply.kind = Reply::Kind::rejected;
+        return request.reply;
       }
-      if (notice) notice(fmt::format("{}; next try in {:.1f} s", reply.detail, wait->count()));
-      options_.patience.sleep(*wait);
     }
   }
 
  private:
-  Outcome try_once(const std::string& body) const {
+  /// One call of `ask`, over its tries.
+  struct Request {
+    const Prompt& prompt;
+    Notice notice;
+    Seconds patience;
+    RequestSettings settings;
+    int cap = 0;  ///< Of the latest try, which the budget may have lowered.
+    Seconds took{0};
+    Reply reply;
+  };
+
+  /// `output_limit` is 0 if the server gave none.
+  void adopt_model(const std::string& model, std::int64_t output_limit) {
+    tariff_ = {model, options_.prices, endpoint_.has_key};
+    settings_ = {
+        model, options_.effort, options_.max_output_tokens,
+        endpoint_.service == Service::openai || has_trait(model, "takes_max_completion_tokens")};
+    const bool is_messages = &protocol_ == &kAnthropicMessages;
+    if (!is_messages || output_limit == 0) output_limit = std::numeric_limits<int>::max();
+    if (options_.max_output_tokens > output_limit) {
+      throw Error("{} writes at most {} tokens. Lower --max-output-tokens.", model, output_limit);
+    }
+    // Anthropic requires a cap, and so does a bound on the cost.
+    if (!options_.max_output_tokens && (is_messages || tariff_.ceiling_usd(0, 1) > 0)) {
+      settings_.max_output_tokens = std::min(kDefaultOutputTokens, static_cast<int>(output_limit));
+    }
+  }
+
+  /// Every request goes through here, and so through the budget. Unset if that cannot pay for it.
+  std::optional<Outcome> try_once(Request& request) {
+    const std::size_t bytes = request.prompt.bytes();
+    const int full_cap = request.settings.max_output_tokens.value_or(0);
+    const double least_usd = tariff_.ceiling_usd(bytes, std::min(full_cap, least_useful_cap()));
+    Budget unlimited;
+    Budget::Reservation reservation(budget_ != nullptr ? *budget_ : unlimited, least_usd,
+                                    tariff_.ceiling_usd(bytes, full_cap));
+    if (!reservation.is_granted()) {
+      request.reply.kind = Reply::Kind::over_budget;
+      request.reply.detail =
+          fmt::format("The budget has too little left for a reply from {}.", model());
+      return std::nullopt;
+    }
+    request.cap = tariff_.affordable_cap(bytes, full_cap, reservation.usd());
+    RequestSettings settings = request.settings;
+    if (settings.max_output_tokens) settings.max_output_tokens = request.cap;
+
+    const Stopwatch watch;
     ReplyReader reader(protocol_);
-    const HttpResponse response = send_request(
-        {endpoint_.base_url + protocol_.path, endpoint_.headers, body, options_.patience.silence,
-         [&](std::string_view bytes) { return reader.feed(bytes); }});
-    return response.is_success() ? reader.finish(response.transport_error)
-                                 : classify_response(response);
+    const HttpResponse response =
+        send_request({endpoint_.base_url + protocol_.path, endpoint_.headers,
+                      protocol_.request_body(request.prompt, settings, endpoint_.service),
+                      request.patience, [&](std::string_view part) { return reader.feed(part); }});
+    request.took = watch.elapsed();
+    // It may have been a model that thinks for longer than we thought.
+    if (response.has_stalled) request.patience = std::min(2 * request.patience, kMostPatience);
+    Outcome outcome = response.is_success() ? reader.finish(response.transport_error)
+                                            : classify_response(response);
+    const Charge charge = tariff_.charge(outcome.metering, bytes, request.cap);
+    reservation.settle(charge.usd.value_or(0), charge.is_estimate);
+    add_charge(request.reply, charge);
+    return outcome;
   }
 
-  /// The user's prices come first, then the provider's own figure, then the list prices.
-  std::optional<double> cost_of(const Outcome& outcome) const {
-    if (!outcome.tokens) return outcome.reported_cost_usd;
-    if (options_.prices) return cost_usd(*outcome.tokens, *options_.prices);
-    if (outcome.reported_cost_usd) return outcome.reported_cost_usd;
-    const auto prices = list_prices(settings_.model, prompt_tokens(*outcome.tokens));
-    return prices ? std::optional(cost_usd(*outcome.tokens, *prices)) : std::nullopt;
+  /// A lower cap would only buy a reply that is cut off.
+  int least_useful_cap() {
+    const std::lock_guard lock(mutex_);
+    return std::max(kLeastOutputTokens, static_cast<int>(shortest_reply_tokens_.value_or(0) / 2));
   }
 
-  void charge(const Outcome& outcome, Reply& reply) const {
-    if (outcome.tokens) add_tokens(reply.tokens, *outcome.tokens);
-    if (const auto cost = cost_of(outcome)) reply.cost_usd = reply.cost_usd.value_or(0) + *cost;
+  /// Changes a field that the server has named in turning the request down, where it is ours to
+  /// change. Returns whether there was one.
+  bool adapt(Request& request, const Outcome& outcome) const {
+    if (outcome.ending != Ending::rejected && outcome.ending != Ending::prompt_too_long)
+      return false;
+    RequestSettings& settings = request.settings;
+    constexpr std::array kOptionalFields{"stream_options", "include_usage", "cache_control",
+                                         "prompt_cache", "session_id"};
+    const auto is_named = [&](const char* name) { return names(outcome, name); };
+    if (!settings.is_plain && std::ranges::any_of(kOptionalFields, is_named)) {
+      settings.is_plain = true;
+    } else if (settings.effort == "max" && is_named("effort")) {
+      request.notice("The server refuses --effort max, so xhigh is used.");
+      settings.effort = "xhigh";
+    } else if (!settings.uses_max_completion_tokens && is_named("max_completion_tokens")) {
+      settings.uses_max_completion_tokens = true;
+    } else if (!options_.max_output_tokens && request.cap >= 4 * kLeastOutputTokens &&
+               (is_named("max_tokens") || is_named("max_completion_tokens") ||
+                is_named("max_new_tokens") ||
+                holds_number(outcome.detail, request.cap, request.cap + request.prompt.bytes()))) {
+      // The number is the cap, or the cap and the prompt together.
+      settings.max_output_tokens = request.cap / 2;
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  Reply finish(Request& request, Reply::Kind kind, Outcome outcome) {
+    pacer_.succeed();
+    Reply& reply = request.reply;
+    reply.kind = kind;
+    reply.text = secrets_.safe_reply(std::move(outcome.text));
+    if (kind == Reply::Kind::cut_off && request.cap < request.settings.max_output_tokens) {
+      reply.detail = fmt::format("the budget left room for only {} tokens", request.cap);
+    }
+    const TokenCounts tokens = outcome.metering.tokens.value_or(TokenCounts{});
+    if (endpoint_.service == Service::other) {
+      reply.fitting_prompt_bytes = fitting_bytes(request.prompt.bytes(), prompt_tokens(tokens));
+    }
+    if (reply.fitting_prompt_bytes) {
+      reply.detail = fmt::format(
+          "the server read only {} tokens of it; its context length, such as "
+          "OLLAMA_CONTEXT_LENGTH, is too low",
+          prompt_tokens(tokens));
+    }
+
+    const std::lock_guard lock(mutex_);
+    rejections_ = broken_tries_ = 0;
+    if (kind != Reply::Kind::complete) return reply;
+    // What a later request had to change may have been a passing fault.
+    if (!shortest_reply_tokens_) settings_ = request.settings;
+    has_answered_ = true;
+    shortest_reply_tokens_ =
+        std::min(tokens.output, shortest_reply_tokens_.value_or(tokens.output));
+    slowest_reply_ = std::min(std::max(slowest_reply_, request.took), kMostPatience / 2);
+    return reply;
+  }
+
+  /// Returns false if the prompt itself may be what the server objects to.
+  bool prepare_retry(Request& request, const Outcome& outcome, int ticket) {
+    std::unique_lock lock(mutex_);
+    // Tries that were in flight together count once.
+    const int news = std::exchange(failed_ticket_, ticket) == ticket ? 0 : 1;
+    if (outcome.ending == Ending::broken) broken_tries_ += news;
+    if (outcome.ending != Ending::unavailable && is_lasting(outcome)) stop_for(outcome);
+    if (outcome.ending == Ending::rejected) rejections_ += news;
+    const int rejections = outcome.ending == Ending::rejected ? rejections_ : 0;
+    // A server need not name the field that it refuses.
+    if (rejections >= kMostRejections - 1 && !has_answered_ && !outcome.error_body.empty()) {
+      request.settings.is_plain = true;
+    }
+    lock.unlock();
+    const Seconds wait =
+        pacer_.fail(ticket, outcome.retry_after, outcome.metering.may_have_generated);
+    request.notice(fmt::format("{}; next try in {:.1f} s", request.reply.detail, wait.count()));
+    return rejections < kMostRejections;
+  }
+
+  /// Once a server has answered well, only the loss of the key or the credit is.
+  bool is_lasting(const Outcome& outcome) const {
+    if (outcome.ending == Ending::bad_key || outcome.ending == Ending::no_credit) return true;
+    if (has_answered_) return false;
+    if (outcome.ending == Ending::broken) return broken_tries_ >= kMostBrokenTries;
+    return outcome.ending != Ending::rejected || names(outcome, "effort") ||
+           names(outcome, "thinking") || (options_.max_output_tokens && names(outcome, "max_"));
   }
 
   [[noreturn]] void stop_for(const Outcome& outcome) const {
     const std::string url = secrets_.safe_reply(endpoint_.base_url);
-    const std::string model = secrets_.safe_reply(settings_.model);
+    const std::string name = secrets_.safe_reply(model());
     const std::string words = secrets_.safe_message(outcome.detail);
     const std::string& variable = endpoint_.key_variable;
+    const bool is_denial = outcome.ending == Ending::bad_key || outcome.ending == Ending::forbidden;
+    if (is_denial && !endpoint_.may_get_key) {
+      throw Error(
+          "{} needs a key ({}), and --base-url alone sends none. Add --provider openai to send "
+          "OPENAI_API_KEY there, or --provider anthropic for ANTHROPIC_API_KEY.",
+          url, words);
+    }
+    if (is_denial && !endpoint_.has_key) {
+      throw Error("{} needs a key ({}). Set {}.", url, words, variable);
+    }
     switch (outcome.ending) {
       case Ending::bad_key:
-        if (!endpoint_.has_key) throw Error("{} needs a key ({}). Set {}.", url, words, variable);
         throw Error("{} rejected the key ({}). Put a valid key in {}.", url, words, variable);
       case Ending::forbidden:
         throw Error(
             "{} denied access to {} ({}). Check what the key in {} may use, or change "
             "--model.",
-            url, model, words, variable);
+            url, name, words, variable);
       case Ending::no_credit:
         throw Error(
             "the account at {} has no credit left ({}). Add credit or raise its spending "
             "limit, then run again.",
             url, words);
       case Ending::not_found:
-        throw Error("{} does not serve the model {} ({}). Check --model and {}.", url, model, words,
+        throw Error("{} does not serve the model {} ({}). Check --model and {}.", url, name, words,
                     endpoint_.url_setting);
-      case Ending::bad_setting:
+      case Ending::rejected:
         throw Error("{} rejected a setting ({}). Change --effort, --max-output-tokens or --model.",
                     url, words);
+      case Ending::broken:
+        throw Error("{} has sent no whole reply in {} tries ({}). Check {} and --provider.", url,
+                    kMostBrokenTries, words, endpoint_.url_setting);
       case Ending::redirected:
         throw Error("{} redirects ({}), and a key is never sent on. Put the final address in {}.",
                     url, words, endpoint_.url_setting);
@@ -170,8 +345,19 @@ class HttpProvider : public Provider {
   const Protocol& protocol_;
   Endpoint endpoint_;
   ProviderOptions options_;
-  RequestSettings settings_;
   Secrets secrets_;
+  Tariff tariff_;
+  Budget* budget_ = nullptr;
+
+  std::mutex mutex_;  ///< Guards what the server has shown so far, which follows.
+  RequestSettings settings_;
+  bool has_answered_;
+  std::optional<std::int64_t> shortest_reply_tokens_;
+  Seconds slowest_reply_{0};
+  int failed_ticket_ = -1;
+  int rejections_ = 0;
+  int broken_tries_ = 0;
+  Pacer pacer_;
 };
 
 }  // namespace

@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <initializer_list>
+#include <vector>
 
 #include "autokernel/model/json_fields.hpp"
 #include "autokernel/support/text.hpp"
@@ -13,15 +15,51 @@
 namespace autokernel::model {
 namespace {
 
+using Phrases = std::initializer_list<std::string_view>;
+
+constexpr std::size_t kErrorScanBytes = 16 << 10;
+
 /// The parts of an error body, whichever server's shape it has.
 struct ErrorReport {
   int status = 0;
   std::string message;
   std::string words;  ///< The message and every type and code, in lower case.
+  bool is_json = false;
 
-  bool mentions(std::initializer_list<std::string_view> phrases) const {
+  bool mentions(Phrases phrases) const {
     return std::ranges::any_of(
         phrases, [&](std::string_view phrase) { return words.find(phrase) != std::string::npos; });
+  }
+
+  /// Whether one of the subjects, or its plural, stands within `reach` words of one that starts as
+  /// a predicate does. Servers word the same complaint in endless ways, from few words.
+  bool says(Phrases subjects, Phrases predicates, int reach) const {
+    std::vector<std::string> all(1);
+    // The cap's name says nothing of the prompt's tokens.
+    for (const char letter :
+         replace_all(replace_all(words, "max_tokens", ""), "completion_tokens", "")) {
+      if (std::isalpha(static_cast<unsigned char>(letter)) != 0) {
+        all.back() += letter;
+      } else if (!all.back().empty()) {
+        all.emplace_back();
+      }
+    }
+    int subject_at = -reach - 1;
+    int predicate_at = -reach - 1;
+    for (int at = 0; at < std::ssize(all); ++at) {
+      const std::string& word = all[at];
+      const auto is_subject = [&](auto noun) {
+        return word == noun || word == std::string(noun) + 's';
+      };
+      const auto is_predicate = [&](auto stem) { return word.starts_with(stem); };
+      if (std::ranges::any_of(subjects, is_subject)) {
+        subject_at = at;
+      } else if (std::ranges::any_of(predicates, is_predicate)) {
+        predicate_at = at;
+      }
+      if (at - std::min(subject_at, predicate_at) <= reach) return true;
+    }
+    return false;
   }
 };
 
@@ -33,6 +71,8 @@ ErrorReport read_error(int status, std::string_view body) {
   ErrorReport report{status, text_field(error, "message")};
   if (report.message.empty()) report.message = text_field(top, "error");
   if (report.message.empty()) report.message = trim(body);
+  report.message.resize(std::min(report.message.size(), kErrorScanBytes));
+  report.is_json = top.is_object();
 
   // llama.cpp, vLLM and OpenRouter give the status of an error in a stream as its code.
   const std::int64_t code = count_field(error, "code").value_or(0);
@@ -47,49 +87,65 @@ ErrorReport read_error(int status, std::string_view body) {
   return report;
 }
 
+bool says_credit_is_gone(const ErrorReport& error) {
+  if (error.mentions({"in_flight", "rate limit", "per min", "per-min"})) return false;
+  return error.status == 402 ||
+         error.mentions({"<billing_error>", "reached your specified", "usage_limit_exceeded",
+                         "no credit", "out of credit", "余额不足"}) ||
+         error.says({"quota"}, {"insufficient"}, 2) ||
+         error.says({"payment"}, {"required", "overdue"}, 2) ||
+         error.says({"credit", "balance", "fund", "spend", "spending", "budget"},
+                    {"insufficient", "low", "exhaust", "deplet", "exceed", "reached", "enough",
+                     "used", "negative", "empty"},
+                    3);
+}
+
+bool says_key_is_gone(const ErrorReport& error) {
+  const bool is_denial = error.status == 401 || error.status == 403;
+  return (error.status == 401 && error.is_json) || error.mentions({"<authentication_error>"}) ||
+         ((is_denial || error.mentions({"api key", "api_key"})) &&
+          error.says({"key"},
+                     {"invalid", "valid", "incorrect", "expired", "revoked", "disabled",
+                      "deactivated", "suspended", "leaked"},
+                     4));
+}
+
+bool says_prompt_is_too_long(const ErrorReport& error) {
+  // The last is a prompt above a whole minute's allowance: no wait would help.
+  if (error.status == 413 || error.mentions({"request too large", "request_too_large"}))
+    return true;
+  if (error.status == 429 || error.mentions({"deadline", "rate limit", "rate_limit"})) return false;
+  if (error.says({"context"}, {"length", "size", "window", "limit", "overflow"}, 2)) return true;
+  return (error.status == 0 || error.status == 400 || error.status == 422) &&
+         error.says({"context", "prompt", "input", "message", "token", "length"},
+                    {"long", "exceed", "large", "many", "overflow"}, 4);
+}
+
 /// The words come before the status, because providers report lack of money as 400 and as 429.
 Ending ending_of(const ErrorReport& error) {
   const int status = error.status;
-  if (error.mentions({"<openrouter_in_flight_budget>"})) return Ending::unavailable;
-  if (status == 402 ||
-      error.mentions({"credit balance is too low", "reached your specified", "<billing_error>",
-                      "<enforced_spend_limit_reached>", "<insufficient_quota>",
-                      "<credit_balance_exhausted>", "_spend_limit_exceeded>",
-                      "<organization_usage_limit_exceeded>", "<payment_required>"})) {
-    return Ending::no_credit;
-  }
-  // "Request too large for" is a prompt above a whole minute's allowance: no wait would help.
-  if (status == 413 ||
-      error.mentions({"prompt is too long", "<context_length_exceeded>", "<request_too_large>",
-                      "exceeds the context window", "maximum context length is",
-                      "exceed context limit", "<exceed_context_size_error>",
-                      "exceeds the available context size", "request too large for"})) {
-    return Ending::prompt_too_long;
-  }
-  if (error.mentions({"<invalid_prompt>", "<cyber_policy>", "<bio_policy>", "<refusal>",
-                      "<misalignment_policy_violation>", "<content_filter>",
-                      "<content_policy_violation>"}) ||
-      (status == 403 && error.mentions({"moderation", "flagged"}))) {
+  // A 5xx is the server's own trouble, and a page may say anything.
+  const bool is_page = error.message.starts_with('<');
+  if (status < 500 && !is_page && says_credit_is_gone(error)) return Ending::no_credit;
+  if (status < 500 && !is_page && says_key_is_gone(error)) return Ending::bad_key;
+  if ((!is_page || status == 413) && says_prompt_is_too_long(error)) return Ending::prompt_too_long;
+  if (error.mentions({"<invalid_prompt>", "_policy>", "_policy_violation>", "<refusal>",
+                      "<content_filter>"}) ||
+      (status == 403 && !is_page && error.mentions({"moderation", "flagged"}))) {
     return Ending::refused;
   }
-  if (status == 408 || status == 409 || status == 429 || status >= 500) return Ending::unavailable;
-  if (status == 401 || error.mentions({"<authentication_error>", "<invalid_api_key>"})) {
-    return Ending::bad_key;
+  if (status == 402 || status == 408 || status == 409 || status == 429 || status >= 500) {
+    return Ending::unavailable;
   }
-  if (status == 403 || status == 407 || error.mentions({"<permission_error>", "data retention"})) {
+  if (status == 401 || status == 403 || status == 407 ||
+      error.mentions({"<permission_error>", "data retention"})) {
     return Ending::forbidden;
   }
-  if (status == 404 || status == 405 ||
-      error.mentions({"<not_found_error>", "<model_not_found>", "not a valid model"})) {
+  if (status == 404 || status == 405 || error.mentions({"not_found", "not a valid model"})) {
     return Ending::not_found;
   }
-  if (status == 0 && !error.mentions({"<invalid_request_error>"})) return Ending::unavailable;
-  // Every request carries the same settings, so every later one would be rejected too.
-  if (error.mentions({"<unsupported_parameter>", "<unsupported_value>", "effort", "thinking",
-                      "max_tokens", "max_completion_tokens", "stream_options", "cache_control"})) {
-    return Ending::bad_setting;
-  }
-  return Ending::rejected;
+  return status == 0 && !error.mentions({"<invalid_request_error>"}) ? Ending::unavailable
+                                                                     : Ending::rejected;
 }
 
 /// Removes a number that is not negative from the front of `text`.
@@ -145,23 +201,33 @@ Outcome classify_error(int status, std::string_view body) {
   const ErrorReport error = read_error(status, body);
   std::string detail = error.message;
   if (status != 0) detail = fmt::format("HTTP {}{}{}", status, detail.empty() ? "" : ": ", detail);
-  return {ending_of(error), detail, wait_in_message(error.words)};
+  return {.ending = ending_of(error),
+          .detail = detail,
+          .retry_after = wait_in_message(error.words),
+          .error_body = lower_case(body.substr(0, kErrorScanBytes))};
 }
 
 Outcome classify_response(const HttpResponse& response) {
-  if (response.status < 200) return {Ending::unavailable, response.transport_error};
+  if (response.status < 200) {
+    return {.ending = Ending::unavailable,
+            .detail = response.transport_error,
+            .metering = {.may_have_generated = response.was_sent}};
+  }
   if (response.status >= 300 && response.status < 400) {
     return {Ending::redirected,
             fmt::format("HTTP {} to {}", response.status, response.header("location"))};
   }
   Outcome outcome = classify_error(response.status, response.body);
   if (const auto wait = wait_in_headers(response)) outcome.retry_after = wait;
-
-  const std::string should_retry = response.header("x-should-retry");
-  if (should_retry == "true" && outcome.ending == Ending::rejected) {
+  // A gateway that tires of waiting does not stop the model behind it.
+  outcome.metering.may_have_generated = response.status == 504 || response.status == 524;
+  if (response.header("x-should-retry") == "true" && outcome.ending == Ending::rejected) {
     outcome.ending = Ending::unavailable;
-  } else if (should_retry == "false" && outcome.ending == Ending::unavailable) {
-    outcome.ending = Ending::rejected;
+  }
+  // A rate limit may speak of a budget, but says when it ends.
+  if (response.status == 429 && outcome.ending == Ending::no_credit && outcome.retry_after &&
+      outcome.error_body.find("insufficient") == std::string::npos) {
+    outcome.ending = Ending::unavailable;
   }
   // OpenRouter's 402 is temporary only if it says how long to wait.
   if (response.status == 402 && !outcome.retry_after) outcome.ending = Ending::no_credit;

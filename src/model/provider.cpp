@@ -11,16 +11,6 @@
 namespace autokernel {
 namespace {
 
-std::string implied_provider(const ProviderOptions& options) {
-  if (!options.command.empty()) return "command";
-  if (!options.replies.empty()) return "files";
-  if (const std::optional<std::string> name = provider_with_key()) return *name;
-  if (!options.base_url.empty()) return "openai";
-  throw Error(
-      "there is no key for a model. Set ANTHROPIC_API_KEY, OPENAI_API_KEY or OPENROUTER_API_KEY, "
-      "or choose a --provider.");
-}
-
 void reject_stray_flags(const std::string& name, const ProviderOptions& options) {
   const auto check = [&](std::string_view flag, bool is_given, bool applies) {
     if (is_given && !applies) {
@@ -33,6 +23,7 @@ void reject_stray_flags(const std::string& name, const ProviderOptions& options)
   check("--effort", !options.effort.empty(), is_http);
   check("--max-output-tokens", options.max_output_tokens.has_value(), is_http);
   check("--price", options.prices.has_value(), is_http);
+  check("--allow-plain-http", options.allows_plain_http, is_http);
   check("--command", !options.command.empty(), name == "command");
   check("--replies", !options.replies.empty(), name == "files");
 }
@@ -59,8 +50,24 @@ std::optional<std::string> provider_with_key() {
   return std::nullopt;
 }
 
+std::optional<std::string> chosen_provider(const ProviderOptions& options) {
+  if (!options.name.empty()) return options.name;
+  if (!options.replies.empty()) return "files";
+  if (!options.command.empty()) return "command";
+  // Nearly all other servers speak OpenAI's protocol.
+  if (!options.base_url.empty()) {
+    return model::is_anthropic_address(options.base_url) ? "anthropic" : "openai";
+  }
+  return provider_with_key();
+}
+
 std::unique_ptr<Provider> make_provider(const ProviderOptions& options) {
-  const std::string name = options.name.empty() ? implied_provider(options) : options.name;
+  const std::string name = chosen_provider(options).value_or("");
+  if (name.empty()) {
+    throw Error(
+        "there is no key for a model. Set ANTHROPIC_API_KEY, OPENAI_API_KEY or OPENROUTER_API_KEY, "
+        "or choose a --provider.");
+  }
   if (name != "anthropic" && name != "openai" && name != "command" && name != "files") {
     throw Error("there is no provider named {}. Use anthropic, openai, command, files or sweep.",
                 single_line(name));

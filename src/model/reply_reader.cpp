@@ -24,7 +24,7 @@ bool reports_error(const Json& event) {
 /// The two protocols' stop reasons do not clash, and gateways mix them.
 Outcome outcome_of_stop(const std::string& reason) {
   if (reason == "end_turn" || reason == "stop_sequence" || reason == "stop" || reason == "eos" ||
-      reason == "eos_token") {
+      reason == "eos_token" || reason == "end" || reason == "completed") {
     return {Ending::complete};
   }
   if (reason == "max_tokens" || reason == "length") {
@@ -35,36 +35,43 @@ Outcome outcome_of_stop(const std::string& reason) {
   }
   if (reason == "refusal") return {Ending::refused, "the provider gave no reason"};
   if (reason == "content_filter") return {Ending::refused, reason};
-  return {reason == "error" || reason == "abort" ? Ending::broken : Ending::rejected,
-          fmt::format("the reply stopped with the reason '{}'", reason)};
+  return {Ending::broken, fmt::format("the reply stopped with the reason '{}'", reason)};
 }
 
 }  // namespace
 
-bool ReplyReader::feed(std::string_view bytes) {
+Flow ReplyReader::feed(std::string_view bytes) {
+  const std::size_t generated_bytes = transcript_.metering.generated_bytes;
   received_bytes_ += bytes.size();
   if (!is_stream_ && plain_body_.size() <= kEventLimitBytes) plain_body_ += bytes;
   for (const SseEvent& event : parser_.feed(bytes)) read(event);
   if (received_bytes_ > kStreamLimitBytes || parser_.pending_bytes() > kEventLimitBytes) {
     fail(oversized());
   }
-  return !is_settled();
+  if (is_settled()) return Flow::done;
+  return transcript_.metering.generated_bytes > generated_bytes ? Flow::progress : Flow::idle;
 }
 
 Outcome ReplyReader::finish(const std::string& transport_error) {
   for (const SseEvent& event : parser_.finish()) read(event);
+  const std::string_view body = trim(plain_body_);
+  const bool is_page = !is_stream_ && transport_error.empty() && !body.empty() &&
+                       !body.starts_with(':') && !body.starts_with("event");
   // Some servers ignore the request to stream, or send an error object under a 200.
-  if (!is_stream_ && trim(plain_body_).starts_with('{')) read({"", plain_body_});
+  if (!is_stream_ && body.starts_with('{')) read({"", plain_body_});
 
   Outcome outcome = conclude(transport_error);
-  if (outcome.ending == Ending::unavailable && transcript_.has_generated) {
-    outcome.ending = Ending::broken;
+  if (outcome.ending == Ending::complete && trim(transcript_.text).empty()) {
+    outcome = {Ending::rejected, "the reply was empty"};
   }
   if (outcome.ending == Ending::complete || outcome.ending == Ending::cut_off) {
     outcome.text = shorten(transcript_.text, kReplyLimitBytes);
   }
-  outcome.tokens = transcript_.tokens;
-  outcome.reported_cost_usd = transcript_.cost_usd;
+  Metering& metering = outcome.metering = transcript_.metering;
+  // Only an error, or a page in place of a stream, shows that no model was at work unseen.
+  const bool is_error = failure_ && !failure_->error_body.empty();
+  metering.may_have_generated |= !is_page && !is_error;
+  metering.is_final &= !transcript_.stop_reason.empty();
   return outcome;
 }
 
@@ -73,12 +80,15 @@ void ReplyReader::read(const SseEvent& event) {
   is_stream_ = true;
   const std::string_view data = trim(event.data);
   const Json object = parse_json(data);
+  const bool had_begun = transcript_.metering.may_have_generated;
   protocol_.read_event(object, transcript_);
   if (event.name == "error" || reports_error(object)) {
+    transcript_.metering.may_have_generated = had_begun || !transcript_.text.empty();
     fail(classify_error(0, data));
   } else if (data == "[DONE]") {
     transcript_.has_ended = true;
   } else if (data.starts_with('{') && !object.is_object() && transcript_.stop_reason.empty()) {
+    transcript_.metering.may_have_generated = true;
     // Passing over it could drop a line from the middle of a diff.
     fail({Ending::broken, "the stream held an event that is not JSON"});
   } else if (transcript_.text.size() + transcript_.refusal.size() > kReplyLimitBytes) {
@@ -93,7 +103,7 @@ void ReplyReader::fail(Outcome failure) {
 Outcome ReplyReader::conclude(const std::string& transport_error) const {
   if (failure_) return *failure_;
   if (!transcript_.refusal.empty()) return {Ending::refused, transcript_.refusal};
-  if (!transcript_.stop_reason.empty()) return outcome_of_stop(transcript_.stop_reason);
+  if (!transcript_.stop_reason.empty()) return outcome_of_stop(lower_case(transcript_.stop_reason));
   if (!transport_error.empty()) return {Ending::broken, transport_error};
   if (!is_stream_) return {Ending::broken, "the response is not an event stream: " + plain_body_};
   return {Ending::broken, "the stream ended without a stop reason"};

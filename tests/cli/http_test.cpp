@@ -15,12 +15,12 @@ using testing::Not;
 
 const std::string kKey = "dummy-key-3f9a1c77e2";
 
-/// The parameter is the variable that holds the key, which alone picks the protocol.
+/// The parameter is the variable that holds the key, which names the provider.
 class OverHttp : public Product, public testing::WithParamInterface<std::string> {
  protected:
   std::string run(const std::string& flags, const std::string& key = kKey) const {
-    return fmt::format("{}={} autokernel run --base-url {} --run r {}", GetParam(), key,
-                       server_.url(), flags);
+    return fmt::format("{}={} autokernel run --provider {} --base-url {} --run r {}", GetParam(),
+                       key, GetParam()[0] == 'A' ? "anthropic" : "openai", server_.url(), flags);
   }
 
   ReplyServer server_{{.key = kKey, .models = {"test-model"}}};
@@ -31,7 +31,11 @@ TEST_P(OverHttp, RefusesBeforeATokenIsSpent) {
   expect_refusal(run("--model test-model"), "nothing was spent");
   expect_refusal(run(on_cpu + "--model test-model", "dummy-but-wrong"), GetParam());
   expect_refusal(run(on_cpu + "--model test-modle"), "test-modle");
-  expect_refusal(run(on_cpu + "--model test-model --budget-usd 5"), "--price");
+  expect_refusal(
+      fmt::format("{}={} autokernel run --base-url {} {}", GetParam(), kKey, server_.url(), on_cpu),
+      "--base-url alone sends none");
+  EXPECT_THAT(server_.requests().back().headers,
+              Not(testing::Contains(testing::Pair(testing::_, HasSubstr(kKey)))));
   EXPECT_EQ(server_.prompts().size(), 0);
   EXPECT_FALSE(fs::exists(path("r/run.json")));
 }
@@ -58,10 +62,12 @@ TEST_P(OverHttp, RunsTheWholeLoopAndResumesAfterTheKeyFails) {
   EXPECT_EQ(read_kernel_folder(path("r/best")), naive());
   EXPECT_THAT(server_.prompts().at(3).user, HasSubstr("no_such_function"));
   const Usage usage = read_run(path("r"))->at(1).usage;
-  EXPECT_EQ(usage.output_tokens, 2 * ReplyServer::kOutputTokens);
+  EXPECT_EQ(usage.output_tokens, 2 * ScriptStep{}.output_tokens);
   EXPECT_GT(usage.cost_usd, 0.01);
-  EXPECT_THAT(output, AllOf(HasSubstr("$50"), HasSubstr("measured afresh"), Not(HasSubstr(kKey)),
-                            Not(HasSubstr("\x1b"))));
+  EXPECT_THAT(output, AllOf(HasSubstr("$50"),
+                            HasSubstr(server_.url() + "/v1, with the key in " + GetParam()),
+                            HasSubstr("Night     continues"), HasSubstr("measured afresh"),
+                            Not(HasSubstr(kKey)), Not(HasSubstr("\x1b"))));
   EXPECT_EQ(output_of("grep -rl " + kKey + " .", 1), "");
 }
 

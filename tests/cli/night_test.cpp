@@ -9,6 +9,7 @@
 
 #include "autokernel/loop/conversation.hpp"
 #include "autokernel/loop/lineage.hpp"
+#include "autokernel/store/night.hpp"
 #include "loop/fakes.hpp"
 #include "product.hpp"
 #include "reply_server.hpp"
@@ -69,7 +70,6 @@ class Night : public Product {
       return killed == kills && experiments() >= total && pending_slots(path("r"), "").empty();
     };
     for (; !is_done() && !HasFailure(); ++stops) {
-      // A stalled stream would otherwise hold its request for a quarter of an hour.
       may_stall_ = killed < kills;
       const int pace = std::max((killed + 1) * total / (kills + 1), experiments() + 1);
       const std::string kill = fmt::format(
@@ -78,7 +78,7 @@ class Night : public Product {
           "sleep 0.0{:02}; kill -KILL $!\n",
           pace, random() % 30);
       const std::string flags =
-          fmt::format("--parallel {} --experiments {} --price 1,1,1,1", kParallel,
+          fmt::format("--parallel {} --experiments {} --price 1,1,1,1 --budget-usd 1000", kParallel,
                       std::max(total - experiments(), may_stall_ ? total : kParallel));
       const ProcessResult result = shell(
           fmt::format("TOY_JUDGE_SECONDS=0.01 {} &\n{}wait $!",
@@ -87,7 +87,7 @@ class Night : public Product {
       if (result.code != 0 && result.code != kKilled) {
         EXPECT_THAT(result.output + result.errors,
                     testing::AnyOf(HasSubstr("needs a key"), HasSubstr("no credit"),
-                                   HasSubstr("in a row")));
+                                   HasSubstr("in a row"), HasSubstr("too long")));
       }
 
       const std::map<std::string, int> stored = replies_stored(true);
@@ -126,6 +126,7 @@ class Night : public Product {
   std::atomic<bool> may_stall_ = false;
   std::atomic<double> thinking_seconds_ = 0;
   std::function<void(const RecordedRequest&)> on_request_ = [](const RecordedRequest&) {};
+  std::function<void(const RecordedRequest&, ScriptStep&)> spoil_ = [](auto&&...) {};
 
  private:
   /// Changes a line of the kernel in the prompt. No two replies are the same.
@@ -155,11 +156,13 @@ class Night : public Product {
     ScriptStep step{.text = reply_to(request.user), .thinking_time = Seconds(thinking_seconds_)};
     if (static_cast<int>(random_() % 100) < fault_percent_) {
       step.fault = static_cast<Fault>(1 + faults_injected_++ % static_cast<int>(Fault::no_credit));
-      if (step.fault == Fault::stall && !may_stall_) step.fault = Fault::rate_limit;
+      const bool stalls = step.fault == Fault::stall || step.fault == Fault::keep_alives;
+      if (stalls && !may_stall_) step.fault = Fault::rate_limit;
       faults_.insert(step.fault);
     } else {
       whole_replies_.insert(reply_hash(step.text));
     }
+    spoil_(request, step);
     return step;
   }
 
@@ -179,6 +182,113 @@ TEST_F(Night, KillsAndFailuresLoseAndDoubleNothing) {
 
 TEST_F(Night, DISABLED_LongSoak) {
   soak(500, 20);
+}
+
+/// A server that honours the output cap, and charges $2 and $10 a million tokens.
+class PaidNight : public Night {
+ protected:
+  static constexpr const char* kPrice = "--price 2,2,2,10 --experiments 1000 --tune 0";
+
+  void bill(const RecordedRequest& request, ScriptStep& step, int wanted_tokens) {
+    step.output_tokens = std::min(wanted_tokens, request.output_cap);
+    if (step.output_tokens < wanted_tokens && step.fault == Fault::none)
+      step.fault = Fault::cut_off;
+    const int input =
+        request.input_tokens() + ReplyServer::kCacheReadTokens + ReplyServer::kCacheWriteTokens;
+    billed_usd_ = billed_usd_ + (2.0 * input + 10.0 * step.output_tokens) / 1e6;
+  }
+
+  /// After cheap and good replies, a third of the requests go wrong. Some end in a kill.
+  void spoil_at_random(int seed) {
+    spoil_ = [this, random = std::mt19937(seed)](const RecordedRequest& request,
+                                                 ScriptStep& step) mutable {
+      using enum Fault;
+      const std::vector<ScriptStep> free_faults{
+          {.fault = bad_request},
+          {.fault = rate_limit},
+          {.fault = overloaded},
+          {.fault = gateway_page},
+          {.raw = RawResponse{403, "<html>Blocked</html>"}},
+          {.raw = RawResponse{404, "Not Found"}},
+          {.raw = RawResponse{200, "<html>Back soon</html>"}}};
+      const std::vector<ScriptStep> billed_faults{{step.text, error_in_stream},
+                                                  {step.text, dropped_connection},
+                                                  {step.text, no_stop_reason},
+                                                  {step.text, keep_alives},
+                                                  {step.text, refusal},
+                                                  {.text = step.text, .reports_usage = false},
+                                                  {.text = ""},
+                                                  {.raw = RawResponse{504}},
+                                                  {.raw = RawResponse{200}}};
+      const bool has_begun = fs::exists(path("r/experiments/0001"));
+      const auto luck = has_begun ? random() % 100 : 99;
+      if (luck < 15) {
+        step = free_faults[random() % free_faults.size()];
+        return;
+      }
+      if (luck < 33) step = billed_faults[random() % billed_faults.size()];
+      step.thinking_time = Seconds(0.001 * static_cast<double>(random() % 40));
+      bill(request, step, has_begun ? static_cast<int>(1 + random() % 70'000) : 100);
+      if (luck >= 33 && luck < 38) write_file(path("kill"), "");
+    };
+  }
+
+  void expect_nights_within_budget(int seeds) {
+    int kills = 0;
+    for (int seed = 0; seed < seeds; ++seed) {
+      SCOPED_TRACE(seed);
+      fs::remove_all(path("r"));
+      billed_usd_ = 0;
+      spoil_at_random(seed);
+      const double budget = std::array{30.0, 4.0, 12.0}[seed % 3];
+      const std::string command =
+          run(fmt::format("--from start {} --budget-usd {} --parallel {}", kPrice, budget,
+                          std::array{16, 16, 1, 5}[seed % 4]),
+              seed % 2 == 0 ? "openai" : "anthropic");
+      ProcessResult result;
+      do {
+        result = shell("rm -f kill; : > log; TOY_PATIENCE_SECONDS=1 " + command + R"( > log &
+            until [ -e kill ] || ! kill -0 $! || grep -q '^Stopped' log; do sleep 0.02; done
+            grep -q '^Stopped' log || kill -KILL $!; wait $!)");
+        kills += result.code == kKilled ? 1 : 0;
+        // A kill that comes after the night's end must not start another.
+      } while (result.code == kKilled && read_night(read_run(path("r")).value()).is_under_way);
+
+      const auto night = read_night(read_run(path("r")).value());
+      EXPECT_THAT(read_file(path("log")), HasSubstr("pays for no further reply")) << result.errors;
+      EXPECT_LE(billed_usd_, night.usd + 1e-6);
+      EXPECT_LE(night.usd, budget + 1e-6);
+      EXPECT_GT(night.usd, budget - 0.5);
+      EXPECT_FALSE(night.is_under_way);
+    }
+    fmt::print("{} nights, {} kills\n", seeds, kills);
+  }
+
+  std::atomic<double> billed_usd_ = 0;
+};
+
+TEST_F(PaidNight, DISABLED_FaultsAndKillsNeitherPassTheBudgetNorEndItEarly) {
+  expect_nights_within_budget(4);
+}
+
+TEST_F(PaidNight, DISABLED_ManySeeds) {
+  expect_nights_within_budget(60);
+}
+
+TEST_F(PaidNight, SteadyRepliesUseNineTenthsOfTheBudget) {
+  spoil_ = [this](const RecordedRequest& request, ScriptStep& step) {
+    bill(request, step, 58'000);
+  };
+  output_of(run(fmt::format("{} --budget-usd 40 --parallel 16", kPrice)));
+  EXPECT_THAT(billed_usd_.load(), AllOf(testing::Gt(36), testing::Le(40)));
+  fmt::print("${:.2f} billed\n", billed_usd_.load());
+}
+
+TEST_F(Night, TheHoursBoundTheClosingMeasurement) {
+  write_file(path("mine.md"), reply_changing("int part7_us = 1000;", "int part7_us = 1;"));
+  EXPECT_THAT(output_of("toy_autokernel try mine.md --run r --device 0 && TOY_JUDGE_SECONDS=500 " +
+                        run("--hours 0.0001")),
+              HasSubstr("not measured afresh: the time is up"));
 }
 
 TEST_F(Night, TheCommandThatStartedARunResumesIt) {

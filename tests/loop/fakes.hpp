@@ -107,22 +107,31 @@ class FakeProvider : public Provider {
   std::string model() const override { return "fake"; }
   bool knows_cost() const override { return true; }
   void verify() override {}
+  void charge_to(Budget* budget) override { budget_ = budget; }
 
   Reply ask(const Prompt& prompt, const Notice&) override {
+    Budget unlimited;
+    Budget::Reservation dollar(budget_ != nullptr ? *budget_ : unlimited, 1, 1);
+    if (!dollar.is_granted()) return {Reply::Kind::over_budget};
     on_ask();
     std::unique_lock lock(mutex_);
-    if (replies.empty()) return {Reply::Kind::exhausted};
+    if (replies.empty()) {
+      dollar.settle(0, false);
+      return {Reply::Kind::exhausted};
+    }
     const auto number = static_cast<int>(prompts.size());
     prompts.push_back(prompt);
     Reply reply = std::move(replies.front());
     replies.pop_front();
     lock.unlock();
     while_thinking(number);
+    dollar.settle(reply.cost_usd.value_or(0), false);
     return reply;
   }
 
  private:
   std::mutex mutex_;
+  Budget* budget_ = nullptr;
 };
 
 inline SourceTree kernel_with(const std::string& line) {

@@ -104,32 +104,63 @@ TEST_F(Search, NeverAppliesACutOffReply) {
   EXPECT_EQ(lab_->best_kernel(), kernel_with(kStart));
 }
 
-TEST_F(Search, ShrinksAPromptThatIsTooLong) {
-  model_.add(reply_changing(kStart, "us = 200;", std::string(1000, 'x')));
-  for (int level = 0; level < kMostBrevity; ++level) model_.add("", Reply::Kind::prompt_too_long);
+TEST_F(Search, ShortensAPromptThatIsTooLongAndThenNamesTheSetting) {
+  model_.replies.push_back({Reply::Kind::prompt_too_long});
   model_.add(reply_changing(kStart, "us = 50;"));
-  model_.add("", Reply::Kind::prompt_too_long);
-  search();
-  EXPECT_THAT(statuses(), ElementsAre(not_faster, kept, model_error));
-  EXPECT_LT(model_.prompts[1 + kMostBrevity].joined().size(), model_.prompts[1].joined().size());
+  model_.replies.push_back({Reply::Kind::prompt_too_long});
+  EXPECT_THAT([&] { search(); }, ThrowsMessage<Error>(HasSubstr("context length")));
+  EXPECT_THAT(statuses(), ElementsAre(kept));
+  EXPECT_LT(model_.prompts[1].bytes(), model_.prompts[0].bytes());
 }
 
-TEST_F(Search, StopsOnlyAfterFailuresInARow) {
-  model_.add("", Reply::Kind::failed);
-  model_.add(reply_changing(kStart, "us = 50;"));
-  for (int count = 0; count < 9; ++count) model_.add("", Reply::Kind::refused);
+TEST_F(Search, StopsOnAServerThatCutsEvenTheShortestPrompt) {
+  for (int count = 0; count < 9; ++count) {
+    model_.replies.push_back({.text = "Note: What kernel?", .fitting_prompt_bytes = 7000});
+  }
+  EXPECT_THAT([&] { search({.repairs = 0}); },
+              ThrowsMessage<Error>(HasSubstr("OLLAMA_CONTEXT_LENGTH")));
+  EXPECT_EQ(model_.prompts.size(), 2);
+}
+
+TEST_F(Search, AnUnexplainedRejectionShortensPromptsForAWhile) {
+  model_.add(reply_changing(kStart, "us = 200;"));
+  for (int count = 0; count < 6; ++count) model_.replies.push_back({Reply::Kind::rejected});
+  for (int count = 0; count < 6; ++count) model_.add(reply_changing(kStart, "us = 200;"));
+  EXPECT_EQ(search(), Ending::out_of_replies);
+  EXPECT_EQ(statuses().size(), 7);
+  EXPECT_LT(model_.prompts[7].bytes(), model_.prompts[0].bytes());
+  EXPECT_GT(model_.prompts.back().bytes(), model_.prompts[0].bytes());
+}
+
+TEST_F(Search, FailuresInARowEndOnlyANightThatHadNoGoodReply) {
+  for (int count = 0; count < 8; ++count) model_.add("", Reply::Kind::refused);
   EXPECT_EQ(search(), Ending::model_failures);
-  EXPECT_THAT(statuses(), ElementsAre(model_error, kept, refused, refused, refused, refused));
+  EXPECT_THAT(statuses(), ElementsAre(refused, refused, refused, refused));
   EXPECT_EQ(experiment(3).reason, "the detail");
+
+  model_.replies.push_front({.text = reply_changing(kStart, "us = 50;")});
+  model_.add(reply_changing("us = 50;", "us = 25;"));
+  EXPECT_EQ(search(), Ending::out_of_replies);
+  EXPECT_EQ(experiment(10).status, kept);
 }
 
-TEST_F(Search, LimitsCountThisCallOnly) {
+TEST_F(Search, DollarsAndHoursCountUntilTheNightIsEnded) {
   for (int count = 0; count < 9; ++count) model_.add(reply_changing(kStart, "us = 200;"));
   EXPECT_EQ(search({.experiments = 0}), Ending::experiments);
-  EXPECT_EQ(search({.hours = 1e-15}), Ending::hours);
+  EXPECT_FALSE(read_night(lab_->run()).is_under_way);
   EXPECT_EQ(search({.experiments = 2}), Ending::experiments);
-  EXPECT_EQ(search({.budget_usd = 2.5}), Ending::budget);
-  EXPECT_EQ(statuses().size(), 4);
+  EXPECT_EQ(search({.budget_usd = 3.5}), Ending::budget);
+  EXPECT_EQ(statuses().size(), 3);
+
+  write_night(folder_.path(), {.is_under_way = true, .seconds = 7200});
+  EXPECT_EQ(search({.hours = 2}), Ending::hours);
+  write_file(folder_.path() / "night.json", "");
+  EXPECT_EQ(search({.budget_usd = 3.5}), Ending::budget);
+  EXPECT_EQ(statuses().size(), 3);
+
+  end_night(lab_->run());
+  EXPECT_EQ(search({.budget_usd = 3.5}), Ending::budget);
+  EXPECT_EQ(statuses().size(), 6);
 }
 
 TEST_F(Search, ASpentBudgetBuysNoRepair) {
@@ -149,12 +180,12 @@ TEST_F(Search, AStopLosesNoReplyAndRepeatsNoFailedCheck) {
   EXPECT_EQ(search(), Ending::interrupted);
   EXPECT_THAT(statuses(), ElementsAre());
 
+  withdraw_stop();
   FakeProvider from_the_start;
   from_the_start.replies = all_replies;
   from_the_start.add("A reply that was added later.");
   EXPECT_EQ(count_replies_used(lab_->run(), from_the_start, "fake"), 2);
 
-  withdraw_stop();
   search();
   EXPECT_THAT(statuses(), ElementsAre(kept));
   EXPECT_EQ(model_.prompts.size(), 2);
@@ -279,7 +310,6 @@ TEST_F(Search, SweepFindsTheBestKnobsAcrossResumesAndRepeatsNothing) {
   EXPECT_EQ(lab_->best_kernel(), kernel_with(fmt::format(fmt::runtime(knobs), 10, 5)));
   EXPECT_THAT(statuses(), ElementsAre(kept, kept, kept, not_faster, not_faster, not_faster));
   EXPECT_EQ(experiment(1).hypothesis, "Set a_us from 30 to 20.");
-  EXPECT_FALSE(holds_model_code(lab_->run(), lab_->run().best().id));
 }
 
 }  // namespace

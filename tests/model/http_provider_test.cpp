@@ -1,7 +1,6 @@
 #include <future>
 #include <set>
 
-#include "autokernel/model/backoff.hpp"
 #include "model_test.hpp"
 
 namespace autokernel::model {
@@ -12,7 +11,7 @@ class Http : public ModelTest, public ::testing::WithParamInterface<std::string>
   Http() {
     set(key_variable(), kKey);
     options.name = GetParam();
-    options.patience.sleep = [this](Seconds wait) { waits.push_back(wait.count()); };
+    options.patience.retry_unit = Seconds(1e-4);
     serve({.key = kKey});
   }
 
@@ -26,8 +25,14 @@ class Http : public ModelTest, public ::testing::WithParamInterface<std::string>
     options.base_url = server->url();
   }
 
+  Reply ask(Provider& provider) {
+    return provider.ask(prompt, [&](const std::string& line) { notices += line; });
+  }
+
   Reply ask() {
-    return make_provider(options)->ask(prompt, [&](const std::string& line) { notices += line; });
+    const auto provider = make_provider(options);
+    provider->charge_to(&*budget);
+    return ask(*provider);
   }
 
   std::string ask_error() {
@@ -41,7 +46,7 @@ class Http : public ModelTest, public ::testing::WithParamInterface<std::string>
   Prompt prompt{"the rules", "the kernel"};
   ProviderOptions options;
   std::unique_ptr<ReplyServer> server;
-  std::vector<double> waits;
+  std::optional<Budget> budget{std::in_place};
   std::string notices;
 };
 
@@ -66,21 +71,42 @@ TEST_P(Http, ReturnsTheTextTheTokensAndTheCost) {
   EXPECT_EQ(request.user, "the kernel");
 }
 
-TEST_P(Http, AnUnknownModelHasNoCostUntilItIsGivenAPrice) {
+TEST_P(Http, AnUnlistedModelThatNeedsAKeyCountsAtTheDearestPrice) {
   options.model = "homemade";
   server->add_reply("a");
   server->add_reply("b");
-  EXPECT_FALSE(make_provider(options)->knows_cost());
-  EXPECT_FALSE(ask().cost_usd);
+  const Reply guessed = ask();
+  EXPECT_DOUBLE_EQ(guessed.cost_usd.value(), 0.045);
+  EXPECT_TRUE(guessed.is_estimate);
   options.prices = Prices{1, 2, 3, 4};
-  EXPECT_TRUE(make_provider(options)->knows_cost());
   EXPECT_DOUBLE_EQ(ask().cost_usd.value(), 0.0082);
+}
+
+TEST_P(Http, TheCapFallsToWhatTheBudgetPaysFor) {
+  options.prices = Prices{.output = 100};
+  budget.emplace(1.0);
+  server->add({.text = "a", .reports_usage = false});
+  EXPECT_TRUE(ask().is_estimate);
+  EXPECT_NEAR(server->prompts().at(0).output_cap, 10'000, 1);
+  EXPECT_NEAR(budget->spent().estimated_usd, 1, 1e-3);
+  EXPECT_EQ(ask().kind, Reply::Kind::over_budget);
+  EXPECT_EQ(server->prompts().size(), 1);
+}
+
+TEST_P(Http, AServerThatIgnoresTheCapPassesTheBudgetOnceAtMost) {
+  options.prices = Prices{.output = 100};
+  options.max_output_tokens = 1000;
+  budget.emplace(5.0);
+  server->add({.text = "a", .output_tokens = 30'000});
+  ask();
+  EXPECT_EQ(ask().kind, Reply::Kind::over_budget);
 }
 
 TEST_P(Http, AKeylessServerWithoutUsageGivesNoCounts) {
   clear_provider_variables();
   set("OPENROUTER_API_KEY", kKey);
   serve({.reports_usage = false});
+  options.model = "homemade";
   server->add_reply("text");
   const Reply reply = ask();
   EXPECT_EQ(reply.text, "text");
@@ -99,46 +125,101 @@ TEST_P(Http, TriesAgainAfterEachPassingFault) {
   const Reply reply = ask();
   EXPECT_EQ(reply.kind, Reply::Kind::complete);
   EXPECT_EQ(reply.text, "whole");
-  ASSERT_EQ(waits.size(), 6);
-  EXPECT_DOUBLE_EQ(waits.front(), 0.02);
-  EXPECT_TRUE(std::ranges::is_sorted(waits));
   EXPECT_THAT(notices, AllOf(HasSubstr("HTTP 429"), HasSubstr("next try in")));
   // Only Anthropic's protocol counts tokens before a stream ends.
   EXPECT_EQ(reply.tokens.value().input, is_anthropic() ? 4000 : 1000);
-  EXPECT_GE(reply.cost_usd.value(), is_anthropic() ? 0.04 : 0.008);
+  // Each of the three broken streams may have run to the cap.
+  EXPECT_NEAR(reply.cost_usd.value(), is_anthropic() ? 3.88 : 1.93, 0.01);
+  EXPECT_TRUE(reply.is_estimate);
 }
 
-TEST_P(Http, GivesUpOnAReplyThatKeepsBreaking) {
+TEST_P(Http, StopsIfNoReplyWasEverWhole) {
   for (int i = 0; i < 9; ++i) server->add_fault(Fault::no_stop_reason);
-  const Reply reply = ask();
-  EXPECT_EQ(reply.kind, Reply::Kind::failed);
-  EXPECT_EQ(reply.text, "");
-  EXPECT_THAT(reply.detail, HasSubstr("without a stop reason"));
-  EXPECT_EQ(server->prompts().size(), Backoff::kBrokenTries);
+  EXPECT_THAT(ask_error(), HasSubstr("without a stop reason"));
+  EXPECT_EQ(server->prompts().size(), 5);
 }
 
-TEST_P(Http, AServerThatHasGoneIsAnOutageDuringARunAndAnErrorBeforeIt) {
+TEST_P(Http, WaitsOutAnythingOnceItHasAnsweredAndPaysNothingForIt) {
+  const auto provider = make_provider(options);
+  server->add_reply("first");
+  const Reply first = ask(*provider);
+  const std::vector<RawResponse> faults{{400, R"({"error":{"message":"effort is not supported"}})"},
+                                        {401, "<html>Proxy sign-in</html>"},
+                                        {403, "<html>Your key is invalid here</html>"},
+                                        {404, R"({"error":{"code":"model_not_found"}})"},
+                                        {302, "", {{"location", "/login"}}},
+                                        {200, "<html>Back soon</html>"},
+                                        {200, R"({"status":"maintenance"})"},
+                                        {500, "", {{"x-should-retry", "false"}}}};
+  for (const RawResponse& fault : faults) {
+    for (int i = 0; i < (fault.status == 400 ? 3 : 7); ++i) server->add_raw(fault);
+    server->add_reply("again");
+    const Reply reply = ask(*provider);
+    EXPECT_EQ(reply.text, "again") << fault.body;
+    EXPECT_EQ(reply.cost_usd, first.cost_usd) << fault.body;
+  }
+  server->add_fault(Fault::no_credit);
+  EXPECT_THAT(error_of([&] { ask(*provider); }), HasSubstr("Add credit"));
+}
+
+TEST_P(Http, AServerThatHasGoneIsAnErrorOnlyBeforeANight) {
   server.reset();
-  options.patience.outage = Seconds(3600);
-  EXPECT_EQ(ask().kind, Reply::Kind::failed);
-  EXPECT_GT(waits.size(), 30);
+  options.model = "claude-opus-5";
   EXPECT_THAT(verify_error(), AllOf(HasSubstr("cannot reach"), HasSubstr("--base-url")));
+  options.has_answered = true;
+  EXPECT_EQ(verify_error(), "no error");
+  const auto provider = make_provider(options);
+  provider->charge_to(&*budget);
+  int tries = 0;
+  EXPECT_THROW(provider->ask(prompt,
+                             [&](const std::string&) {
+                               if (++tries == 9) request_stop();
+                             }),
+               Stopped);
+  EXPECT_EQ(budget->spent().usd, 0);
 }
 
-TEST_P(Http, TimesOutOnSilenceAndNotOnALongReply) {
-  options.patience.silence = Seconds(0.5);
-  server->add_fault(Fault::stall);
-  server->add({.text = "worth the wait", .thinking_time = Seconds(0.7)});
-  EXPECT_EQ(ask().text, "worth the wait");
-  EXPECT_THAT(notices, HasSubstr("nothing arrived"));
+TEST_P(Http, GivesUpARequestThatMakesNoProgress) {
+  options.patience.progress = Seconds(0.1);
+  for (const Fault fault : {Fault::stall, Fault::keep_alives}) {
+    server->add_fault(fault);
+    server->add_reply("at last");
+    notices.clear();
+    server->add_reply("at last");  // In case a loaded machine makes the second try stall too.
+    EXPECT_EQ(ask().text, "at last");
+    EXPECT_THAT(notices, HasSubstr("nothing came"));
+    serve({.key = kKey});
+  }
+}
+
+TEST_P(Http, ChangesTheFieldsThatAServerRefuses) {
+  options.effort = "max";
+  for (const bool names_field : {true, false}) {
+    serve({.fallback = [&](const RecordedRequest& request) -> ScriptStep {
+      const auto has = [&](const char* text) {
+        return request.body.find(text) != std::string::npos;
+      };
+      if (has("\"max\"")) return {.raw = RawResponse{400, "Unsupported effort"}};
+      if (request.output_cap > 32'000)
+        return {.raw = RawResponse{400, "64010 tokens exceed the context"}};
+      if (request.output_cap > 16'000) return {.raw = RawResponse{400, "max_tokens is too large"}};
+      if (!has("stream_options") && !has("cache_control")) return {"fine"};
+      return {.raw = RawResponse{422, names_field ? "No stream_options or cache_control" : "No"}};
+    }});
+    const auto provider = make_provider(options);
+    EXPECT_EQ(ask(*provider).text, "fine");
+    const std::size_t tries = server->prompts().size();
+    EXPECT_EQ(ask(*provider).text, "fine");
+    EXPECT_EQ(server->prompts().size(), tries + 1);
+  }
+  EXPECT_THAT(notices, HasSubstr("xhigh"));
 }
 
 TEST_P(Http, AFinalAnswerIsNotAskedForAgain) {
   const std::vector<std::tuple<Fault, Reply::Kind, std::string>> answers{
       {Fault::cut_off, Reply::Kind::cut_off, "--max-output-tokens"},
       {Fault::refusal, Reply::Kind::refused, is_anthropic() ? "frontier_llm: This" : "declined"},
-      {Fault::prompt_too_long, Reply::Kind::prompt_too_long, "HTTP 400"},
-      {Fault::bad_request, Reply::Kind::failed, "not valid"}};
+      {Fault::prompt_too_long, Reply::Kind::prompt_too_long, "HTTP 400"}};
   for (const auto& [fault, kind, words] : answers) {
     server->add_fault(fault);
     const Reply reply = ask();
@@ -147,7 +228,7 @@ TEST_P(Http, AFinalAnswerIsNotAskedForAgain) {
     EXPECT_EQ(reply.text.empty(), fault != Fault::cut_off);
     EXPECT_EQ(reply.cost_usd.has_value(), fault == Fault::cut_off || fault == Fault::refusal);
   }
-  EXPECT_TRUE(waits.empty());
+  EXPECT_EQ(notices, "");
 }
 
 TEST_P(Http, StopsAtOnceWhenNoRequestCouldSucceed) {
@@ -159,7 +240,7 @@ TEST_P(Http, StopsAtOnceWhenNoRequestCouldSucceed) {
   EXPECT_THAT(ask_error(), HasSubstr("--effort"));
   serve({.models = {"another"}});
   EXPECT_THAT(ask_error(), HasSubstr("--model"));
-  EXPECT_TRUE(waits.empty());
+  EXPECT_EQ(notices, "");
 }
 
 TEST_P(Http, AnEchoedKeyGoesNoFurther) {
@@ -167,9 +248,8 @@ TEST_P(Http, AnEchoedKeyGoesNoFurther) {
   server->add_raw({500, "\x1b[2J" + key.substr(0, 20) + "..."});
   server->add_raw({400, std::string(370, '.') + key});
   server->add_reply("the key is " + key);
-  const std::string detail = ask().detail;
-  EXPECT_THAT(detail + notices, AllOf(Not(HasSubstr("sk-test")), Not(HasSubstr("\x1b"))));
   EXPECT_EQ(ask().text, "the key is [key]");
+  EXPECT_THAT(notices, AllOf(Not(HasSubstr("sk-test")), Not(HasSubstr("\x1b"))));
 }
 
 TEST_P(Http, FollowsNoRedirect) {
@@ -189,16 +269,28 @@ TEST_P(Http, ToleratesUntidySettingsAndPrompts) {
   }
 }
 
-TEST_P(Http, WarnsOfAPromptThatWasSilentlyCut) {
-  prompt.user.assign(100'000, 'x');
-  server->add_reply("text");
-  ask();
-  EXPECT_THAT(notices, HasSubstr("OLLAMA_CONTEXT_LENGTH"));
+TEST_P(Http, NoticesAPromptThatWasSilentlyCut) {
+  prompt.user.assign(19'000, 'x');
+  for (const auto& [counted, was_cut] : std::map<int, bool>{
+           {100, false}, {2000, true}, {2050, true}, {4096, true}, {4700, false}, {8192, false}}) {
+    server->add_raw(
+        {200,
+         fmt::format(
+             R"({{"type":"message","stop_reason":"stop","content":[{{"type":"text","text":"a"}}],)"
+             R"("choices":[{{"message":{{"content":"a"}},"finish_reason":"stop"}}],)"
+             R"("usage":{{"input_tokens":{0},"prompt_tokens":{0}}}}})",
+             counted)});
+    EXPECT_EQ(ask().fitting_prompt_bytes.has_value(), was_cut) << counted;
+  }
 }
 
-TEST_P(Http, StopsInsideATransfer) {
-  server->add_fault(Fault::stall);
-  expect_prompt_stop([&] { ask(); });
+TEST_P(Http, StopsInsideATransferAndCountsIt) {
+  serve({.fallback = [](const RecordedRequest&) {
+    request_stop();
+    return ScriptStep{.fault = Fault::stall};
+  }});
+  EXPECT_THROW(ask(), Stopped);
+  EXPECT_GT(budget->spent().estimated_usd, 0.64);
 }
 
 TEST_P(Http, StopsInsideAWait) {
@@ -241,6 +333,7 @@ TEST_P(Http, VerifyToleratesAServerThatListsNoModels) {
 }
 
 TEST_P(Http, VerifyChoosesAServersOnlyModel) {
+  clear_provider_variables();
   serve({.models = {"local.gguf"}});
   const auto provider = make_provider(options);
   provider->verify();

@@ -1,7 +1,8 @@
 // Hosted addresses appear here only as strings: nothing in this file sends a request.
 
-#include "autokernel/model/prices.hpp"
+#include "autokernel/model/listings.hpp"
 #include "autokernel/model/protocol.hpp"
+#include "autokernel/model/tariff.hpp"
 #include "model_test.hpp"
 
 namespace autokernel::model {
@@ -44,12 +45,54 @@ TEST_F(Settings, EachKeyGoesToItsOwnAddress) {
     EXPECT_EQ(router.base_url, "https://openrouter.ai/api/v1");
     EXPECT_THAT(router.headers, ElementsAre("authorization: Bearer r"));
   }
-  EXPECT_THAT(openai_endpoint({.base_url = "https://openrouter.ai.example/v1"}).headers,
-              ElementsAre("authorization: Bearer o"));
+  EXPECT_THAT(
+      openai_endpoint({.name = "openai", .base_url = "https://openrouter.ai.example/v1"}).headers,
+      ElementsAre("authorization: Bearer o"));
   EXPECT_THAT(options_error({.name = "openai", .base_url = anthropic.base_url}),
               HasSubstr("--provider anthropic"));
   EXPECT_THAT(options_error({.name = "anthropic", .base_url = openai.base_url}),
               HasSubstr("--provider openai"));
+}
+
+TEST_F(Settings, AnAddressAloneGetsNoKeyButItsVendors) {
+  set("ANTHROPIC_API_KEY", "a");
+  set("OPENAI_API_KEY", "o");
+  set("OPENROUTER_API_KEY", "r");
+  set("ANTHROPIC_BASE_URL", "https://gateway.example/");
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"https://other.example", "no key"},
+      {"http://localhost:1/v1/messages", "no key"},
+      {"https://api.anthropic.com.example", "no key"},
+      {"https://api.anthropic.com", "ANTHROPIC_API_KEY"},
+      {"https://gateway.example/v1", "ANTHROPIC_API_KEY"},
+      {"https://api.openai.com", "OPENAI_API_KEY"},
+      {"https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"}};
+  for (const auto& [url, key] : cases) {
+    EXPECT_THAT(make_provider({.base_url = url})->describe(), HasSubstr(key)) << url;
+  }
+}
+
+TEST_F(Settings, AKeyLeavesTheMachineInTheClearOnlyOnRequest) {
+  EXPECT_EQ(options_error({.name = "openai", .base_url = "http://lan.example"}), "no error");
+  set("OPENAI_API_KEY", kKey);
+  for (const char* url :
+       {"http://lan.example", "HTTP://api.openai.com", "http://127.0.0.1.example"}) {
+    EXPECT_THAT(options_error({.name = "openai", .base_url = url}),
+                HasSubstr("--allow-plain-http"));
+    EXPECT_TRUE(
+        openai_endpoint({.name = "openai", .base_url = url, .allows_plain_http = true}).has_key);
+  }
+  for (const char* url : {"http://localhost:1", "http://127.0.0.2", "http://[::1]"}) {
+    EXPECT_TRUE(openai_endpoint({.name = "openai", .base_url = url}).has_key);
+  }
+  set("OPENAI_BASE_URL", "http://lan.example");
+  EXPECT_THAT(options_error({}), HasSubstr("OPENAI_BASE_URL"));
+}
+
+TEST_F(Settings, AWorkspaceGoesWithAnthropicsKey) {
+  set("ANTHROPIC_API_KEY", "a");
+  set("ANTHROPIC_WORKSPACE_ID", "w");
+  EXPECT_EQ(anthropic_endpoint({}).headers.back(), "anthropic-workspace-id: w");
 }
 
 TEST_F(Settings, NoKeyStandsInForAnother) {
@@ -116,11 +159,11 @@ TEST(RequestBody, ChatSendsEachServerOnlyWhatItTakes) {
             R"({"max_tokens":9,"messages":[{"content":"S","role":"system"},)"
             R"({"content":"U","role":"user"}],"model":"m","stream":true,)"
             R"("stream_options":{"include_usage":true}})");
-  EXPECT_THAT(body_of(kOpenAiChat, {"m", "low", 9}, Service::openai),
+  EXPECT_THAT(body_of(kOpenAiChat, {"m", "low", 9, true}, Service::openai),
               AllOf(HasSubstr(R"("max_completion_tokens":9)"), HasSubstr("prompt_cache_key"),
                     HasSubstr(R"("reasoning_effort":"low")")));
   EXPECT_THAT(body_of(kOpenAiChat, {"gpt-6.2-sol", "", 9}, Service::other),
-              HasSubstr("max_completion_tokens"));
+              HasSubstr("prompt_cache_breakpoint"));
   EXPECT_THAT(body_of(kOpenAiChat, {"anthropic/m"}, Service::openrouter),
               AllOf(HasSubstr(R"("content":[{"cache_control")"), HasSubstr("session_id")));
 }

@@ -1,7 +1,8 @@
 #include <random>
 
-#include "autokernel/model/backoff.hpp"
+#include "autokernel/model/pacer.hpp"
 #include "autokernel/model/reply_reader.hpp"
+#include "autokernel/model/tariff.hpp"
 #include "autokernel/support/text.hpp"
 #include "model_test.hpp"
 #include "responses.hpp"
@@ -33,7 +34,7 @@ std::vector<SseEvent> events_of(const std::vector<std::string_view>& pieces) {
 Outcome read_pieces(const Protocol& protocol, const std::vector<std::string_view>& pieces) {
   ReplyReader reader(protocol);
   for (const std::string_view piece : pieces) {
-    if (!reader.feed(piece)) break;
+    if (reader.feed(piece) == Flow::done) break;
   }
   return reader.finish("");
 }
@@ -57,7 +58,7 @@ struct Sample {
     text = random_text(random, {"x", " ", "\n", "\r\n", "\n\n", "data: ", "[DONE]", "\"", "\\", "é",
                                 "→", "🚀", "{\"error\":{}}"});
     const EventStream stream =
-        event_stream(is_anthropic ? Dialect::anthropic : Dialect::openai, {text}, "m", true);
+        event_stream(is_anthropic ? Dialect::anthropic : Dialect::openai, {text}, {});
     bytes = stream.opening + stream.ping;
     for (const std::string& event : stream.events) bytes += event;
     bytes = replace_all(bytes, "\n", std::array{"\n", "\r\n", "\r"}[seed % 3]);
@@ -104,8 +105,8 @@ TEST(ReplyReader, AnySplitGivesTheTextAndTheCounts) {
     const Outcome outcome = sample.read(sample.bytes);
     EXPECT_EQ(outcome.ending, Ending::complete);
     EXPECT_EQ(outcome.text, sample.text);
-    EXPECT_EQ(outcome.tokens.value().input, ReplyServer::kInputTokens);
-    EXPECT_EQ(outcome.tokens.value().output, ReplyServer::kOutputTokens);
+    EXPECT_EQ(outcome.metering.tokens.value().input, 1000);
+    EXPECT_EQ(outcome.metering.tokens.value().output, 500);
   }
 }
 
@@ -117,6 +118,10 @@ TEST(ReplyReader, AStreamCutAnywhereNeverGivesPartOfAReply) {
           sample.read(sample.bytes.substr(0, sample.random() % sample.bytes.size()));
       const bool is_whole = outcome.ending == Ending::complete && outcome.text == sample.text;
       EXPECT_TRUE(is_whole || (outcome.ending == Ending::broken && outcome.text.empty())) << seed;
+      // The whole reply takes 500 tokens, and the server may have billed them all.
+      const Tariff tariff{"m", Prices{.output = 1e6}};
+      if (outcome.detail.find("not an event stream") != std::string::npos) continue;
+      EXPECT_GE(tariff.charge(outcome.metering, 100, 600).usd, 500) << seed;
     }
   }
 }
@@ -137,7 +142,7 @@ TEST(ReplyReader, PassesOverWhatItDoesNotKnow) {
                     R"({"choices":[{"delta":{"content":[{"type":"text","text":"!"}]}}]})",
                     finish_chunk("stop"), R"({"usage":{"completion_tokens":1e300}})"});
   EXPECT_EQ(chat.text, "hello!");
-  EXPECT_EQ(chat.tokens.value().output, 1'000'000'000);
+  EXPECT_FALSE(chat.metering.tokens);
 
   const Outcome messages = read_events(
       kAnthropicMessages,
@@ -145,7 +150,7 @@ TEST(ReplyReader, PassesOverWhatItDoesNotKnow) {
        R"({"type":"content_block_start","content_block":{"type":"text","text":"yes"}})",
        R"({"type":"message_delta","delta":{"stop_reason":"end_turn"},"usage":{}})"});
   EXPECT_EQ(messages.text, "yes");
-  EXPECT_FALSE(messages.tokens);
+  EXPECT_FALSE(messages.metering.tokens);
 }
 
 TEST(ReplyReader, OnlyANormalStopReasonCompletesAReply) {
@@ -155,16 +160,85 @@ TEST(ReplyReader, OnlyANormalStopReasonCompletesAReply) {
       {finish_chunk("model_context_window_exceeded"), Ending::cut_off},
       {finish_chunk("content_filter"), Ending::refused},
       {finish_chunk("refusal"), Ending::refused},
-      {finish_chunk("tool_calls"), Ending::rejected},
+      {finish_chunk("tool_calls"), Ending::broken},
+      {finish_chunk("insufficient_system_resource"), Ending::broken},
+      {R"({"choices":[{"finish_reason":"stop","native_finish_reason":"network_error"}]})",
+       Ending::broken},
       {finish_chunk("abort"), Ending::broken},
       {R"({"choices":[]})", Ending::broken},
       {R"({"choices":[{"del)", Ending::broken},
-      {R"({"error":{"code":502},"choices":[{"finish_reason":"stop"}]})", Ending::broken},
+      {R"({"error":{"code":502},"choices":[{"finish_reason":"stop"}]})", Ending::unavailable},
       {R"({"error":{"code":"insufficient_quota"}})", Ending::no_credit},
       {R"({"object":"error","message":"maximum context length is 8"})", Ending::prompt_too_long}};
   for (const auto& [last, ending] : endings) {
     EXPECT_EQ(read_events(kOpenAiChat, {kHello, last, "[DONE]"}).ending, ending) << last;
   }
+}
+
+TEST(ReplyReader, AnEmptyReplyIsNone) {
+  EXPECT_EQ(read_events(kOpenAiChat, {finish_chunk("stop")}).ending, Ending::rejected);
+}
+
+TEST(ReplyReader, ThinkingNeverJoinsTheText) {
+  for (
+      const std::string delta :
+      {R"({"reasoning":"no"})", R"({"content":"no","channel":"analysis"})",
+       R"({"content":"no","extra_content":{"google":{"thought":true}}})",
+       R"({"content":[{"type":"thinking","text":"no"},{"type":"text","text":"no","thought":true}]})"}) {
+    const std::string chunk = R"({"choices":[{"delta":)" + delta + "}]}";
+    EXPECT_EQ(read_events(kOpenAiChat, {chunk, kHello, finish_chunk("stop")}).text, "hello");
+  }
+  EXPECT_EQ(
+      read_events(kAnthropicMessages,
+                  {R"({"type":"content_block_start","content_block":{"type":"thinking"}})",
+                   R"({"type":"content_block_delta","delta":{"type":"text_delta","text":"no"}})",
+                   R"({"type":"content_block_start","content_block":{"type":"text","text":"yes"}})",
+                   R"({"type":"message_delta","delta":{"stop_reason":"end_turn"}})"})
+          .text,
+      "yes");
+}
+
+TEST(Charge, IsNeverLessThanOddUsageMayHide) {
+  // The server bills 10,000 tokens at $2 and 58,000 at $10 a million: $0.60.
+  const std::vector<std::pair<std::string, bool>> usages{
+      {R"("prompt_tokens":10000,"completion_tokens":58000)", false},
+      {R"("prompt_tokens":10000,"completion_tokens":58000,"cost":0)", false},
+      {R"("prompt_tokens":10000,"completion_tokens":1000,"total_tokens":68000)", false},
+      {R"("prompt_tokens":10000,"completion_tokens":1000,"completion_tokens_details":{"reasoning_tokens":57000})",
+       false},
+      {R"("prompt_tokens":10000,"completion_tokens":58000,"total_tokens":68000,"completion_tokens_details":{"reasoning_tokens":57000})",
+       false},
+      {"", true},
+      {R"("prompt_tokens":10000)", true},
+      {R"("completion_tokens":58000)", true},
+      {R"("prompt_tokens":0,"completion_tokens":0,"total_tokens":0)", true},
+      {R"("prompt_tokens":10000,"completion_tokens":-1)", true},
+      {R"("prompt_tokens":"10000","completion_tokens":1e18)", true}};
+  const Tariff tariff{"gpt-6.2-sol"};
+  for (const auto& [usage, is_estimate] : usages) {
+    const Outcome outcome =
+        read_events(kOpenAiChat, {kHello, finish_chunk("stop"), R"({"usage":{)" + usage + "}}"});
+    const Charge charge = tariff.charge(outcome.metering, 40'000, 64'000);
+    EXPECT_EQ(charge.is_estimate, is_estimate) << usage;
+    EXPECT_GE(charge.usd, 0.6 - 1e-9) << usage;
+    EXPECT_LE(charge.usd, (is_estimate ? tariff.ceiling_usd(40'000, 64'000) : 0.6) + 1e-9) << usage;
+  }
+}
+
+TEST(Charge, AnUnlistedModelCostsWhatIsReportedOrElseTheMost) {
+  const auto usd = [](const std::string& more, const std::string& model = "vendor/model") {
+    const std::string usage =
+        R"({"usage":{"prompt_tokens":10000,"completion_tokens":58000)" + more + "}}";
+    const Outcome outcome = read_events(kOpenAiChat, {kHello, finish_chunk("stop"), usage});
+    return Tariff{model, {}, true}.charge(outcome.metering, 40'000, 64'000).usd.value();
+  };
+  EXPECT_DOUBLE_EQ(usd(""), 3);
+  EXPECT_DOUBLE_EQ(usd(R"(,"cost":0)"), 3);
+  EXPECT_DOUBLE_EQ(usd(R"(,"cost":0)", "vendor/model:free"), 0);
+  EXPECT_DOUBLE_EQ(usd(R"(,"cost":0.03,"is_byok":true)"), 3);
+  EXPECT_DOUBLE_EQ(
+      usd(R"(,"cost":0,"is_byok":true,"cost_details":{"upstream_inference_cost":0.6})"), 0.6);
+  EXPECT_DOUBLE_EQ(usd(R"(,"cost":0.6,"cost_details":{"upstream_inference_cost":0.6})"), 0.6);
 }
 
 TEST(ReplyReader, AnErrorBeforeAnyOutputIsAnOutage) {
@@ -194,7 +268,7 @@ TEST(ReplyReader, LimitsTheSizeOfALineAndOfAReply) {
        {filler, "data: " + replace_all(kHello, "hello", filler) + "\n\n"}) {
     ReplyReader reader(kOpenAiChat);
     int pieces = 0;
-    while (reader.feed(piece)) ASSERT_LT(++pieces, 10);
+    while (reader.feed(piece) != Flow::done) ASSERT_LT(++pieces, 10);
     const Outcome outcome = reader.finish("");
     EXPECT_EQ(outcome.ending, Ending::cut_off);
     EXPECT_LE(outcome.text.size(), kReplyLimitBytes);
@@ -226,7 +300,27 @@ TEST(Classify, TellsEachProvidersErrorsApart) {
       {403, R"("type":"permission_error")", Ending::forbidden},
       {400, R"("message":"This model requires 30-day data retention")", Ending::forbidden},
       {400, R"("message":"a/b is not a valid model ID")", Ending::not_found},
-      {400, R"("param":"reasoning_effort")", Ending::bad_setting},
+      {429, R"("code":"1113","message":"Insufficient balance on this account.")",
+       Ending::no_credit},
+      {403, R"("message":"Your team has used all available credits")", Ending::no_credit},
+      {400, R"("message":"Budget has been exceeded! Current cost: 5")", Ending::no_credit},
+      {429,
+       R"("message":"You exceeded your current quota, please check your plan and billing details")",
+       Ending::unavailable},
+      {429, R"("message":"Rate limit exceeded. Add 10 credits")", Ending::unavailable},
+      {503, R"("message":"retry budget exhausted at the load balancer")", Ending::unavailable},
+      {400, R"("message":"API key not valid. Please pass a valid API key.")", Ending::bad_key},
+      {403, R"("message":"This key has been revoked")", Ending::bad_key},
+      {400, R"("message":"invalid key 'x' in the body")", Ending::rejected},
+      {400,
+       R"("message":"The input (7000 tokens) is longer than the model's context length (6000 tokens).")",
+       Ending::prompt_too_long},
+      {400, R"("message":"The input token count exceeds the maximum allowed")",
+       Ending::prompt_too_long},
+      {422, R"("message":"Too many tokens in the request")", Ending::prompt_too_long},
+      {400, R"("message":"context deadline exceeded")", Ending::rejected},
+      {400, R"("message":"max_tokens is too large")", Ending::rejected},
+      {429, R"("message":"Too many tokens, please wait")", Ending::unavailable},
       {422, "", Ending::rejected},
       {408, "", Ending::unavailable},
       {409, "", Ending::unavailable},
@@ -239,7 +333,8 @@ TEST(Classify, TellsEachProvidersErrorsApart) {
 
 TEST(Classify, HeadersOverrideTheStatus) {
   EXPECT_EQ(classify_response({400, {{"x-should-retry", "true"}}}).ending, Ending::unavailable);
-  EXPECT_EQ(classify_response({500, {{"x-should-retry", "false"}}}).ending, Ending::rejected);
+  EXPECT_EQ(classify_response({429, {{"retry-after", "5"}}, "Token budget exhausted"}).ending,
+            Ending::unavailable);
   EXPECT_EQ(classify_response(
                 {402,
                  {{"retry-after", "5"}},
@@ -263,23 +358,28 @@ TEST(Classify, FindsTheWaitWhereverItIsGiven) {
   }
 }
 
-TEST(Backoff, OutlastsHoursWithoutHammering) {
+TEST(Pacer, OutlastsHoursWithoutHammering) {
   for (const auto asked : {std::optional<Seconds>(), std::optional(Seconds(0))}) {
-    Backoff backoff(Patience().outage);
-    Seconds total{0};
-    int tries = 0;
-    while (const auto wait = backoff.wait_after({Ending::unavailable, "", asked})) {
-      EXPECT_LE(wait->count(), 120);
-      total += *wait;
-      ASSERT_LT(++tries, 500);
+    for (const bool is_billed : {false, true}) {
+      Pacer pacer(Seconds(1));
+      int tries = 0;
+      for (Seconds total{0}; total < Seconds(8 * 3600); ++tries) {
+        const Seconds wait = pacer.fail(tries, asked, is_billed);
+        EXPECT_LE(wait.count(), is_billed ? 1800 : 120);
+        total += wait;
+      }
+      EXPECT_LT(tries, is_billed ? 35 : 330);
     }
-    EXPECT_GE(total.count(), 12 * 3600 - 1);
   }
 }
 
-TEST(Backoff, AsksAgainWithinTheHourWhateverTheServerSays) {
-  EXPECT_EQ(Backoff(Seconds(1)).wait_after({Ending::unavailable, "", Seconds(1e30)}),
-            Seconds(3600));
+TEST(Pacer, TriesInFlightTogetherCountOnce) {
+  Pacer pacer(Seconds(1));
+  for (int lane = 0; lane < 16; ++lane) EXPECT_LE(pacer.fail(0, {}, true).count(), 0.5);
+}
+
+TEST(Pacer, AsksAgainWithinTheHourWhateverTheServerSays) {
+  EXPECT_NEAR(Pacer(Seconds(1)).fail(0, Seconds(1e30), false).count(), 3600, 1e-6);
 }
 
 }  // namespace

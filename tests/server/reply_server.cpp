@@ -18,7 +18,7 @@ namespace autokernel {
 namespace {
 
 constexpr std::chrono::milliseconds kTick{10};
-constexpr int kRequestsAtOnce = 16;
+constexpr int kRequestsAtOnce = 32;
 
 std::string lower_name(std::string name) {
   for (char& letter : name) letter = static_cast<char>(std::tolower(letter));
@@ -43,6 +43,11 @@ RawResponse unknown_model(Dialect dialect, const std::string& model) {
 }
 
 }  // namespace
+
+int RecordedRequest::input_tokens() const {
+  const int all = static_cast<int>((system.size() + user.size()) / 4);
+  return std::max(1000, all - ReplyServer::kCacheReadTokens - ReplyServer::kCacheWriteTokens);
+}
 
 class ReplyServer::Implementation {
  public:
@@ -127,7 +132,7 @@ class ReplyServer::Implementation {
   void answer_prompt(Dialect dialect, const RecordedRequest& request, const std::string& key,
                      httplib::Response& response) {
     if (!serves(request.model)) return send_raw(unknown_model(dialect, request.model), response);
-    const std::optional<ScriptStep> step = next_step(request);
+    std::optional<ScriptStep> step = next_step(request);
     if (!step) {
       return send_raw(error_response(dialect, 402, "billing_error", "insufficient_quota",
                                      "The reply server has no more replies."),
@@ -136,10 +141,10 @@ class ReplyServer::Implementation {
     if (const auto raw = step->raw ? step->raw : fault_response(dialect, step->fault, key)) {
       return send_raw(*raw, response);
     }
+    step->reports_usage &= options_.reports_usage;
     response.set_chunked_content_provider(
         "text/event-stream",
-        [this, step = *step,
-         stream = event_stream(dialect, *step, request.model, options_.reports_usage)](
+        [this, step = *step, stream = event_stream(dialect, *step, request)](
             std::size_t, httplib::DataSink& sink) { return send_stream(stream, step, sink); });
   }
 
@@ -154,10 +159,12 @@ class ReplyServer::Implementation {
       if (!send(stream.ping)) return false;
     }
     if (!std::ranges::all_of(stream.events, send)) return false;
-    while (step.fault == Fault::stall && !is_closing_ && sink.is_writable()) {
+    const bool hangs = step.fault == Fault::stall || step.fault == Fault::keep_alives;
+    while (hangs && !is_closing_ && sink.is_writable()) {
       std::this_thread::sleep_for(kTick);
+      if (step.fault == Fault::keep_alives && !send(stream.ping)) break;
     }
-    if (step.fault == Fault::stall || step.fault == Fault::dropped_connection) return false;
+    if (hangs || step.fault == Fault::dropped_connection) return false;
     sink.done();
     return true;
   }

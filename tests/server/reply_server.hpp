@@ -15,6 +15,7 @@ namespace autokernel {
 enum class Fault {
   none,
   // A client should try again.
+  bad_request,
   rate_limit,          ///< 429 that asks for a wait of 20 ms.
   overloaded,          ///< 529 or 503.
   gateway_page,        ///< 502 with an HTML body.
@@ -22,11 +23,11 @@ enum class Fault {
   dropped_connection,  ///< 200, half the text, then the socket closes.
   no_stop_reason,      ///< 200, half the text, then an orderly end.
   stall,               ///< 200, half the text, then silence until the client leaves.
+  keep_alives,         ///< The same, but with pings.
   // The request has its answer.
   cut_off,
   refusal,
   prompt_too_long,
-  bad_request,
   // No later request could succeed.
   bad_key,  ///< 401 that echoes the key.
   no_credit,
@@ -44,6 +45,8 @@ struct ScriptStep {
   Fault fault = Fault::none;
   Seconds thinking_time{0};        ///< Spent before the text, sending pings.
   std::optional<RawResponse> raw;  ///< If set, sent as it is instead.
+  int output_tokens = 500;         ///< To report.
+  bool reports_usage = true;
 };
 
 struct RecordedRequest {
@@ -51,9 +54,13 @@ struct RecordedRequest {
   std::string path;
   std::map<std::string, std::string> headers;  ///< Names in lower case.
   std::string body;
-  std::string model;  ///< These three are read from the body.
+  std::string model;  ///< These four are read from the body.
   std::string system;
   std::string user;
+  int output_cap = 0;
+
+  /// What the server counts besides the cache: 1,000 tokens, or more for a long prompt.
+  int input_tokens() const;
 };
 
 struct ReplyServerOptions {
@@ -70,11 +77,9 @@ struct ReplyServerOptions {
 /// Completions, and may be used from any thread.
 class ReplyServer {
  public:
-  /// The usage reported with each whole reply.
-  static constexpr int kInputTokens = 1000;
+  /// Reported with each whole reply.
   static constexpr int kCacheReadTokens = 2000;
   static constexpr int kCacheWriteTokens = 400;
-  static constexpr int kOutputTokens = 500;
 
   explicit ReplyServer(ReplyServerOptions options = {});
   ~ReplyServer();

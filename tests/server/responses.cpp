@@ -14,7 +14,7 @@ constexpr const char* kRefusalReason = "This request was declined by policy.";
 
 bool breaks_midway(Fault fault) {
   return fault == Fault::error_in_stream || fault == Fault::dropped_connection ||
-         fault == Fault::no_stop_reason || fault == Fault::stall;
+         fault == Fault::no_stop_reason || fault == Fault::stall || fault == Fault::keep_alives;
 }
 
 /// Short pieces that end between characters, as tokens do.
@@ -50,19 +50,19 @@ std::string block_delta(int index, const std::string& field, const std::string& 
                      {{"index", index}, {"delta", {{"type", field + "_delta"}, {field, value}}}});
 }
 
-EventStream anthropic_stream(const ScriptStep& step, const std::string& model, bool with_usage) {
+EventStream anthropic_stream(const ScriptStep& step, const RecordedRequest& request) {
   // The usage objects stay even when they are empty, because clients expect to find them.
   json first_usage = json::object();
   json last_usage = json::object();
-  if (with_usage) {
-    first_usage = {{"input_tokens", ReplyServer::kInputTokens},
+  if (step.reports_usage) {
+    first_usage = {{"input_tokens", request.input_tokens()},
                    {"cache_read_input_tokens", ReplyServer::kCacheReadTokens},
                    {"cache_creation_input_tokens", ReplyServer::kCacheWriteTokens},
                    {"output_tokens", 1}};
-    last_usage = {{"input_tokens", nullptr}, {"output_tokens", ReplyServer::kOutputTokens}};
+    last_usage = {{"input_tokens", nullptr}, {"output_tokens", step.output_tokens}};
   }
   const json message = {{"id", "msg_local"},        {"type", "message"},
-                        {"role", "assistant"},      {"model", model},
+                        {"role", "assistant"},      {"model", request.model},
                         {"content", json::array()}, {"stop_reason", nullptr},
                         {"stop_sequence", nullptr}, {"usage", first_usage}};
   EventStream stream{named_event("message_start", {{"message", message}}), named_event("ping")};
@@ -93,10 +93,10 @@ EventStream anthropic_stream(const ScriptStep& step, const std::string& model, b
   return stream;
 }
 
-EventStream openai_stream(const ScriptStep& step, const std::string& model, bool with_usage) {
+EventStream openai_stream(const ScriptStep& step, const RecordedRequest& request) {
   const auto chunk = [&](const json& choices, const json& usage) {
     const json data = {{"id", "chatcmpl-local"}, {"object", "chat.completion.chunk"},
-                       {"created", 0},           {"model", model},
+                       {"created", 0},           {"model", request.model},
                        {"choices", choices},     {"usage", usage}};
     return "data: " + to_text(data) + "\n\n";
   };
@@ -117,16 +117,15 @@ EventStream openai_stream(const ScriptStep& step, const std::string& model, bool
 
   if (step.fault == Fault::refusal) events.push_back(delta({{"refusal", kRefusalReason}}));
   events.push_back(delta(json::object(), step.fault == Fault::cut_off ? "length" : "stop"));
-  if (with_usage) {
+  if (step.reports_usage) {
     const int prompt_tokens =
-        ReplyServer::kInputTokens + ReplyServer::kCacheReadTokens + ReplyServer::kCacheWriteTokens;
+        request.input_tokens() + ReplyServer::kCacheReadTokens + ReplyServer::kCacheWriteTokens;
     const json cache = {{"cached_tokens", ReplyServer::kCacheReadTokens},
                         {"cache_write_tokens", ReplyServer::kCacheWriteTokens}};
-    events.push_back(
-        chunk(json::array(), {{"prompt_tokens", prompt_tokens},
-                              {"prompt_tokens_details", cache},
-                              {"completion_tokens", ReplyServer::kOutputTokens},
-                              {"total_tokens", prompt_tokens + ReplyServer::kOutputTokens}}));
+    events.push_back(chunk(json::array(), {{"prompt_tokens", prompt_tokens},
+                                           {"prompt_tokens_details", cache},
+                                           {"completion_tokens", step.output_tokens},
+                                           {"total_tokens", prompt_tokens + step.output_tokens}}));
   }
   events.emplace_back("data: [DONE]\n\n");
   return stream;
@@ -152,10 +151,9 @@ std::string content_text(const json& content) {
 
 }  // namespace
 
-EventStream event_stream(Dialect dialect, const ScriptStep& step, const std::string& model,
-                         bool with_usage) {
-  return dialect == Dialect::anthropic ? anthropic_stream(step, model, with_usage)
-                                       : openai_stream(step, model, with_usage);
+EventStream event_stream(Dialect dialect, const ScriptStep& step, const RecordedRequest& request) {
+  return dialect == Dialect::anthropic ? anthropic_stream(step, request)
+                                       : openai_stream(step, request);
 }
 
 RawResponse error_response(Dialect dialect, int status, const std::string& type,
@@ -218,6 +216,7 @@ void read_prompt(RecordedRequest& request) {
   const json body = json::parse(request.body, nullptr, false);
   if (!body.is_object()) return;
   request.model = body.value("model", "");
+  request.output_cap = body.value("max_tokens", body.value("max_completion_tokens", 0));
   request.system = content_text(body.value("system", json("")));
   for (const json& message : body.value("messages", json::array())) {
     std::string& part = message.value("role", "") == "user" ? request.user : request.system;

@@ -17,8 +17,7 @@ struct EventStream {
   std::vector<std::string> events;  ///< All that follows the thinking time.
 };
 
-EventStream event_stream(Dialect dialect, const ScriptStep& step, const std::string& model,
-                         bool with_usage);
+EventStream event_stream(Dialect dialect, const ScriptStep& step, const RecordedRequest& request);
 
 /// `type` is Anthropic's error type, and `code` OpenAI's error code.
 RawResponse error_response(Dialect dialect, int status, const std::string& type,
@@ -30,7 +29,7 @@ std::optional<RawResponse> fault_response(Dialect dialect, Fault fault, const st
 RawResponse model_response(Dialect dialect, const std::string& model);
 RawResponse model_list_response(Dialect dialect, const std::vector<std::string>& models);
 
-/// Fills in the model, the system part and the user part from the body.
+/// Fills in the model, both parts of the prompt and the cap from the body.
 void read_prompt(RecordedRequest& request);
 
 }  // namespace autokernel

@@ -1,11 +1,13 @@
 #pragma once
 
 #include "autokernel/harness/judge.hpp"
+#include "autokernel/model/provider.hpp"
 
 namespace autokernel {
 
 /// Runs the command that the arguments name, prints any error, and returns the exit code. Only
-/// tests give `run` and `try` another judge.
-int run_command_line(int argc, const char* const* argv, JudgeFactory judge_factory = make_judge);
+/// tests give `run` and `try` another judge, or less patience.
+int run_command_line(int argc, const char* const* argv, JudgeFactory judge_factory = make_judge,
+                     const Patience& patience = {});
 
 }  // namespace autokernel

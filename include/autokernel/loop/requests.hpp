@@ -9,17 +9,16 @@
 // is given must outlive the future, which rethrows the provider's errors.
 namespace autokernel {
 
-/// What the loop needs to know of a reply that has been saved.
+/// A reply without its text, which has been saved.
 struct Answer {
-  Reply::Kind kind = Reply::Kind::complete;
+  Reply reply;
   bool was_received = false;  ///< False if the conversation is as it was.
-  std::optional<double> cost_usd;
   Seconds took{0};
 };
 
-/// With `can_shorten`, a prompt that is too long is not held against the experiment.
+/// A request that no model saw and that cost nothing is not held against the experiment.
 std::future<Answer> request_reply(const Lab& lab, Provider& provider, Conversation& conversation,
-                                  Prompt prompt, bool can_shorten);
+                                  Prompt prompt);
 
 /// The run's digest, brought up to date. If the request fails, only its usage has changed.
 std::future<Digest> request_digest(const Lab& lab, Provider& helper);

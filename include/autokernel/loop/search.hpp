@@ -6,15 +6,16 @@
 #include "autokernel/loop/limits.hpp"
 #include "autokernel/model/provider.hpp"
 
-// Both searches need a lab that is ready, and judge queued candidates between their own. They throw
-// Error where the provider, the harness or the disk cannot go on; the run can be resumed after
-// that.
+// Both searches need a lab that is ready, and judge queued candidates between their own. They
+// count towards the night that is under way, which the caller ends. They throw Error where the
+// provider, the harness or the disk cannot go on; the run can be resumed after that.
 namespace autokernel {
 
 struct Models {
   Provider& researcher;
   std::string provider_name;
-  Provider* helper = nullptr;  ///< Writes the digest, if there is to be one.
+  Provider* helper = nullptr;       ///< Writes the digest, if there is to be one.
+  std::string settings_hash = "-";  ///< For NightCount::answered_by.
 };
 
 /// Runs experiments that a model proposes.

@@ -21,18 +21,24 @@ struct Url {
 /// Unset unless `text` is an http or https URL with no user, password, query or fragment.
 std::optional<Url> parse_url(const std::string& text);
 
+/// Whether the address is this machine's own.
+bool is_loopback(const std::string& address);
+
 /// Unset unless `text` is a date as HTTP headers give it.
 std::optional<std::time_t> parse_http_date(const std::string& text);
 
 std::string lower_case(std::string_view text);
 
+/// What a piece of a body amounts to.
+enum class Flow { idle, progress, done };
+
 struct HttpRequest {
   std::string url;
   std::vector<std::string> headers;  ///< "name: value"
   std::string body;                  ///< Empty for a GET.
-  Seconds silence_limit{20};
-  /// If set, receives the body of a 2xx response as it arrives, and returns false to hang up.
-  std::function<bool(std::string_view bytes)> on_body;
+  Seconds progress_limit{20};        ///< The longest time without Flow::progress.
+  /// If set, receives the body of a 2xx response as it arrives.
+  std::function<Flow(std::string_view bytes)> on_body;
 };
 
 struct HttpResponse {
@@ -40,6 +46,8 @@ struct HttpResponse {
   std::map<std::string, std::string> headers;  ///< Names in lower case.
   std::string body;                            ///< What `on_body` did not take, up to 16 MiB.
   std::string transport_error;                 ///< Why the transfer broke, if it did.
+  bool was_sent = false;                       ///< Whether any of the request's body left.
+  bool has_stalled = false;
 
   bool is_success() const { return status >= 200 && status < 300; }
   /// Empty if there is no such header.

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <nlohmann/json.hpp>
 #include <optional>
@@ -30,11 +29,13 @@ inline std::string text_field(const Json& object, const char* name) {
   return value.is_string() ? value.get<std::string>() : std::string();
 }
 
-/// Clamped, so that sums of counts cannot overflow.
+/// Unset for a number that cannot be a count of tokens.
 inline std::optional<std::int64_t> count_field(const Json& object, const char* name) {
   const Json& value = field(object, name);
-  if (!value.is_number()) return std::nullopt;
-  return static_cast<std::int64_t>(std::clamp(value.get<double>(), 0.0, 1e9));
+  if (!value.is_number() || value.get<double>() < 0 || value.get<double>() > 1e7) {
+    return std::nullopt;
+  }
+  return value.get<std::int64_t>();
 }
 
 }  // namespace autokernel::model

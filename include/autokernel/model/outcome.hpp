@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstddef>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "autokernel/model/http.hpp"
 #include "autokernel/model/provider.hpp"
@@ -15,17 +17,26 @@ enum class Ending {
   cut_off,
   refused,
   prompt_too_long,
-  rejected,
   // Another try may work.
-  unavailable,  ///< Nothing was generated, so trying again is free.
-  broken,       ///< The reply broke off and may have been billed.
+  unavailable,  ///< The server is busy or away.
+  broken,       ///< What came was no whole reply.
+  rejected,     ///< It turned the request down, or sent an empty reply.
+  // A mistake in the settings, unless the server has answered well before.
+  forbidden,
+  not_found,
+  redirected,
   // No later request could succeed.
   bad_key,
-  forbidden,
   no_credit,
-  not_found,
-  bad_setting,
-  redirected,
+};
+
+/// What a try shows of its cost.
+struct Metering {
+  std::optional<TokenCounts> tokens;
+  std::optional<double> cost_usd;
+  bool may_have_generated = false;  ///< Thinking can be hidden, and is billed all the same.
+  bool is_final = false;            ///< Nothing was generated after the output was counted.
+  std::size_t generated_bytes = 0;  ///< Of text and of the thinking that was shown.
 };
 
 struct Outcome {
@@ -33,8 +44,8 @@ struct Outcome {
   std::string detail;  ///< In the server's words, so it may hold a key or be of any length.
   std::optional<Seconds> retry_after;
   std::string text;
-  std::optional<TokenCounts> tokens;
-  std::optional<double> reported_cost_usd;
+  Metering metering;
+  std::string error_body;  ///< In lower case. It may name a field of the request.
 };
 
 /// What an error body means. `status` is 0 for an error that came inside a stream.

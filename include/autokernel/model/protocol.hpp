@@ -6,6 +6,7 @@
 #include "autokernel/model/endpoint.hpp"
 #include "autokernel/model/json_fields.hpp"
 #include "autokernel/model/outcome.hpp"
+#include "autokernel/support/text.hpp"
 
 namespace autokernel::model {
 
@@ -13,6 +14,9 @@ struct RequestSettings {
   std::string model;
   std::string effort;
   std::optional<int> max_output_tokens;
+  bool uses_max_completion_tokens = false;  ///< Chat's newer name for the cap.
+  bool is_plain =
+      false;  ///< Leaves out the fields for counts and caches, which some servers refuse.
 };
 
 /// What a stream has said so far.
@@ -20,11 +24,21 @@ struct Transcript {
   std::string text;
   std::string stop_reason;
   std::string refusal;
-  std::optional<TokenCounts> tokens;
-  std::optional<double> cost_usd;
-  bool has_generated = false;  ///< Text or thinking, either of which is billed.
+  Metering metering;
+  bool is_in_thinking = false;
   bool has_ended = false;
+
+  /// Takes a piece of output, which outdates any count of it.
+  void add(const std::string& piece, bool is_thinking) {
+    if (!is_thinking) text += piece;
+    if (trim(piece).empty()) return;
+    metering.generated_bytes += piece.size();
+    metering.is_final = false;
+  }
 };
+
+/// Reads the dollars that OpenRouter and some gateways add to either protocol's usage.
+void read_reported_cost(const Json& usage, Metering& metering);
 
 /// All that differs between the wire protocols.
 struct Protocol {
@@ -37,7 +51,7 @@ struct Protocol {
 extern const Protocol kAnthropicMessages;
 extern const Protocol kOpenAiChat;
 
-/// Anthropic requires a cap. This one leaves room to think and then rewrite a whole kernel.
-inline constexpr int kAnthropicOutputTokens = 64000;
+/// Leaves room to think and then rewrite a whole kernel.
+inline constexpr int kDefaultOutputTokens = 64000;
 
 }  // namespace autokernel::model

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "autokernel/model/budget.hpp"
 #include "autokernel/support/source_tree.hpp"
 #include "autokernel/support/stop.hpp"
 
@@ -19,6 +20,7 @@ struct Prompt {
 
   /// Both parts as one text, as `autokernel prompt` prints them.
   std::string joined() const { return system + "\n" + user; }
+  std::size_t bytes() const { return system.size() + user.size(); }
 };
 
 struct TokenCounts {
@@ -34,6 +36,8 @@ struct Reply {
     cut_off,          ///< Hit the output limit. Its text must not be applied.
     refused,          ///< `detail` has the provider's reason.
     prompt_too_long,  ///< Send a shorter prompt.
+    rejected,         ///< Again and again, for no known reason. Another prompt may pass.
+    over_budget,      ///< The money left pays for no useful reply.
     failed,           ///< This request failed for good; the next may work.
     exhausted,        ///< The provider has no more replies.
   };
@@ -42,6 +46,9 @@ struct Reply {
   std::string detail;                 ///< Why the kind is not `complete`. Never holds a key.
   std::optional<TokenCounts> tokens;  ///< Over all tries; unset if the provider reported none.
   std::optional<double> cost_usd;     ///< Unset if unknown.
+  bool is_estimate = false;           ///< The cost is an upper estimate.
+  /// Set if the server seems to have read only part of the prompt: the length that would fit.
+  std::optional<std::size_t> fitting_prompt_bytes;
 };
 
 /// Receives short notices for the terminal, such as "rate limited, next try in 30 s".
@@ -56,6 +63,12 @@ class Provider {
 
   /// Whether replies will carry a cost, which a dollar budget needs.
   virtual bool knows_cost() const = 0;
+
+  /// Lines for the user on where requests and the key go, and at what price.
+  virtual std::string describe() const { return {}; }
+
+  /// Makes every later request reserve its cost there. Null lifts that.
+  virtual void charge_to(Budget* /*budget*/) {}
 
   /// Throws Error for a wrong key, model name, address or path, without spending a token.
   virtual void verify() = 0;
@@ -77,30 +90,34 @@ struct Prices {
 /// Reads the value of --price: "IN,CACHE_READ,CACHE_WRITE,OUT". Throws Error.
 Prices parse_prices(std::string_view text);
 
-/// How long a provider waits. Only tests change it.
+/// How long a provider waits.
 struct Patience {
-  Seconds silence{900};       ///< Without a byte. A model may think for minutes and send nothing.
-  Seconds outage{12 * 3600};  ///< Of waits between the tries of one request.
+  Seconds progress{900};      ///< For more of a reply. A model may think for minutes unseen.
   Seconds command{2 * 3600};  ///< For the `command` provider's program to finish.
-  std::function<void(Seconds)> sleep = sleep_unless_stopped;
+  Seconds retry_unit{1};      ///< Tests shorten it.
 };
 
 /// Empty fields take the environment's value or the provider's default.
 struct ProviderOptions {
-  std::string name;  ///< anthropic, openai, command or files.
+  std::string name;  ///< anthropic, openai, command or files, if the user named one.
   std::string model;
   std::string base_url;
   std::string effort;
   std::optional<int> max_output_tokens;
   std::optional<Prices> prices;
-  std::string command;   ///< For `command`: a shell command line.
-  fs::path replies;      ///< For `files`: a folder of replies, served in name order.
-  int replies_used = 0;  ///< For `files`: how many a resumed run has consumed already.
+  std::string command;             ///< For `command`: a shell command line.
+  fs::path replies;                ///< For `files`: a folder of replies, served in name order.
+  int replies_used = 0;            ///< For `files`: how many a resumed run has consumed already.
+  bool allows_plain_http = false;  ///< Whether a key may leave this machine unencrypted.
+  bool has_answered = false;       ///< Earlier this night, under these very options.
   Patience patience;
 };
 
 /// "anthropic" or "openai" if the environment holds a key for it.
 std::optional<std::string> provider_with_key();
+
+/// The provider that the options name, or else that they or the environment's keys imply.
+std::optional<std::string> chosen_provider(const ProviderOptions& options);
 
 /// Throws Error if the options are incomplete or do not belong together.
 std::unique_ptr<Provider> make_provider(const ProviderOptions& options);

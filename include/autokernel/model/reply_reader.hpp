@@ -16,8 +16,8 @@ class ReplyReader {
  public:
   explicit ReplyReader(const Protocol& protocol) : protocol_(protocol) {}
 
-  /// Returns false once further bytes cannot matter.
-  bool feed(std::string_view bytes);
+  /// Keep-alives are no progress, and Flow::done means that further bytes cannot matter.
+  Flow feed(std::string_view bytes);
 
   /// Call once. `transport_error` says why the transfer broke, if it did.
   Outcome finish(const std::string& transport_error);

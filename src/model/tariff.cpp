@@ -1,0 +1,119 @@
+#include "autokernel/model/tariff.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <vector>
+
+#include "autokernel/model/listings.hpp"
+#include "autokernel/support/error.hpp"
+#include "autokernel/support/text.hpp"
+
+namespace autokernel {
+namespace model {
+namespace {
+
+/// No token is shorter than a byte, and a chat template adds a few of its own.
+std::int64_t most_tokens(std::size_t prompt_bytes) {
+  return static_cast<std::int64_t>(prompt_bytes) + 256;
+}
+
+double prompt_ceiling_usd(std::int64_t tokens, const Prices& prices) {
+  return static_cast<double>(tokens) / 1e6 *
+         std::max({prices.input, prices.cache_read, prices.cache_write});
+}
+
+/// Whether a server that counted `tokens` can have counted these bytes.
+bool can_cover(std::int64_t tokens, std::size_t bytes, std::int64_t most_bytes_per_token) {
+  return bytes == 0 ||
+         (tokens > 1 && static_cast<std::int64_t>(bytes) <= (tokens + 32) * most_bytes_per_token);
+}
+
+std::optional<double> parse_price(std::string_view text) {
+  double price = 0;
+  const char* end = text.data() + text.size();
+  const auto result = std::from_chars(text.data(), end, price);
+  const bool is_valid = result.ec == std::errc() && result.ptr == end;
+  return is_valid && std::isfinite(price) && price >= 0 ? std::optional(price) : std::nullopt;
+}
+
+}  // namespace
+
+std::int64_t prompt_tokens(const TokenCounts& tokens) {
+  return tokens.input + tokens.cache_read + tokens.cache_write;
+}
+
+double cost_usd(const TokenCounts& tokens, const Prices& prices) {
+  return (tokens.input * prices.input + tokens.cache_read * prices.cache_read +
+          tokens.cache_write * prices.cache_write + tokens.output * prices.output) /
+         1e6;
+}
+
+std::optional<Prices> Tariff::prices(std::int64_t prompt_tokens) const {
+  if (given) return given;
+  return is_guess() ? dearest_prices(prompt_tokens) : list_prices(model, prompt_tokens);
+}
+
+bool Tariff::is_guess() const {
+  return needs_key && !given && !list_prices(model);
+}
+
+double Tariff::ceiling_usd(std::size_t prompt_bytes, int output_cap) const {
+  const std::int64_t tokens = most_tokens(prompt_bytes);
+  const Prices rates = prices(tokens).value_or(Prices{});
+  return prompt_ceiling_usd(tokens, rates) + cost_usd({.output = output_cap}, rates);
+}
+
+int Tariff::affordable_cap(std::size_t prompt_bytes, int output_cap, double usd) const {
+  const double most_usd = ceiling_usd(prompt_bytes, output_cap);
+  if (usd >= most_usd) return output_cap;
+  const double prompt_usd = ceiling_usd(prompt_bytes, 0);
+  return static_cast<int>(output_cap * (usd - prompt_usd) / (most_usd - prompt_usd));
+}
+
+Charge Tariff::charge(const Metering& metering, std::size_t prompt_bytes, int output_cap) const {
+  Charge charge{metering.tokens};
+  if (!metering.tokens && !metering.may_have_generated) return charge;
+  TokenCounts tokens = metering.tokens.value_or(TokenCounts{});
+  // Tokens take 3 to 5 bytes. A prompt gets more leeway, since a server may have cut it.
+  const bool has_prompt = can_cover(prompt_tokens(tokens), prompt_bytes, 64);
+  const bool has_output =
+      !metering.may_have_generated ||
+      (metering.is_final && can_cover(tokens.output, metering.generated_bytes, 16));
+
+  // A reported cost of nothing is more often a gateway that does not know the price.
+  const double reported_usd = metering.is_final ? metering.cost_usd.value_or(0) : 0;
+  const bool is_reported = reported_usd > 0 || (metering.cost_usd && model.ends_with(":free"));
+  const std::optional<Prices> rates =
+      prices(has_prompt ? prompt_tokens(tokens) : most_tokens(prompt_bytes));
+  if (is_reported && (!rates || is_guess())) {
+    charge.usd = reported_usd;
+  } else if (rates) {
+    if (!has_prompt) tokens = {.output = tokens.output};
+    if (!has_output) tokens.output = std::max<std::int64_t>(tokens.output, output_cap);
+    const double counted_usd =
+        cost_usd(tokens, *rates) +
+        (has_prompt ? 0 : prompt_ceiling_usd(most_tokens(prompt_bytes), *rates));
+    charge.usd = given ? counted_usd : std::max(counted_usd, reported_usd);
+    charge.is_estimate = *charge.usd > 0 && (!has_prompt || !has_output || is_guess());
+  }
+  return charge;
+}
+
+}  // namespace model
+
+Prices parse_prices(std::string_view text) {
+  std::vector<std::optional<double>> prices;
+  for (const std::string& part : split_lines(replace_all(text, ",", "\n") + "\n")) {
+    prices.push_back(model::parse_price(trim(part)));
+  }
+  if (prices.size() != 4 || std::ranges::count(prices, std::optional<double>()) > 0) {
+    throw Error(
+        "--price {} is not four prices. Give IN,CACHE_READ,CACHE_WRITE,OUT in US dollars per "
+        "million tokens, such as 4,0.2,8,20.",
+        single_line(text));
+  }
+  return {*prices[0], *prices[1], *prices[2], *prices[3]};
+}
+
+}  // namespace autokernel
