@@ -2,7 +2,9 @@
 # only their headers, and remembers where it saw them as the first place to look.
 find_package(CUDAToolkit QUIET)
 
-if(AUTOKERNEL_CUDA_INCLUDE_DIR AND NOT EXISTS ${AUTOKERNEL_CUDA_INCLUDE_DIR}/nvrtc.h)
+# scripts/setup makes .toolkit only when the toolkit of an earlier build does not suit.
+file(GLOB fetched_toolkit CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/.toolkit/include/nvrtc.h)
+if(fetched_toolkit OR NOT EXISTS "${AUTOKERNEL_CUDA_INCLUDE_DIR}/nvrtc.h")
   unset(AUTOKERNEL_CUDA_INCLUDE_DIR CACHE)
 endif()
 # NVIDIA's wheels, which scripts/setup unpacks into .toolkit, have no nvcc for find_package to see.

@@ -5,8 +5,10 @@
 
 #include "autokernel/harness/compiler.hpp"
 #include "autokernel/harness/confinement.hpp"
+#include "autokernel/harness/disk_cache.hpp"
 #include "autokernel/harness/rejection.hpp"
 #include "autokernel/harness/self_test.hpp"
+#include "autokernel/harness/toolkit_search.hpp"
 #include "autokernel/harness/worker_client.hpp"
 #include "autokernel/support/embedded.hpp"
 #include "autokernel/support/error.hpp"
@@ -18,21 +20,58 @@ namespace {
 
 constexpr std::size_t kLogLimitBytes = 8 << 10;
 
+/// Tells apart the files that an install or an upgrade has put at one path.
+std::string file_identity(const fs::path& path) {
+  std::error_code missing;
+  return fmt::format("{} {} {}\n", fs::canonical(path, missing).string(),
+                     fs::file_size(path, missing),
+                     fs::last_write_time(path, missing).time_since_epoch().count());
+}
+
+/// All that decides what a job produces, beside the job itself.
+std::string compiler_identity(Compiler compiler, int capability) {
+  // The flags are in the first, and the headers that stand in for the system's in the others.
+  static const std::string own = hash_tree(embedded_tree("harness/compile")) +
+                                 hash_tree(embedded_tree("harness/device/host")) +
+                                 hash_tree(embedded_tree("harness/device/nvrtc")) +
+                                 embedded_file("include/autokernel/device/host_runtime.hpp");
+  const ToolkitFiles toolkit = toolkit_for(compiler == Compiler::host ? 0 : capability);
+  std::string identity = own + file_identity(toolkit.nvrtc);
+  for (const fs::path& folder : toolkit.header_folders()) {
+    identity += file_identity(folder / "cuda_bf16.h") + file_identity(folder / "cuda/std/version");
+  }
+  if (compiler == Compiler::nvrtc) return identity;
+  // A program may be a script that starts another, so it is asked too.
+  const bool is_host = compiler == Compiler::host;
+  return identity + file_identity(find_tool(is_host ? "c++" : "nvcc").value_or("")) +
+         (is_host ? host_compiler_version()
+                  : nvcc_version() + file_identity(find_tool("gcc").value_or("")));
+}
+
 CompileOutput compile_in_worker(const CompileInput& input, Compiler compiler,
                                 const Machine& machine, const JudgeOptions& options) {
-  // A compiler that is a program works in files, which a worker that is killed cannot clear away.
-  std::optional<TemporaryFolder> scratch;
-  Variables variables;
-  if (compiler != Compiler::nvrtc) variables["TMPDIR"] = scratch.emplace().path();
-  const nlohmann::json result = run_job({{"job", "compile"},
-                                         {"entry", input.entry},
-                                         {"files", input.files},
-                                         {"compiler", compiler},
-                                         {"capability", machine.capability},
-                                         {"memory_bytes", options.compile_memory_bytes}},
-                                        options, options.compile_timeout, variables);
-  return {decode_base64(result.at("binary").get<std::string>()), result.at("log"),
-          result.at("ptx")};
+  const nlohmann::json job = {{"job", "compile"},
+                              {"entry", input.entry},
+                              {"files", input.files},
+                              {"compiler", compiler},
+                              {"capability", machine.capability},
+                              {"memory_bytes", options.compile_memory_bytes}};
+  // With the limits in the key, a verdict is the same whether or not the cache has the build.
+  const std::string key =
+      nlohmann::json{job, options.compile_timeout.count(), options.worker_command}.dump() +
+      compiler_identity(compiler, machine.capability);
+  const DiskCache cache;
+  if (std::optional<CompileOutput> cached = cache.find(key)) return *cached;
+
+  // A worker that is confined or killed cannot clear its files away.
+  const TemporaryFolder scratch;
+  const nlohmann::json result =
+      run_job(job, options, options.compile_timeout, {{"TMPDIR", scratch.path()}});
+  CompileOutput output{decode_base64(result.at("binary").get<std::string>()), result.at("log"),
+                       result.at("ptx")};
+  // A failure may be the machine's, such as a full disk.
+  if (!output.binary.empty()) cache.store(key, output);
+  return output;
 }
 
 /// Drops what says nothing about the kernel, or differs from one compilation to the next.
@@ -80,8 +119,9 @@ KernelBuild build_with(Compiler compiler, const Target& target, const SourceTree
       throw Rejection(Outcome::compile_error, "{}", first_error(for_gpu.log));
     }
     const CubinContents contents = read_cubin(for_gpu.binary);
-    verdict.code_hash = contents.code_hash;
-    inspect_cubin(contents, find_unreachable_globals(for_gpu.ptx));
+    const ReadOnlyGlobals read_only = find_read_only_globals(for_gpu.ptx);
+    verdict.code_hash = sha256(contents.code_hash + read_only.tables);
+    inspect_cubin(contents, read_only);
     build.binaries = {.cubin = for_gpu.binary, .ptx = for_gpu.ptx};
     if (!machine.is_cpu) return build;
 

@@ -124,8 +124,13 @@ bool has_landlock() {
   return syscall(SYS_landlock_create_ruleset, nullptr, 0, LANDLOCK_CREATE_RULESET_VERSION) >= 1;
 }
 
-void confine_to_reading(const std::string& folder) {
-  confine({{folder, LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR}});
+void confine_to_reading(const std::vector<fs::path>& folders) {
+  std::vector<Grant> grants;
+  grants.reserve(folders.size());
+  for (const fs::path& folder : folders) {
+    grants.push_back({folder, LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR});
+  }
+  confine(grants);
 }
 
 void confine_to_running(const std::vector<fs::path>& programs, const fs::path& scratch) {

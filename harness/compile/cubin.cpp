@@ -5,9 +5,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cstring>
-#include <unordered_map>
+#include <set>
 
 #include "autokernel/harness/rejection.hpp"
 #include "autokernel/support/error.hpp"
@@ -115,15 +114,29 @@ unsigned read_stack_bytes(std::string_view module_info) {
   return most;
 }
 
+/// Launch bounds, a cluster's shape, the register limit and all else that is declared of a kernel.
+std::string declared_attributes(std::string_view kernel_info) {
+  constexpr unsigned char kParameterBank = 0x0A;  // Holds a symbol's index, which other code moves.
+  std::string text(kernel_info);
+  for (const auto& [kind, payload] : read_attributes(kernel_info)) {
+    if (kind != kParameterBank) continue;
+    text.replace(payload.data() - kernel_info.data(), payload.size(), payload.size(), '\0');
+  }
+  return text;
+}
+
 CubinKernel read_kernel(const std::string& name, const std::vector<Section>& sections) {
   CubinKernel kernel;
   std::string code;
   for (const Section& section : sections) {
-    if (section.name == ".nv.info." + name)
+    if (section.name == ".nv.info." + name) {
       kernel.parameter_bytes = read_parameter_bytes(section.bytes);
+      code += declared_attributes(section.bytes);
+    }
     if (section.name == ".text." + name || section.name == ".nv.shared." + name ||
         section.name == ".nv.constant2." + name || section.name == ".nv.constant3") {
-      code += fmt::format("{}:{}", section.header.sh_size, section.bytes);
+      code += fmt::format("{}:{}:{}", section.header.sh_size, section.header.sh_addralign,
+                          section.bytes);
     }
   }
   kernel.code_hash = sha256(code);
@@ -171,33 +184,20 @@ CubinContents read_cubin(std::string_view cubin) {
   return contents;
 }
 
-std::set<std::string> find_unreachable_globals(std::string_view ptx) {
-  const auto is_in_name = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || letter == '_' || letter == '$';
-  };
-  std::unordered_map<std::string_view, int> mentions;
-  for (auto at = ptx.begin(); (at = std::find_if(at, ptx.end(), is_in_name)) != ptx.end();) {
-    const auto end = std::find_if_not(at, ptx.end(), is_in_name);
-    ++mentions[{at, end}];
-    at = end;
-  }
-  std::set<std::string> unreachable;
-  for (const std::string& line : split_lines(ptx)) {
-    if (!line.starts_with(".global ")) continue;
-    const std::string_view definition =
-        trim(std::string_view(line).substr(0, line.find_first_of("[=;")));
-    const std::string name(definition.substr(definition.rfind(' ') + 1));
-    const auto found = mentions.find(name);
-    if (found != mentions.end() && found->second == 1) unreachable.insert(name);
-  }
-  return unreachable;
-}
-
-void inspect_cubin(const CubinContents& contents,
-                   const std::set<std::string>& unreachable_globals) {
+void inspect_cubin(const CubinContents& contents, const ReadOnlyGlobals& read_only) {
   const auto list = [](const std::vector<std::string>& names) {
     return shorten(single_line(fmt::format("{}", fmt::join(names, ", "))), 200);
   };
+  const auto is_bulk_copy = [](const std::string& name) {
+    return name.starts_with("__cuda_syscall_cp_async_bulk");
+  };
+  if (std::ranges::any_of(contents.undefined_symbols, is_bulk_copy)) {
+    throw Rejection(
+        Outcome::violation,
+        "On this card, a TMA copy to shared::cluster becomes a call into the driver ({}). "
+        "Copy to shared::cta instead, with no multicast.",
+        list(contents.undefined_symbols));
+  }
   if (!contents.undefined_symbols.empty()) {
     throw Rejection(Outcome::violation,
                     "The kernel calls outside itself ({}). Remove printf, assert, malloc and "
@@ -205,10 +205,11 @@ void inspect_cubin(const CubinContents& contents,
                     list(contents.undefined_symbols));
   }
   std::vector<std::string> globals = contents.writable_globals;
-  std::erase_if(globals, [&](const auto& name) { return unreachable_globals.contains(name); });
+  std::erase_if(globals, [&](const auto& name) { return read_only.names.contains(name); });
   if (!globals.empty()) {
     throw Rejection(Outcome::violation,
-                    "The kernel has data in global memory ({}), which could carry results between "
+                    "The kernel has data in global memory ({}) that it may write, which could "
+                    "carry results between "
                     "calls. Use scratch or the counters, and __constant__ for a table.",
                     list(globals));
   }

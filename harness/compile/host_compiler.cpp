@@ -2,6 +2,7 @@
 #include <regex>
 
 #include "autokernel/harness/compiler.hpp"
+#include "autokernel/harness/toolkit_search.hpp"
 #include "autokernel/support/embedded.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/process.hpp"
@@ -51,10 +52,28 @@ CompileOutput compile_for_host(const CompileInput& input) {
   }
 
   const std::string root = folder.path().string() + '/';
-  const ProcessResult result = run_host_compiler(
-      {"-std=c++20", "-O2", "-w", "-fno-strict-aliasing", "-fno-math-errno", "-fPIC", "-shared",
-       "-s", "-Wl,-z,defs", "-I" + root, "-include", root + "autokernel/cuda_on_host.hpp", "-x",
-       "c++", root + "autokernel/entry.cu", "-o", root + "library.so"});
+  std::vector<std::string> arguments = {"-std=c++20",
+                                        "-O2",
+                                        "-w",
+                                        "-fno-strict-aliasing",
+                                        "-fno-math-errno",
+                                        "-fPIC",
+                                        "-shared",
+                                        "-s",
+                                        "-Wl,-z,defs",
+                                        "-I" + root,
+                                        "-include",
+                                        root + "autokernel/cuda_on_host.hpp",
+                                        "-x",
+                                        "c++",
+                                        root + "autokernel/entry.cu",
+                                        "-o",
+                                        root + "library.so"};
+  // For libcu++, most of which is portable.
+  for (const fs::path& headers : toolkit_for(0).header_folders()) {
+    arguments.push_back("-idirafter" + headers.string());
+  }
+  const ProcessResult result = run_host_compiler(arguments);
   return {.binary = result.succeeded() ? read_file(root + "library.so") : "",
           .log = replace_all(result.errors, root, "")};
 }

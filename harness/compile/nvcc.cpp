@@ -76,11 +76,11 @@ CompileOutput compile_as_exported(const CompileInput& input, int capability) {
   write_file(folder / "entry.cu", input.entry);
   confine_to_running(what_nvcc_reads(*nvcc), folder);
 
-  // The flags of an export's CMakeLists.txt. Host code is not assembled, since that can read files.
+  // Device code calls such constexpr functions as std::numeric_limits has.
   const std::string gpu = fmt::format("{}{}", capability, capability >= 90 ? "a" : "");
-  const ProcessResult result = run_nvcc(
-      {*nvcc, "-std=c++20", "-O2", fmt::format("-gencode=arch=compute_{0},code=sm_{0}", gpu),
-       "-Isource", "-c", "-Xcompiler=-fsyntax-only", "--keep", "entry.cu"});
+  const ProcessResult result = run_nvcc({*nvcc, "-std=c++20", "-O2", "--expt-relaxed-constexpr",
+                                         fmt::format("-gencode=arch=compute_{0},code=sm_{0}", gpu),
+                                         "-Isource", "-cubin", "--keep", "entry.cu"});
   CompileOutput output{.log = replace_all(result.errors + result.output, "source/", "")};
   if (!result.succeeded()) return output;
   output.binary = read_file("entry.cubin");

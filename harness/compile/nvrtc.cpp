@@ -5,6 +5,8 @@
 
 #include "autokernel/harness/compiler.hpp"
 #include "autokernel/harness/confinement.hpp"
+#include "autokernel/harness/cuda_driver.hpp"
+#include "autokernel/harness/nvrtc_headers.hpp"
 #include "autokernel/harness/shared_library.hpp"
 #include "autokernel/harness/toolkit_search.hpp"
 #include "autokernel/support/error.hpp"
@@ -14,17 +16,15 @@ namespace {
 
 class Nvrtc {
  public:
-  Nvrtc() {
-    std::string failure;
-    for (const fs::path& root : toolkit_roots()) {
-      for (const ToolkitFiles& files : toolkits_in(root)) {
-        include_folder = files.include_folder;
-        failure = open_libraries(files.nvrtc);
-        if (failure.empty()) return;
-      }
+  explicit Nvrtc(const ToolkitFiles& toolkit)
+      : library(toolkit.nvrtc), version(describe_cuda(toolkit.version)) {
+    // Its builtins are opened now, since by the time it compiles it can no longer open files.
+    const std::string failure =
+        library.is_open() ? SharedLibrary(toolkit.builtins()).failure() : library.failure();
+    if (!failure.empty()) {
+      throw Error("NVRTC cannot be loaded ({}). {}", failure,
+                  toolkit_advice({.driver = driver_cuda_version()}));
     }
-    if (!failure.empty()) throw Error("NVRTC cannot be loaded ({}). {}", failure, kToolkitAdvice);
-    throw Error("NVRTC and the CUDA headers were not found. {}", kToolkitAdvice);
   }
 
   template <typename Function, typename... Args>
@@ -33,20 +33,7 @@ class Nvrtc {
   }
 
   SharedLibrary library;
-  fs::path include_folder;
-  int major = 0;
-  int minor = 0;
-
- private:
-  /// The loader's complaint, or nothing.
-  std::string open_libraries(const fs::path& path) {
-    library = SharedLibrary(path);
-    if (!library.is_open()) return library.failure();
-    call<decltype(nvrtcVersion)>("nvrtcVersion", &major, &minor);
-    // NVRTC opens this by name as it compiles, when it can no longer open files.
-    const std::string builtins = fmt::format("libnvrtc-builtins.so.{}.{}", major, minor);
-    return SharedLibrary(path.parent_path() / builtins).failure();
-  }
+  std::string version;
 };
 
 #define AK_NVRTC(function, ...) nvrtc_.call<decltype(function)>(#function, __VA_ARGS__)
@@ -82,9 +69,9 @@ class Program {
     std::erase(output.log, '\0');
     if (result == NVRTC_ERROR_INVALID_OPTION) {
       throw Error(
-          "NVRTC {}.{} cannot compile for this GPU ({}). Install a CUDA Toolkit that "
+          "NVRTC {} cannot compile for this GPU ({}). Install a CUDA Toolkit that "
           "supports it.",
-          nvrtc_.major, nvrtc_.minor, options.front());
+          nvrtc_.version, options.front());
     }
     if (result != NVRTC_SUCCESS) return output;
     check(AK_NVRTC(nvrtcGetCUBINSize, program_, &bytes));
@@ -100,7 +87,8 @@ class Program {
  private:
   static void check(nvrtcResult result) {
     if (result != NVRTC_SUCCESS) {
-      throw Error("NVRTC failed with code {}. {}", static_cast<int>(result), kToolkitAdvice);
+      throw Error("NVRTC failed with code {}. Install the CUDA Toolkit again.",
+                  static_cast<int>(result));
     }
   }
 
@@ -114,29 +102,40 @@ class Program {
 
 }  // namespace
 
-Toolkit find_toolkit() {
-  const Nvrtc nvrtc;
-  return {.nvrtc_version = fmt::format("{}.{}", nvrtc.major, nvrtc.minor),
+Toolkit find_toolkit(int capability) {
+  const ToolkitFiles toolkit =
+      capability == 0 ? toolkit_for(0)
+                      : choose_toolkit(toolkit_roots(), {capability, driver_cuda_version()});
+  const Nvrtc nvrtc(toolkit);
+  return {.nvrtc_version = nvrtc.version,
           .nvrtc_path = nvrtc.library.path(),
-          .include_folder = nvrtc.include_folder,
+          .include_folder = toolkit.include_folder,
           .confines_compiler = has_landlock(),
           .nvcc_version = nvcc_version()};
 }
 
-CompileOutput compile_for_gpu(const CompileInput& input, int capability) {
-  const Nvrtc nvrtc;
-  const std::string includes = fs::absolute(nvrtc.include_folder);
+CompileOutput compile_for_gpu(CompileInput input, int capability) {
+  const ToolkitFiles toolkit = toolkit_for(capability);
+  const Nvrtc nvrtc(toolkit);
+  std::vector<fs::path> folders = toolkit.header_folders();
+  input.files.merge(headers_with_long_int64(folders));
+  // They come first, since a toolkit in /usr has the host's own beside it.
+  const TemporaryFolder standard;
+  write_standard_headers(standard.path());
+  folders.insert(folders.begin(), fs::absolute(standard.path()));
   // The "a" targets have the instructions that only one generation has, such as wgmma.
   // -default-device is left out, since it accepts source that nvcc would refuse after an export.
+  // Warning 47 is for the macros that libcu++ defines again, such as INT_MAX.
   std::vector<std::string> options = {
       fmt::format("-arch=sm_{}{}", capability, capability >= 90 ? "a" : ""), "-std=c++20",
-      "--ptxas-options=-v", "-I" + includes, "-I" + includes + "/cccl"};
+      "--ptxas-options=-v", "--diag-suppress=47"};
+  for (const fs::path& folder : folders) options.push_back("-I" + folder.string());
   // NVRTC's cache would start the driver, and a hit has no ptxas report.
-  if (nvrtc.major * 100 + nvrtc.minor >= 1209) options.emplace_back("--no-cache");
+  if (toolkit.version >= 12090) options.emplace_back("--no-cache");
 
   // NVRTC looks for includes in the working folder too, where even a plain name could be a secret.
-  fs::current_path(includes);
-  confine_to_reading(includes);
+  fs::current_path(folders.front());
+  confine_to_reading(folders);
   return Program(nvrtc, input).compile(options);
 }
 

@@ -4,15 +4,33 @@
 #include "autokernel/support/error.hpp"
 
 namespace autokernel {
+namespace {
+
+const SharedLibrary& driver_library() {
+  static const SharedLibrary library = [] {
+    SharedLibrary installed("libcuda.so.1");
+    // WSL2 mounts Windows' driver here, and does not always tell the loader.
+    return installed.is_open() ? std::move(installed)
+                               : SharedLibrary("/usr/lib/wsl/lib/libcuda.so.1");
+  }();
+  return library;
+}
+
+}  // namespace
 
 const SharedLibrary& cuda_driver() {
-  static const SharedLibrary library("libcuda.so.1");
-  if (!library.is_open()) {
+  if (!driver_library().is_open()) {
     throw Error(
         "no NVIDIA driver was found (libcuda.so.1). Install the driver, or rehearse "
         "without a GPU with --device cpu.");
   }
-  return library;
+  return driver_library();
+}
+
+int driver_cuda_version() {
+  int version = 0;
+  if (driver_library().is_open()) AK_TRY_CUDA(cuDriverGetVersion, &version);
+  return version;
 }
 
 std::string cuda_error_text(CUresult result) {

@@ -39,14 +39,26 @@ void wait_for_flock(int file, int kind, const std::function<void()>& on_wait) {
 std::optional<fs::path> card_lock_path(int index) {
   CUdevice card = 0;
   std::array<char, 32> address{};
+  std::array<char, 256> name{};
+  CUuuid id{};
   if (AK_TRY_CUDA(cuInit, 0) != CUDA_SUCCESS ||
       AK_TRY_CUDA(cuDeviceGet, &card, index) != CUDA_SUCCESS ||
       AK_TRY_CUDA(cuDeviceGetPCIBusId, address.data(), static_cast<int>(address.size()), card) !=
-          CUDA_SUCCESS) {
+          CUDA_SUCCESS ||
+      AK_TRY_CUDA(cuDeviceGetName, name.data(), static_cast<int>(name.size()), card) !=
+          CUDA_SUCCESS ||
+      AK_TRY_CUDA(cuDeviceGetUuid_v2, &id, card) != CUDA_SUCCESS) {
     return std::nullopt;
   }
+  // Slices share their card's address, but not its multiprocessors, cache or memory.
+  std::string slice;
+  if (std::string_view(name.data()).find(" MIG ") != std::string_view::npos) {
+    slice = "-";
+    for (const char byte : id.bytes)
+      slice += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  }
   // Not TMPDIR, which differs between users and between a scheduler's jobs.
-  return fmt::format("/tmp/autokernel-gpu-{}.lock", address.data());
+  return fmt::format("/tmp/autokernel-gpu-{}{}.lock", address.data(), slice);
 }
 
 void lock_card(const fs::path& path, bool exclusive, const std::function<void()>& on_wait) {

@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "autokernel/harness/judge.hpp"
+#include "autokernel/harness/shipped.hpp"
 #include "autokernel/support/error.hpp"
 #include "commands.hpp"
 #include "console.hpp"
@@ -27,10 +28,27 @@ Diagnosis diagnose(const std::string& part, const std::function<std::string()>& 
   }
 }
 
+/// Takes the plainest kernel the whole way. Its timed calls are checked like any others.
+std::string prove_device(const Machine& machine, const JudgeOptions& options) {
+  const Target target = load_target("rmsnorm");
+  const SourceTree kernel = find_kernel(target, "naive", machine);
+  const Verdict verdict = time_repeatedly(target, kernel, kernel, 1, 0, options);
+  if (verdict.outcome != Outcome::passed) {
+    throw Error(
+        "a kernel that is known to be right failed ({}). Check the toolkit and the driver. {}",
+        to_string(verdict.outcome), verdict.reason);
+  }
+  const SizeTiming& timing = verdict.runs.at(0).sizes.at(0);
+  return fmt::format("compiled and ran rmsnorm: {:.1f} us at {}", timing.candidate_us.value(),
+                     timing.name);
+}
+
 Diagnosis diagnose_device(const JudgeOptions& options) {
   return diagnose(options.device.is_cpu() ? "rehearsal" : "gpu", [&] {
     const Machine machine = probe_machine(options);
-    return machine.is_cpu ? "host compiler " + machine.driver : describe_machine(machine);
+    return fmt::format(
+        "{}; {}", machine.is_cpu ? "host compiler " + machine.driver : describe_machine(machine),
+        prove_device(machine, options));
   });
 }
 

@@ -52,6 +52,15 @@ std::vector<std::string> split_words(const std::string& text) {
   return words;
 }
 
+/// Given only --cpus-per-task, srun may start a task for each share of the cores that it is
+/// granted. A later --ntasks of the user's overrides this one.
+std::vector<std::string> with_one_slurm_task(std::vector<std::string> words) {
+  const auto srun =
+      std::ranges::find_if(words, [](const fs::path& word) { return word.filename() == "srun"; });
+  if (srun != words.end()) words.insert(srun + 1, "--ntasks=1");
+  return words;
+}
+
 bool has_crlf_shebang(const fs::path& script) {
   std::array<char, 256> bytes{};
   std::ifstream(script, std::ios::binary).getline(bytes.data(), bytes.size());
@@ -103,7 +112,7 @@ std::vector<std::string> far_side_programs(const std::string& program) {
 
 Launcher parse_launcher(const std::string& text, const std::string& program) {
   Launcher launcher{.text = single_line(trim(text)),
-                    .words = split_words(std::string(trim(text))),
+                    .words = with_one_slurm_task(split_words(std::string(trim(text)))),
                     .environment = environment_where(launcher_may_see),
                     .programs = far_side_programs(program)};
   if (std::ranges::any_of(launcher.words, holds_a_key)) {

@@ -48,6 +48,17 @@ std::string file_listing(const SourceTree& files) {
   return trimmed(listing);
 }
 
+/// A file of advice, less what this device cannot use.
+std::string advice_for(const Machine& machine, const std::string& name) {
+  const bool is_hopper = machine.capability == 90;
+  return fill_template(prompt_file(name),
+                       {{"is_gpu", flag_value(!machine.is_cpu)},
+                        {"has_tma", flag_value(machine.capability >= 90)},
+                        {"is_hopper", flag_value(is_hopper)},
+                        {"is_not_hopper", flag_value(!is_hopper)},
+                        {"is_sm12x", flag_value(machine.capability / 10 == 12)}});
+}
+
 std::string system_part(const PromptSources& sources) {
   const Machine& machine = sources.run.since_baseline().front().machine;
   std::vector<std::string> parameters;
@@ -74,7 +85,8 @@ std::string system_part(const PromptSources& sources) {
        {"memory_gb_per_second", fmt::format("{:.0f}", machine.memory_bytes_per_second / 1e9)},
        {"nvrtc", machine.nvrtc},
        {"branch_steps", std::to_string(kBranchSteps)},
-       {"playbook", sources.brevity < kMostBrevity ? trimmed(prompt_file("playbook")) : ""}});
+       {"playbook",
+        sources.brevity < kMostBrevity ? trimmed(advice_for(machine, "playbook")) : ""}});
 }
 
 /// A user's name for a public size, such as "decode", may say nothing of its numbers.
@@ -117,11 +129,7 @@ std::string timing_rows(const PromptSources& sources) {
 
 /// The paragraphs of stages.md that apply to this device, from the least risky to the most.
 std::vector<std::string> stages_for(const Machine& machine) {
-  const bool is_hopper = machine.capability == 90;
-  const std::string text =
-      fill_template(prompt_file("stages"), {{"is_gpu", flag_value(!machine.is_cpu)},
-                                            {"is_hopper", flag_value(is_hopper)},
-                                            {"is_not_hopper", flag_value(!is_hopper)}});
+  const std::string text = advice_for(machine, "stages");
   std::vector<std::string> stages(1);
   for (const std::string& line : split_lines(text)) {
     if (line.empty()) {

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
@@ -21,6 +22,8 @@ namespace {
 
 constexpr std::size_t kErrorTailBytes = 64 << 10;
 constexpr int kPollMilliseconds = 50;
+/// A longer turn of the loop means that we were suspended, and most likely the child with us.
+constexpr Seconds kLongestTurn{0.25};
 
 class Descriptor {
  public:
@@ -109,6 +112,13 @@ class Child {
     return waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
   }
 
+  /// Not for reading the terminal, which nothing would ever end.
+  bool is_suspended() const {
+    siginfo_t info{};
+    return waitid(P_PID, pid_, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 && info.si_pid != 0 &&
+           (info.si_status == SIGSTOP || info.si_status == SIGTSTP);
+  }
+
   void kill_group() const { kill(-pid_, SIGKILL); }
 
   /// Kills the group and returns the child's wait status.
@@ -182,8 +192,8 @@ ProcessResult run_process(const ProcessRequest& request) {
   std::string_view unsent = request.input;
   const bool is_dialogue = request.is_ready_for_input != nullptr;
   std::size_t line_start = 0;
-  const Stopwatch watch;
-  Seconds deadline = request.timeout;
+  Stopwatch turn;
+  Seconds time_left = request.timeout;
 
   for (bool more = true; more;) {
     throw_if_stopped();
@@ -197,6 +207,8 @@ ProcessResult run_process(const ProcessRequest& request) {
                                  {child.errors.reader.get(), POLLIN, 0}}};
     const bool is_closing = child.output.reader.get() < 0;
     if (!ended) poll(pipes.data(), pipes.size(), is_closing ? 1 : kPollMilliseconds);
+    if (!child.is_suspended()) time_left -= std::min(turn.elapsed(), kLongestTurn);
+    turn = {};
     if (may_feed) feed(child.input.writer, unsent, is_dialogue);
     const std::size_t seen = result.output.size();
     const bool got_output = drain(child.output.reader, result.output);
@@ -208,15 +220,12 @@ ProcessResult run_process(const ProcessRequest& request) {
     }
     for (auto end = result.output.find('\n', seen); request.on_line && end != std::string::npos;
          end = result.output.find('\n', line_start)) {
-      const Seconds now = watch.elapsed();
-      Seconds time_left = deadline - now;
       request.on_line(std::string_view(result.output).substr(line_start, end - line_start),
                       time_left);
-      deadline = now + time_left;
       line_start = end + 1;
     }
     const bool is_flooding = result.output.size() > request.output_limit_bytes;
-    if (is_flooding || (more && watch.elapsed() > deadline)) {
+    if (is_flooding || (more && time_left <= Seconds(0))) {
       result.end =
           is_flooding ? ProcessResult::End::too_much_output : ProcessResult::End::timed_out;
       return result;

@@ -1,4 +1,6 @@
 // The mistakes that a first --launcher invites.
+#include "autokernel/cli/launcher_flag.hpp"
+
 #include "product.hpp"
 
 namespace autokernel {
@@ -16,6 +18,23 @@ TEST_F(LauncherFlag, EachFaultOfAScriptComesWithAFixThatWorks) {
     output_of(fix);
   }
   output_of(with_script);
+}
+
+TEST(Srun, IsAskedForOneTaskWhereverItStands) {
+  using testing::ElementsAre;
+  EXPECT_THAT(parse_launcher("srun -c 4", "autokernel").words,
+              ElementsAre("srun", "--ntasks=1", "-c", "4"));
+  EXPECT_THAT(parse_launcher("ssh login /opt/bin/srun", "autokernel").words,
+              ElementsAre("ssh", "login", "/opt/bin/srun", "--ntasks=1"));
+  EXPECT_THAT(parse_launcher("ssh box", "autokernel").words, ElementsAre("ssh", "box"));
+}
+
+TEST_F(LauncherFlag, DoctorFailsWhereAKernelDoesNotCompileAndRun) {
+  EXPECT_THAT(output_of("autokernel doctor --device cpu --launcher env"),
+              testing::ContainsRegex("rehearsal +ok .*ran rmsnorm: [0-9.]+ us"));
+  write_file(path("bin/c++"), "#!/bin/sh\necho 'c++ 12'; test $1 = --version\n");
+  EXPECT_THAT(output_of("chmod +x bin/c++; PATH=$PWD/bin:$PATH autokernel doctor --device cpu", 2),
+              testing::ContainsRegex("rehearsal +missing"));
 }
 
 TEST_F(LauncherFlag, AFileHereDoesNotHideAProgramOnPath) {

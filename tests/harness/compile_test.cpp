@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 
 #include <random>
+#include <set>
 
 #include "autokernel/harness/build.hpp"
 #include "autokernel/harness/compiler.hpp"
@@ -48,6 +49,7 @@ class Secret : public testing::Test {
 
   [[noreturn]] void compile_including(const std::string& name) const {
     fs::current_path(folder_.path());
+    setenv("TMPDIR", folder_.path().c_str(), 1);
     const std::string log = compile_for_gpu({"#include \"" + name + "\"\n"}, 80).log;
     _exit(log.find("the_secret_key") == std::string::npos ? kKept : kLeaked);
   }
@@ -103,15 +105,129 @@ TEST_F(Secret, InTheWorkingFolderIsKeptWithoutLandlock) {
   EXPECT_EXIT((lose_landlock(), compile_including(".env")), testing::ExitedWithCode(kKept), "");
 }
 
-TEST(Globals, AreUnreachableOnlyIfNamedNowhereButInTheirDefinition) {
-  EXPECT_THAT(find_unreachable_globals(".global .align 4 .b8 unused[4] = {1};\n"
-                                       ".global .align 4 .u32 used = 1;\n"
-                                       ".global .align 4 .b8 pointed_at[4] = {1};\n"
-                                       ".global .align 8 .u64 pointer = generic(pointed_at);\n"
-                                       ".global .align 4 .u32 use = 1;\n"
-                                       ".visible .global .u32 exported = 1;\n"
-                                       "ld.global.u32 %r1, [used+0];\n"),
-              ElementsAre("pointer", "unused", "use"));
+bool is_read_only(const std::string& code, const std::string& definitions = "") {
+  return find_read_only_globals(
+             fmt::format(
+                 ".version 9.0\n.global .align 4 .b8 __cudart_i2opi_f[24] = {{65, 144}};\n{}\n"
+                 ".entry other() {{ st.global.u32 [%rd1], 0; }}\n"
+                 ".entry k(.param .u64 p) {{\n.reg .b64 %rd<9>;\n{}\n}}\n",
+                 definitions, replace_all(code, "TABLE", "__cudart_i2opi_f")))
+      .names.contains("__cudart_i2opi_f");
+}
+
+TEST(Globals, AreReadOnlyIfTheirAddressIsOnlyLoadedFrom) {
+  EXPECT_TRUE(is_read_only("// st.global.u32 [TABLE], 1;"));
+  EXPECT_TRUE(
+      is_read_only("mov.u64 %rd1, TABLE; $L: .pragma \"nounroll\"; add.s64 %rd2, %rd1, 4;"
+                   "$M: @!%p1 ld.global.nc.v2.u32 {%r1, %r2}, [%rd2+8]; st.u32 [%rd3], %r1;"));
+  for (const char* escape :
+       {"st.global.u32 [TABLE+4], 1;", "st.u32 [%rd2], 1; add.s64 %rd2, %rd1, 4;",
+        "st.u32 [%rd01], 1;", "st.local.u64 [%rd3], %rd1;", "atom.add.u32 %r1, [%rd1], 1;",
+        "call f, (%rd1);", "mov.b64 {%r1, %r2}, %rd1;", "mov.u64 r, %rd1;",
+        "xor.b64 %rd2, %rd1, 0;", "ld: st.u32 [%rd1], 1;", "add.cc.u64 %rd2, %rd1, %rd3;",
+        "setp.lt.u64 %p1, %rd1, %rd3;", "/* ld */ st.u32 [%rd1], 1;", "// }\nst.u32 [%rd1], 1;",
+        ".pragma \"} //\"; st.u32 [%rd1], 1;", "{ } st.u32 [%rd1], 1;"}) {
+    EXPECT_FALSE(is_read_only(std::string("mov.u64 %rd1, TABLE;") + escape)) << escape;
+  }
+  EXPECT_FALSE(is_read_only("", ".const .u64 pointer = generic(__cudart_i2opi_f);"));
+  EXPECT_THAT(find_read_only_globals(".global .u64 self = generic(self);").names, ElementsAre());
+}
+
+TEST(Globals, AreNeverReadOnlyOnceStoredToWhateverComesBefore) {
+  const std::vector<std::string> pieces = {"{ ",  "ld",    "@",     "%p1",    ":",
+                                           ",",   "\"}\"", "/*;*/", "[",      "TABLE",
+                                           "mov", ";",     "=",     "global", "\n"};
+  std::mt19937 random(1);
+  for (int i = 0; i < 500; ++i) {
+    std::string code;
+    for (auto count = random() % 12; count > 0; --count)
+      code += pieces[random() % pieces.size()] + ' ';
+    EXPECT_FALSE(is_read_only(code + "; st.u32 [TABLE], 1;")) << code;
+  }
+}
+
+/// The naive kernel, with `before` ahead of it and an entry point of this body after it.
+SourceTree with_extra(const std::string& before, const std::string& body,
+                      const std::string& attributes = "") {
+  SourceTree kernel = find_kernel("rmsnorm", "naive", {});
+  kernel["kernel.cu"] =
+      fmt::format("{}\n{}\nextern \"C\" __global__ void {} extra(float* x) {{ {} }}\n", before,
+                  kernel["kernel.cu"], attributes, body);
+  return kernel;
+}
+
+Verdict compiled(const SourceTree& kernel, int capability = 90) {
+  return compile_only(load_target("rmsnorm"), kernel, capability);
+}
+
+TEST(Globals, ThatCudaReadsForSinfCannotBeWrittenUnderTheirName) {
+  const std::string reads = "x[0] = sinf(x[1]) + cosf(x[2]) + tan(double{x[3]});";
+  EXPECT_EQ(compiled(with_extra("", reads)).reason, "");
+  EXPECT_EQ(
+      compiled(with_extra("", reads + R"(asm volatile("st.global.u32 [__cudart_i2opi_f], 1;");)"))
+          .outcome,
+      Outcome::violation);
+}
+
+/// The naive kernel, scaled by the `one` that this file of headers defines.
+SourceTree scaled_through(const std::string& headers) {
+  SourceTree kernel =
+      edited(find_kernel("rmsnorm", "naive", {}), "rsqrtf(", "one(lane, call.weight) * rsqrtf(");
+  kernel["kernel.cu"].insert(0, read_text(AUTOKERNEL_SOURCE_DIR "/tests/harness/data/" + headers));
+  return kernel;
+}
+
+TEST(Headers, ThatArePortableWorkOnTheCpuDevice) {
+  const auto judge = make_judge(load_target("rmsnorm"), {.device = {DeviceId::kCpu}});
+  const Verdict verdict = judge->check(scaled_through("portable_headers.cuh"), kSeed);
+  EXPECT_EQ(verdict.outcome, Outcome::passed) << verdict.reason << verdict.compiler_log;
+}
+
+TEST(Headers, OfNvidiaCompileWithNvrtc) {
+  if (toolkit_for(0).version < 12060) GTEST_SKIP() << "This CUB is not for NVRTC.";
+  const Verdict verdict = compiled(scaled_through("cuda_headers.cuh"));
+  EXPECT_EQ(verdict.outcome, Outcome::passed) << verdict.reason << verdict.compiler_log;
+}
+
+TEST(Headers, ThatNvrtcIsLentCompileWithNvcc) {
+  if (nvcc_version().empty()) GTEST_SKIP() << "There is no nvcc.";
+  const Verdict verdict =
+      build_as_exported(load_target("rmsnorm"), scaled_through("portable_headers.cuh"),
+                        {.capability = 90}, {})
+          .verdict;
+  EXPECT_EQ(verdict.outcome, Outcome::passed) << verdict.reason << verdict.compiler_log;
+}
+
+TEST(CodeHash, CoversWhatIsDeclaredOfAKernelAndTheTablesThatItReads) {
+  const auto hash = [](const std::string& attributes, const std::string& table = "1, 2") {
+    const Verdict verdict =
+        compiled(with_extra("__device__ const float kTable[] = {" + table + "};",
+                            "x[0] = kTable[threadIdx.x];", attributes));
+    EXPECT_EQ(verdict.reason, "");
+    return verdict.code_hash;
+  };
+  const std::set hashes = {hash(""),
+                           hash("", "1, 3"),
+                           hash("__launch_bounds__(128)"),
+                           hash("__launch_bounds__(256)"),
+                           hash("__cluster_dims__(2)"),
+                           hash("__cluster_dims__(4)")};
+  EXPECT_EQ(hashes.size(), 6);
+  EXPECT_EQ(hash("/* A comment.\n*/"), hash(""));
+}
+
+TEST(BulkCopies, ToAClusterOnCapability120AreRefusedWithTheFix) {
+  if (toolkit_for(0).version < 12080) GTEST_SKIP() << "NVRTC is older than this card.";
+  const auto copying_to = [](const std::string& space) {
+    return compiled(
+        with_extra(
+            "",
+            "asm volatile(\"cp.async.bulk." + space +
+                R"(.global.mbarrier::complete_tx::bytes [%1], [%0], 256, [%1+512];" ::"l"(x), "r"(1024));)"),
+        120);
+  };
+  EXPECT_THAT(copying_to("shared::cluster").reason, testing::HasSubstr("shared::cta"));
+  EXPECT_EQ(copying_to("shared::cta").reason, "");
 }
 
 CubinContents contents_of(const SourceTree& kernel, int capability) {

@@ -16,9 +16,16 @@ class CardLock : public testing::Test {
  protected:
   ~CardLock() override {
     close(file_);
-    for (const char* suffix : {".0.lock", ".0.lock.next", ".1.lock", ".1.lock.next"}) {
-      fs::remove(stem_ + suffix);
+    for (const fs::directory_entry& entry : fs::directory_iterator("/tmp")) {
+      if (entry.path().string().starts_with(stem_ + '.')) fs::remove(entry);
     }
+  }
+
+  /// In place of card 0's.
+  void hold_lock_of_slice_2() {
+    close(file_);
+    const std::string path = stem_ + ".0-02020202020202020202020202020202.lock";
+    file_ = open(path.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0644);
   }
 
   /// Whether a worker has to wait while we hold card 0 with a lock of this kind.
@@ -61,6 +68,12 @@ TEST_F(CardLock, ATimingHasTheCardAloneAndChecksShareIt) {
 TEST_F(CardLock, HoldsUpNeitherAProbeNorAnotherCard) {
   EXPECT_FALSE(waits(LOCK_EX, {{"job", "machine"}, {"device", 0}}));
   EXPECT_FALSE(waits(LOCK_EX, measuring(1, 1)));
+}
+
+TEST_F(CardLock, IsOneForEachMigSlice) {
+  hold_lock_of_slice_2();
+  EXPECT_TRUE(waits(LOCK_EX, measuring(2, 1)));
+  EXPECT_FALSE(waits(LOCK_EX, measuring(3, 1)));
 }
 
 }  // namespace

@@ -49,6 +49,19 @@ TEST_F(Process, ReportsOutputErrorsAndExitCode) {
   EXPECT_FALSE(result.succeeded());
 }
 
+TEST_F(Process, TimeForWhichWeAreSuspendedDoesNotCount) {
+  ProcessRequest request = shell("kill -STOP $PPID; sleep 2.5; kill -CONT $PPID; sleep 0.1");
+  request.timeout = Seconds(2);
+  // In a process of its own, since a shell would take a test that stops for a job that has.
+  EXPECT_EXIT(_exit(run_process(request).succeeded() ? 0 : 1), testing::ExitedWithCode(0), "");
+}
+
+TEST_F(Process, TimeForWhichTheChildIsSuspendedDoesNotCount) {
+  ProcessRequest request = shell("(sleep 2.5; kill -CONT $$) & kill -STOP $$");
+  request.timeout = Seconds(2);
+  EXPECT_TRUE(run_process(request).succeeded());
+}
+
 TEST_F(Process, AChildDoesNotInheritAConnection) {
   const int connection = socket(AF_UNIX, SOCK_STREAM, 0);
   ASSERT_GE(connection, 0);

@@ -8,27 +8,14 @@
 //                                   const __grid_constant__ ak::TensorMaps maps);
 
 #include <cuda_bf16.h>
+#include <float.h>
+#include <limits.h>
+#include <math.h>
+#include <stdint.h>
 
 #include <autokernel/plan.hpp>
 #include <autokernel/problem.cuh>
 #include <autokernel/tensors.cuh>
-
-// NVRTC has no standard headers.
-#ifdef __CUDACC_RTC__
-using int8_t = signed char;
-using uint8_t = unsigned char;
-using int16_t = short;
-using uint16_t = unsigned short;
-using int32_t = int;
-using uint32_t = unsigned;
-using int64_t = long;
-using uint64_t = unsigned long;
-using uintptr_t = unsigned long;
-#define INFINITY __builtin_bit_cast(float, 0x7F800000)
-#else
-#include <math.h>
-#include <stdint.h>
-#endif
 
 namespace ak {
 

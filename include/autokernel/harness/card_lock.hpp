@@ -8,8 +8,8 @@
 // Keeps the workers of all autokernel processes on a machine out of each other's timing.
 namespace autokernel {
 
-/// Named after the GPU's PCI address, which CUDA_VISIBLE_DEVICES does not change. Creates no CUDA
-/// context. Unset if there is no such GPU.
+/// Named after the GPU's PCI address, which CUDA_VISIBLE_DEVICES does not change, and a MIG
+/// slice's UUID. Creates no CUDA context. Unset if there is no such GPU.
 std::optional<fs::path> card_lock_path(int index);
 
 /// Takes a flock on `path` until this process exits, calling `on_wait` now and then while it waits.

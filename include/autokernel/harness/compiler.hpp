@@ -20,16 +20,18 @@ struct CompileOutput {
   std::string ptx;  ///< Empty for the host.
 };
 
-/// Throws Error, naming what to install, if NVRTC or the CUDA headers are missing.
-Toolkit find_toolkit();
+/// Throws Error, naming what to install, unless a toolkit suits the driver and a card of this
+/// capability. 0 is for no card.
+Toolkit find_toolkit(int capability = 0);
 
-/// A cubin from NVRTC. Confines this process for good, so only a worker may call it.
-CompileOutput compile_for_gpu(const CompileInput& input, int capability);
+/// A cubin from NVRTC. Leaves files in TMPDIR and confines this process for good, so only a worker
+/// may call it.
+CompileOutput compile_for_gpu(CompileInput input, int capability);
 
 /// Such as "13.0". Empty if there is no nvcc.
 std::string nvcc_version();
 
-/// A cubin from nvcc, with the machine code that an export would have. It fills TMPDIR, which must
+/// A cubin from nvcc, whose other schedule can bring out a race. It fills TMPDIR, which must
 /// be its own, and confines this process for good.
 CompileOutput compile_as_exported(const CompileInput& input, int capability);
 

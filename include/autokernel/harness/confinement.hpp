@@ -16,9 +16,9 @@ void check_directives(const SourceTree& kernel);
 
 bool has_landlock();
 
-/// From now on this process can open nothing outside `folder`, and only to read. Does nothing
+/// From now on this process can open nothing outside `folders`, and only to read. Does nothing
 /// without Landlock.
-void confine_to_reading(const std::string& folder);
+void confine_to_reading(const std::vector<fs::path>& folders);
 
 /// The same for a compiler that is a program: this process and its children can read and run what
 /// is in `programs`, which need not exist, and write only in `scratch`.

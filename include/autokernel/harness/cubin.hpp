@@ -1,15 +1,16 @@
 #pragma once
 
 #include <map>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "autokernel/harness/ptx_globals.hpp"
+
 namespace autokernel {
 
 struct CubinKernel {
-  std::string code_hash;  ///< Of its instructions and the constants and shared memory it has.
+  std::string code_hash;  ///< Of its instructions, attributes, constants and shared memory.
   std::vector<unsigned> parameter_bytes;
 };
 
@@ -25,12 +26,8 @@ struct CubinContents {
 /// Throws Error if `cubin` is not a well-formed ELF file.
 CubinContents read_cubin(std::string_view cubin);
 
-/// NVRTC gives every constexpr variable a place in global memory, used or not. These are the
-/// globals that the PTX names only where it defines them, so no code has their address.
-std::set<std::string> find_unreachable_globals(std::string_view ptx);
-
 /// Throws Rejection if the code could keep state between calls, call out of itself or exhaust
 /// the card's memory.
-void inspect_cubin(const CubinContents& contents, const std::set<std::string>& unreachable_globals);
+void inspect_cubin(const CubinContents& contents, const ReadOnlyGlobals& read_only);
 
 }  // namespace autokernel

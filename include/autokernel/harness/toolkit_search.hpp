@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -8,17 +9,43 @@
 
 namespace autokernel {
 
-inline constexpr std::string_view kToolkitAdvice =
-    "Install the CUDA Toolkit (12 or 13) and set CUDA_HOME to its folder, or run `pip install "
-    "nvidia-cuda-nvrtc nvidia-cuda-runtime` in an active Python environment.";
+/// A CUDA version as the driver gives it: 12080 for 12.8.
+using CudaVersion = int;
+
+std::string describe_cuda(CudaVersion version);
+
+/// What a toolkit has to suit. 0 is for a part that is not there.
+struct ToolkitNeeds {
+  int capability = 0;
+  CudaVersion driver = 0;
+};
+
+/// Empty if the compilers of this version suit, or else the rest of a sentence about them.
+std::string why_unsuited(CudaVersion version, const ToolkitNeeds& needs);
+
+/// How to install a toolkit that suits.
+std::string toolkit_advice(const ToolkitNeeds& needs);
 
 /// NVRTC and the headers that were installed with it. The two must match.
 struct ToolkitFiles {
   fs::path nvrtc;
   fs::path include_folder;
+  CudaVersion version = 0;
+
+  /// NVRTC opens this by name as it compiles.
+  fs::path builtins() const;
+  std::vector<fs::path> header_folders() const;
 
   bool operator==(const ToolkitFiles&) const = default;
 };
+
+/// The first toolkit in `roots` that suits. Throws Error, with the reason and the fix, if none
+/// does.
+ToolkitFiles choose_toolkit(const std::vector<fs::path>& roots, const ToolkitNeeds& needs);
+
+/// The toolkit that compiles for this capability on this machine: one that suits the driver too,
+/// if there is one. Throws Error.
+ToolkitFiles toolkit_for(int capability);
 
 /// The folders that may hold a toolkit, in order of preference.
 std::vector<fs::path> toolkit_roots();

@@ -15,7 +15,7 @@ struct ProcessRequest {
   std::vector<std::string> command;      ///< Run without a shell; the first word is sought on PATH.
   std::vector<std::string> environment;  ///< NAME=value. The child gets nothing else.
   std::string input;
-  Seconds timeout{600};
+  Seconds timeout{600};  ///< Time for which we or the child are suspended does not count.
   std::size_t output_limit_bytes = 64 << 20;
   /// Sees each complete line of standard output and may reset the time that is left.
   std::function<void(std::string_view line, Seconds& time_left)> on_line;

@@ -16,6 +16,10 @@ ak::HostRuntime* autokernel_host;
 thread_local char autokernel_static_shared;
 }
 
+// libcu++ would look for the insides of the toolkit's own types.
+#define CCCL_DISABLE_FP16_SUPPORT
+#define CCCL_DISABLE_BF16_SUPPORT
+
 #define __global__
 #define __device__
 #define __host__
