@@ -13,6 +13,7 @@
 #include "autokernel/harness/plan_program.hpp"
 #include "autokernel/harness/rejection.hpp"
 #include "autokernel/harness/target_folder.hpp"
+#include "autokernel/harness/toolkit_search.hpp"
 #include "autokernel/support/embedded.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/text.hpp"
@@ -170,7 +171,7 @@ Verdict compile_bundle(Bundle& bundle, const JudgeOptions& options) {
   }
   bundle.cubin = build.binaries.cubin;
   bundle.contents = read_cubin(bundle.cubin);
-  bundle.cuda_version = probe_toolkit(options).nvrtc_version;
+  bundle.cuda_version = describe_cuda(toolkit_for(bundle.capability).version);
   return build.verdict;
 }
 

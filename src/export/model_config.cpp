@@ -187,8 +187,6 @@ std::vector<Feature> features_of(const Section& model, double head_dim) {
       flag("is_encoder_decoder", "cross-attention"),
       flag("use_bidirectional_attention", "attention that is not causal"),
       {"is_causal", "attention that is not causal", model["is_causal"] == false},
-      {"architectures", "attention that is not causal, for all that is known",
-       !std::ranges::all_of(model["architectures"], is_causal_architecture)},
       flag("add_cross_attention", "cross-attention"),
       flag("alibi", "ALiBi"),
       {"attn_config", "ALiBi", Section(model["attn_config"], model.file()).is_on("alibi")},
@@ -246,6 +244,10 @@ void refuse_other_attention(const Section& model, const Parameters& found) {
   }
   if (const char* key = unknown_key(model, features)) {
     refuse(key, kUnknown);
+  }
+  if (!std::ranges::all_of(model["architectures"], is_causal_architecture)) {
+    refuse("architectures",
+           "that is not causal language modelling, so attention may run both ways");
   }
   const Section inner(model["attn_config"], model.file());
   if (!inner.json().is_null() && (!inner.json().is_object() || unknown_key(inner, {}))) {

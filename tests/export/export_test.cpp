@@ -56,6 +56,12 @@ TEST(Card, GivesTheBenchsFigures) {
   EXPECT_THAT(card_files(bundle).at("card.md"), HasSubstr("| 0.0012% "));
 }
 
+SourceTree norm_of_zeros() {
+  SourceTree kernel = embedded_tree("kernels/rmsnorm/naive");
+  kernel["kernel.cu"] = replace_all(kernel["kernel.cu"], "rsqrtf(", "0 * rsqrtf(");
+  return kernel;
+}
+
 using Export = Product;
 
 TEST_F(Export, WritesTheRunsBestKernelWithItsParameters) {
@@ -75,9 +81,7 @@ TEST_F(Export, WritesTheRunsBestKernelWithItsParameters) {
 }
 
 TEST_F(Export, WithNoGpuRefusesAWrongKernelAndRunsNoneWithoutConsent) {
-  SourceTree kernel = embedded_tree("kernels/rmsnorm/naive");
-  kernel["kernel.cu"] = replace_all(kernel["kernel.cu"], "rsqrtf(", "0 * rsqrtf(");
-  write_kernel_folder(path("zeros"), kernel);
+  write_kernel_folder(path("zeros"), norm_of_zeros());
   const std::string command = "autokernel export --target rmsnorm --kernel zeros --out out";
   expect_refusal(command, "--allow-host-code");
   EXPECT_THAT(output_of(command + " --device cpu", 1), HasSubstr("on the CPU device as incorrect"));
@@ -105,6 +109,21 @@ TEST_F(ExportOfRun, IsForTheLatestCard) {
       {{"id", 2}, {"parent", 1}, {"source_hash", best}, {"machine", {{"capability", 100}}}});
   write_file(path("night/experiments/0002/verdict.json"), record.dump());
   EXPECT_EQ(exported_card("out").at("capability"), 100);
+}
+
+TEST_F(ExportOfRun, RecordsAKernelThatItsOwnCheckFindsWrong) {
+  const fs::path baseline = path("night/experiments/0000/verdict.json");
+  auto record = nlohmann::json::parse(read_file(baseline));
+  record["source_hash"] = hash_tree(norm_of_zeros());
+  write_file(baseline, record.dump());
+  output_of("cd night && rm -r experiments/0001 gain.json results.tsv report.html base best");
+  write_kernel_folder(path("night/base"), norm_of_zeros());
+
+  EXPECT_THAT(output_of("autokernel export --run night --out unchecked"),
+              HasSubstr("not made without --allow-host-code"));
+  output_of("autokernel export --run night --out out --allow-host-code", 1);
+  EXPECT_FALSE(fs::exists(path("out")));
+  EXPECT_TRUE(read_run(path("night")).value().best().is_retracted);
 }
 
 TEST_F(ExportOfRun, HoldsNoKernelThatWasFoundWrong) {

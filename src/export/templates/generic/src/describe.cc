@@ -1,8 +1,31 @@
 #include "describe.hpp"
 
+// The standard headers that a target may include must not first be read inside the namespace.
 #include <math.h>
+#include <stdint.h>
 #include <string.h>
 #include <time.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cassert>
+#include <cfloat>
+#include <climits>
+#include <cmath>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <functional>
+#include <limits>
+#include <numeric>
+#include <span>
+#include <tuple>
+#include <type_traits>
+#include <utility>
 
 // Keeps the stand-ins for CUDA from the linker, which also drops all but describe().
 namespace {
