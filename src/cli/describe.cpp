@@ -55,11 +55,13 @@ std::string describe_timings(const std::vector<SizeTiming>& sizes, const std::st
 
 std::string describe_verdict(const Verdict& verdict) {
   std::string text = verdict.reason.empty() ? "" : verdict.reason + '\n';
+  if (!verdict.failing_case.empty())
+    text += fmt::format("Failing case: {}\n", verdict.failing_case);
   if (verdict.worst_error) {
     text += fmt::format("Worst row's error: {:.2g}%\n", *verdict.worst_error * 100);
   }
   if (!verdict.export_check.empty())
-    text += fmt::format("An export's build: {}\n", verdict.export_check);
+    text += fmt::format("Second build: {}\n", verdict.export_check);
   if (verdict.failed_to_compile()) {
     text += fmt::format("{}\n", trim(verdict.compiler_log));
   }

@@ -356,7 +356,7 @@ const Experiment& Lab::publish(Finding finding, const std::string& diff) {
   observer_.recorded(experiment);
   if (experiment.verdict && experiment.verdict->export_check.starts_with(kExportUnchecked) &&
       !std::exchange(has_said_unchecked_, true)) {
-    observer_.notice("An export's build is " + experiment.verdict->export_check);
+    observer_.notice("A second build, to look for races, is " + experiment.verdict->export_check);
   }
   return experiment;
 }

@@ -172,6 +172,28 @@ TEST_F(Store, StartsAfreshInAFolderThatHoldsOnlyDirections) {
   EXPECT_FALSE(fs::exists(temporary_.path() / "run.lock"));
 }
 
+TEST_F(Store, StartsOverAStartThatWasKilledButOverNoLaterRecord) {
+  record({.parent = 0, .status = Status::refused});
+  writer_.reset();
+  fs::rename(folder_ / "run.json", folder_ / "starting.json");
+  EXPECT_THAT([&] { RunWriter{folder_}; }, ThrowsMessage<Error>(HasSubstr("is not a run folder")));
+  fs::remove_all(folder_ / "experiments/0001");
+  writer_.emplace(folder_);
+  writer_->start({.target = "other"}, kFaster);
+  EXPECT_EQ(record({.score = 1}).id, 0);
+  EXPECT_EQ(read_run(folder_)->info.target, "other");
+}
+
+TEST_F(Store, KeepsAReplyThatArrivesAfterTheFolderWasRenamed) {
+  const fs::path moved = temporary_.path() / "moved";
+  fs::rename(folder_, moved);
+  write_journal(pending_folder(folder_, "slot"), {.exchanges = {{.reply = "paid for"}}});
+  EXPECT_THAT([&] { record({.parent = 0}); }, ThrowsMessage<Error>(HasSubstr("was moved")));
+  writer_.reset();
+  EXPECT_FALSE(fs::exists(folder_));
+  EXPECT_EQ(read_journal(pending_folder(moved, "slot")).exchanges.at(0).reply, "paid for");
+}
+
 TEST_F(Store, AcceptsUnknownFieldsButNotANewerFormat) {
   edit_file("experiments/0000/verdict.json", "\"utc\":", "\"branch\": 3, \"utc\":");
   EXPECT_TRUE(read_run(folder_));
