@@ -1,7 +1,5 @@
 #include "autokernel/loop/lineage.hpp"
 
-#include <algorithm>
-
 #include "autokernel/edit/edit.hpp"
 #include "autokernel/support/error.hpp"
 
@@ -37,12 +35,6 @@ SourceTree rebuild_kernel(const Run& run, int id) {
     if (hash_tree(kernel) != step->source_hash) throw changed_since_recorded(source);
   }
   return kernel;
-}
-
-bool holds_model_code(const Run& run, int id) {
-  return std::ranges::any_of(run.lineage(id), [](const Experiment* step) {
-    return step->has_diff() && step->provider != kSweepProvider;
-  });
 }
 
 std::set<std::string> judged_code(std::span<const Experiment> experiments) {

@@ -13,7 +13,6 @@
 namespace autokernel {
 namespace {
 
-// Not kSweepProvider, since the diff may hold a model's code.
 constexpr const char* kTuneProvider = "tune";
 
 bool declares(const std::vector<Knob>& knobs, const Knob& knob) {

@@ -94,7 +94,8 @@ std::string read_file(const fs::path& path, std::size_t limit_bytes) {
 std::string read_text(const fs::path& path, std::size_t limit_bytes) {
   const std::string bytes = read_file(path, limit_bytes);
   const std::string valid = valid_utf8(bytes.substr(0, bytes.find('\0')));
-  if (const auto flaw = std::ranges::mismatch(bytes, valid).in1; flaw != bytes.end()) {
+  if (valid != bytes) {
+    const auto flaw = std::ranges::mismatch(bytes, valid).in1;
     throw Error(
         "{}, line {}, is not UTF-8 text. Save the file as UTF-8, or convert it with iconv. In "
         "PowerShell, write it with `Out-File -Encoding utf8`.",

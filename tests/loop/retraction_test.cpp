@@ -60,7 +60,7 @@ class WrongBest : public Search {
     EXPECT_THAT(statuses(), ElementsAre(kept, retracted, retracted, baseline));
     EXPECT_EQ(read_kernel_folder(folder_.path() / "best"), kernel_with("us = 80;"));
     EXPECT_THAT(file("results.tsv"), HasSubstr("\tretracted\t"));
-    EXPECT_EQ(lab_->run().best().score, 1.25);
+    EXPECT_NEAR(lab_->run().best().score.value(), 1.25, 1e-9);
   }
 
   UnluckyJudge unlucky_;

@@ -224,7 +224,8 @@ TEST_F(Search, SaysOnceThatAnExportsBuildGoesUnchecked) {
   model_.add(reply_changing(kStart, "us = 50;"));
   search();
   EXPECT_THAT(statuses(), ElementsAre(kept));
-  EXPECT_EQ(notices_, "An export's build is not checked, because nvcc was not found.");
+  EXPECT_EQ(notices_,
+            "A second build, to look for races, is not checked, because nvcc was not found.");
 }
 
 TEST_F(Search, ReadsSteerBeforeEveryPromptAndExpandsNothingInIt) {

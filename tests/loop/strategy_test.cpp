@@ -16,7 +16,6 @@ TEST_F(Search, TunesANewKnobBeforeGivingTheChangeUp) {
   EXPECT_EQ(experiment(2).hypothesis, "Experiment 1 with tile_us from 120 to 70.");
   EXPECT_EQ(experiment(2).parent, 0);
   EXPECT_EQ(lab_->best_kernel(), kernel_with(knob_line(70)));
-  EXPECT_TRUE(holds_model_code(lab_->run(), 2));
   // The baseline, three experiments and the trials of 90, 70 and 80.
   EXPECT_EQ(judge_.seeds.size(), 7);
 }

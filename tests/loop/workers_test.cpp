@@ -193,7 +193,7 @@ TEST_F(Cards, SweepsAndTuningAnnounceWhatComesNext) {
       "constexpr int a_us = 20;  // knob: 30 20 40\n// Between.\nconstexpr int b_us = 20;  // "
       "knob: 20 50";
   open_with(1, kStart);
-  model_.add(reply_changing(kStart, replace_all(knobs, "\n", "\n+")));
+  model_.add("@@\n-" + kStart + "\n+" + replace_all(knobs, "\n", "\n+"));
   search_with_model(*lab_, {model_, "fake"}, {});
   search_knobs(*lab_, {});
 

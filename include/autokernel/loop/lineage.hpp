@@ -15,9 +15,6 @@ inline constexpr std::string_view kSweepProvider = "sweep";
 /// Throws Error if the experiment has no kernel or a file was changed.
 SourceTree rebuild_kernel(const Run& run, int id);
 
-/// Whether anything but a sweep changed the starting kernel on the way to this experiment.
-bool holds_model_code(const Run& run, int id);
-
 /// The code hashes that make a candidate a duplicate.
 std::set<std::string> judged_code(std::span<const Experiment> experiments);
 
