@@ -37,7 +37,7 @@ std::string without_leading_zeros(std::string name) {
 
 /// The statements of each function, and each declaration between them by itself. Inline PTX reaches
 /// us as it was typed, so lines mean nothing.
-std::vector<std::vector<PtxStatement>> split_ptx(std::string_view ptx) {
+std::vector<std::vector<PtxStatement>> split_into_scopes(std::string_view ptx) {
   std::vector<std::vector<PtxStatement>> scopes(1, {{}});
   for (int depth = 0; !ptx.empty();) {
     const std::string_view token = ptx.substr(0, ptx_token_length(ptx));
@@ -107,7 +107,7 @@ std::string global_defined_by(const PtxStatement& words) {
 }  // namespace
 
 ReadOnlyGlobals find_read_only_globals(std::string_view ptx) {
-  const std::vector<std::vector<PtxStatement>> scopes = split_ptx(ptx);
+  const std::vector<std::vector<PtxStatement>> scopes = split_into_scopes(ptx);
   std::map<std::string_view, std::vector<std::size_t>> scopes_naming;
   for (std::size_t scope = 0; scope < scopes.size(); ++scope) {
     for (const PtxStatement& statement : scopes[scope]) {
