@@ -202,10 +202,12 @@ class HttpProvider : public Provider {
     return outcome;
   }
 
-  /// A lower cap would only buy a reply that is cut off.
+  /// A lower cap would buy a reply that is cut off, or one that passes it, since some servers leave
+  /// thinking uncapped. A guessed price holds back much more than a reply costs, so it gets leeway.
   int least_useful_cap() {
     const std::lock_guard lock(mutex_);
-    return std::max(kLeastOutputTokens, static_cast<int>(shortest_reply_tokens_.value_or(0) / 2));
+    return std::max(kLeastOutputTokens, static_cast<int>(shortest_reply_tokens_.value_or(0) /
+                                                         (tariff_.is_guess() ? 2 : 1)));
   }
 
   /// Changes a field that the server has named in turning the request down, where it is ours to
@@ -261,8 +263,8 @@ class HttpProvider : public Provider {
     // What a later request had to change may have been a passing fault.
     if (!shortest_reply_tokens_) settings_ = request.settings;
     has_answered_ = true;
-    shortest_reply_tokens_ =
-        std::min(tokens.output, shortest_reply_tokens_.value_or(tokens.output));
+    const std::int64_t length = tokens.output > 1 ? tokens.output : request.cap;
+    shortest_reply_tokens_ = std::min(length, shortest_reply_tokens_.value_or(length));
     slowest_reply_ = std::min(std::max(slowest_reply_, request.took), kMostPatience / 2);
     return reply;
   }

@@ -257,8 +257,10 @@ class PaidNight : public Night {
       const auto night = read_night(read_run(path("r")).value());
       EXPECT_THAT(read_file(path("log")), HasSubstr("pays for no further reply")) << result.errors;
       EXPECT_LE(billed_usd_, night.usd + 1e-6);
+      EXPECT_LE(billed_usd_, read_run(path("r"))->total_usage().cost_usd.value() + 1e-5);
       EXPECT_LE(night.usd, budget + 1e-6);
-      EXPECT_GT(night.usd, budget - 0.5);
+      // Less is left than one request can cost.
+      EXPECT_GT(night.usd, budget - 0.8);
       EXPECT_FALSE(night.is_under_way);
     }
     fmt::print("{} nights, {} kills\n", seeds, kills);
@@ -267,7 +269,7 @@ class PaidNight : public Night {
   std::atomic<double> billed_usd_ = 0;
 };
 
-TEST_F(PaidNight, DISABLED_FaultsAndKillsNeitherPassTheBudgetNorEndItEarly) {
+TEST_F(PaidNight, FaultsAndKillsNeitherPassTheBudgetNorEndItEarly) {
   expect_nights_within_budget(4);
 }
 

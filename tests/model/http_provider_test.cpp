@@ -93,6 +93,18 @@ TEST_P(Http, TheCapFallsToWhatTheBudgetPaysFor) {
   EXPECT_EQ(server->prompts().size(), 1);
 }
 
+TEST_P(Http, TheCapDoesNotFallBelowWhatRepliesTake) {
+  options.prices = Prices{.output = 10};
+  for (const bool reports_usage : {true, false}) {
+    budget.emplace(1.0);
+    const auto provider = make_provider(options);
+    provider->charge_to(&*budget);
+    server->add({.text = "a", .output_tokens = 58'000, .reports_usage = reports_usage});
+    EXPECT_EQ(ask(*provider).text, "a");
+    EXPECT_EQ(ask(*provider).kind, Reply::Kind::over_budget);
+  }
+}
+
 TEST_P(Http, AServerThatIgnoresTheCapPassesTheBudgetOnceAtMost) {
   options.prices = Prices{.output = 100};
   options.max_output_tokens = 1000;

@@ -1,5 +1,6 @@
 // autokernel with FakeJudge behind `run` and `try`, for tests that need hundreds of experiments.
 // Pass --device 0. Each judgement takes TOY_JUDGE_SECONDS, and TOY_CARD names the card.
+// Retries wait a hundredth as long, and TOY_PATIENCE_SECONDS is how long a reply may stall.
 
 #include <cstdlib>
 
@@ -25,5 +26,9 @@ std::unique_ptr<Judge> make_toy_judge(const Target& target, JudgeOptions options
 }  // namespace autokernel
 
 int main(int argc, char** argv) {
-  return autokernel::run_command_line(argc, argv, autokernel::make_toy_judge);
+  autokernel::Patience patience{.retry_unit = autokernel::Seconds(0.01)};
+  if (const char* seconds = std::getenv("TOY_PATIENCE_SECONDS")) {
+    patience.progress = autokernel::Seconds(std::stod(seconds));
+  }
+  return autokernel::run_command_line(argc, argv, autokernel::make_toy_judge, patience);
 }
