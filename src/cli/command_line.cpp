@@ -114,7 +114,7 @@ class Flags {
   }
 
   Flags& kernels() {
-    value("KERNEL", "TEXT", "A kernel's folder, a shipped kernel's name, or best",
+    value("KERNEL", "TEXT", "A kernel's folder or .cu file, a shipped kernel's name, or best",
           [&kernels = arguments_.kernels](const std::string& text) { kernels.push_back(text); })
         ->expected(1, -1)
         ->allow_extra_args()
@@ -218,8 +218,8 @@ void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
 
   Flags run = add("run", run_command, "Start or resume the loop");
   run.run_folder().parameters().workers().host_code();
-  run.text("--from", "KERNEL", "best, a shipped kernel's name or a folder (default: best)",
-           arguments.from);
+  run.text("--from", "KERNEL",
+           "best, a shipped kernel's name, a folder or a .cu file (default: best)", arguments.from);
   add_provider_flags(run, arguments.provider);
   run.text("--helper-model", "NAME", "A cheaper model that condenses what the run has learnt",
            arguments.helper_model);
@@ -230,7 +230,8 @@ void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
       .workers()
       .host_code()
       .json()
-      .text("FILE", "TEXT", "A diff, a saved reply or a kernel's folder", arguments.file)
+      .text("FILE", "TEXT", "A diff, a saved reply, or a kernel's folder or .cu file",
+            arguments.file)
       ->required();
   add("prompt", prompt_command, "Print the prompt for the next experiment").run_folder().json();
   add("replay", replay_command, "Rebuild an experiment from its diffs and judge it again")
