@@ -44,25 +44,31 @@ __host__ __device__ inline int count_splits(long long tiles, int keys, const ak:
 
 __host__ __device__ inline void plan(const ak::Problem& problem, const ak::Gpu& gpu,
                                      ak::Plan& plan) {
-  const int tiles = ak::kKvHeads * Tile::tiles_per_head(problem);
-  const int splits = count_splits(1LL * problem.batch * tiles, problem.kv_len, gpu);
-  ak::LaunchConfig launch = {
-      .grid = {splits, tiles, problem.batch}, .block = kWarps * 32, .shared_bytes = sizeof(Shared)};
-  Exchange::prepare(launch, plan);
-  plan.launch<"decode_attention">(launch);
+  const int entry_tiles = ak::kKvHeads * Tile::tiles_per_head(problem);
+  const long long tiles = 1LL * problem.batch * entry_tiles;
+  const int splits = count_splits(tiles, problem.kv_len, gpu);
+  plan.scratch_bytes = Exchange::scratch_bytes(tiles, splits);
+  plan.launch<"decode_attention">({
+      .grid = grid_over_batch(entry_tiles * splits, problem.batch),
+      .block = kWarps * 32,
+      .shared_bytes = sizeof(Shared),
+      .args = {splits},
+  });
 }
 
 extern "C" __global__ void __launch_bounds__(kWarps * 32)
     decode_attention(const __grid_constant__ ak::Call call) {
   extern __shared__ __align__(128) uint8_t decode_memory[];
   Shared& shared = *reinterpret_cast<Shared*>(decode_memory);
-  const Tile tile(call, blockIdx.y);
+  if (batch_index() >= call.batch) return;
+  const unsigned splits = call.args[0];
+  const Tile tile(call, blockIdx.x / splits);
   const int warp = warp_index();
   Stage* const stages = shared.warps[warp].stages;
 
   // The warps of all splits take steps in turn, so that they stay near each other in memory.
-  const int first_key = (blockIdx.x * kWarps + warp) * kStepKeys;
-  const int key_stride = gridDim.x * kWarps * kStepKeys;
+  const int first_key = (blockIdx.x % splits * kWarps + warp) * kStepKeys;
+  const int key_stride = splits * kWarps * kStepKeys;
   tile.copy_queries<kWarps * 32>(shared.q);
 #pragma unroll 1
   for (int stage = 0; stage < kStages; ++stage) {
@@ -70,7 +76,6 @@ extern "C" __global__ void __launch_bounds__(kWarps * 32)
     tile.copy_keys<32>(stages[stage].keys, call.k, call.k_strides, key);
     tile.copy_keys<32>(stages[stage].values, call.v, call.v_strides, key);
   }
-  if (gridDim.x > 1) shared.exchange.open(tile.rows);
   wait_for_copies<2 * kStages>();
   __syncthreads();
 
@@ -82,12 +87,12 @@ extern "C" __global__ void __launch_bounds__(kWarps * 32)
     const int next_key = key + kStages * key_stride;
     wait_for_copies<2 * kStages - 1>();
     __syncwarp();
-    accumulator.weigh(stages[stage].keys, {seen[0] - key, seen[1] - key});
+    accumulator.compute_p(stages[stage].keys, {seen[0] - key, seen[1] - key});
     __syncwarp();
     tile.copy_keys<32>(stages[stage].keys, call.k, call.k_strides, next_key);
     wait_for_copies<2 * kStages - 1>();
     __syncwarp();
-    accumulator.add(stages[stage].values);
+    accumulator.add_pv(stages[stage].values);
     __syncwarp();
     tile.copy_keys<32>(stages[stage].values, call.v, call.v_strides, next_key);
     stage = stage + 1 == kStages ? 0 : stage + 1;
@@ -102,7 +107,7 @@ extern "C" __global__ void __launch_bounds__(kWarps * 32)
     share.write(call.out + tile.offset(call.out_strides, row));
   };
   const int rows = threadIdx.x % 32 < kShares ? tile.rows : 0;
-  if (gridDim.x > 1) return shared.exchange.finish<kWarps>(call, rows, warp, share_of, write);
+  if (splits > 1) return shared.exchange.finish<kWarps>(call, rows, warp, share_of, write);
   for (int row = warp; row < rows; row += kWarps) write(row, share_of(row));
 }
 

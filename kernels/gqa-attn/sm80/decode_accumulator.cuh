@@ -20,7 +20,7 @@ class Accumulator {
   }
 
   // `visible` is the number of these keys that each of the thread's two rows sees.
-  __device__ void weigh(const Matrix<kStepKeys>& keys, const int (&visible)[2]) {
+  __device__ void compute_p(const Matrix<kStepKeys>& keys, const int (&visible)[2]) {
     float scores[8] = {};
 #pragma unroll
     for (int i = 0; i < ak::kHeadDim / 16; ++i) {
@@ -39,28 +39,28 @@ class Accumulator {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       top[half] = row_max(top[half]);
-      decay_[half] = fast_exp2(top_[half] - top[half]);
+      rescale_[half] = fast_exp2(top_[half] - top[half]);
       top_[half] = top[half];
-      total_[half] *= decay_[half];
+      total_[half] *= rescale_[half];
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const float low = fast_exp2(scores[2 * i] - top[i % 2]);
       const float high = fast_exp2(scores[2 * i + 1] - top[i % 2]);
       total_[i % 2] += low + high;
-      weights_[i] = pack_bf16(low, high);
+      p_[i] = pack_bf16(low, high);
     }
   }
 
-  __device__ void add(const Matrix<kStepKeys>& values) {
+  __device__ void add_pv(const Matrix<kStepKeys>& values) {
 #pragma unroll
-    for (int i = 0; i < ak::kHeadDim / 2; ++i) sum_[i] *= decay_[half_of(i)];
+    for (int i = 0; i < ak::kHeadDim / 2; ++i) o_[i] *= rescale_[half_of(i)];
 #pragma unroll
     for (int i = 0; i < ak::kHeadDim / 16; ++i) {
       uint32_t v[4];
       load_matrices_transposed(v, values.fragment_address(0, i));
-      mma(sum_ + 8 * i, weights_, v[0], v[1]);
-      mma(sum_ + 8 * i + 4, weights_, v[2], v[3]);
+      mma(o_ + 8 * i, p_, v[0], v[1]);
+      mma(o_ + 8 * i + 4, p_, v[2], v[3]);
     }
   }
 
@@ -72,8 +72,7 @@ class Accumulator {
       if (row >= rows) continue;
       auto* pairs = reinterpret_cast<float2*>(partials[row].sum) + lane_ % 4;
 #pragma unroll
-      for (int i = 2 * half; i < ak::kHeadDim / 2; i += 4)
-        pairs[i / 4 * 4] = {sum_[i], sum_[i + 1]};
+      for (int i = 2 * half; i < ak::kHeadDim / 2; i += 4) pairs[i / 4 * 4] = {o_[i], o_[i + 1]};
       if (lane_ % 4 == 0) partials[row].scale = {top_[half], total};
     }
   }
@@ -81,11 +80,11 @@ class Accumulator {
  private:
   const int lane_ = threadIdx.x % 32;
   uint32_t queries_[ak::kHeadDim / 16][4];
-  uint32_t weights_[4];
-  float sum_[ak::kHeadDim / 2] = {};
+  uint32_t p_[4];
+  float o_[ak::kHeadDim / 2] = {};
   float top_[2] = {kNoLogit, kNoLogit};
   float total_[2] = {};
-  float decay_[2];
+  float rescale_[2];
 };
 
 }  // namespace decode

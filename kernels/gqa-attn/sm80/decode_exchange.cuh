@@ -4,6 +4,7 @@
 // and the last to arrive merges them, so there is no second launch.
 
 #include "decode_merge.cuh"
+#include "matrix.cuh"
 
 namespace decode {
 
@@ -13,24 +14,21 @@ constexpr int kMostSplits = 16;  // knob: 4 8 16 32
 class Exchange {
  public:
   // Keys are split only up to a few tiles per multiprocessor, so the counters suffice.
-  __host__ __device__ static void prepare(ak::LaunchConfig& launch, ak::Plan& plan) {
-    const long long blocks = launch.grid.x * launch.grid.y * launch.grid.z;
-    if (launch.grid.x > 1) plan.scratch_bytes = blocks * kRows * sizeof(Partial);
+  __host__ __device__ static long long scratch_bytes(long long tiles, int splits) {
+    return splits == 1 ? 0 : tiles * splits * kRows * sizeof(Partial);
   }
-
-  __device__ void open(int) {}
 
   // The whole block calls this, a lane that has no share with no rows. `share_of(row)` is the
   // block's part, and `write` takes a finished row.
   template <int kWarps, typename ShareOf, typename Write>
   __device__ void finish(const ak::Call& call, int rows, int warp, ShareOf share_of, Write write) {
-    const int splits = gridDim.x;
-    const int tile = blockIdx.z * gridDim.y + blockIdx.y;
+    const int splits = call.args[0];
+    const int tile = (batch_index() * gridDim.x + blockIdx.x) / splits;
     const int lane = threadIdx.x % 32;
     Partial* const parts = static_cast<Partial*>(call.scratch) + tile * kRows * splits;
     for (int row = warp; row < rows; row += kWarps) {
       const Share share = share_of(row);
-      Partial& part = parts[row * splits + blockIdx.x];
+      Partial& part = parts[row * splits + blockIdx.x % splits];
       part.sum[lane] = share.sum;
       if (lane == 0) part.scale = {share.top, share.total};
     }

@@ -10,8 +10,8 @@ constexpr int kRows = 16;
 constexpr int kShares = ak::kHeadDim / 4;
 
 struct Partial {
-  float4 sum[kShares];  // Of weight times value.
-  float4 scale;         // x is the logit that has weight 1, and y the sum of the weights.
+  float4 sum[kShares];  // P V, not yet divided by the sum of P.
+  float4 scale;         // x is the logit whose P is 1, and y the sum of P.
   float4 padding;       // Puts neighbouring rows into other banks.
 };
 

@@ -43,6 +43,16 @@ struct Matrix {
   uint4 chunks[kRows * kRowChunks];
 };
 
+// A batch can be longer than grid.y may be, so it is folded over y and z. Blocks past it return.
+__host__ __device__ inline ak::Dim grid_over_batch(long long blocks_per_entry, int batch) {
+  const int folds = ak::ceil_div(batch, 65535);
+  return {blocks_per_entry, ak::ceil_div(batch, folds), folds};
+}
+
+__device__ inline int batch_index() {
+  return blockIdx.z * gridDim.y + blockIdx.y;
+}
+
 // A run of the queries that share a KV head, which is then read once for all of them. Row r of a
 // KV head is token r / kGroup and head r % kGroup of its group.
 template <int kRows>
@@ -64,7 +74,7 @@ struct QueryTile {
 
   __device__ long long offset(const ak::Strides& strides, unsigned row) const {
     const int head = kv_head * ak::kGroup + (first + row) % ak::kGroup;
-    return strides.offset(blockIdx.z, token(row), head);
+    return strides.offset(batch_index(), token(row), head);
   }
 
   template <int kThreads>
@@ -83,7 +93,7 @@ struct QueryTile {
   __device__ void copy_keys(Matrix<kKeys>& to, const __nv_bfloat16* tensor,
                             const ak::Strides& strides, int key) const {
     if (key >= 0 && key < call.kv_len) {
-      to.template copy_rows<kThreads>(tensor + strides.offset(blockIdx.z, key, kv_head),
+      to.template copy_rows<kThreads>(tensor + strides.offset(batch_index(), key, kv_head),
                                       strides.token, call.kv_len - key);
     }
     commit_copies();

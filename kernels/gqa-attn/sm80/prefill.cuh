@@ -16,7 +16,7 @@ struct Shared {
 
 __host__ __device__ inline void plan(const ak::Problem& problem, const ak::Gpu&, ak::Plan& plan) {
   plan.launch<"prefill_attention">({
-      .grid = {1LL * ak::kKvHeads * Tile::tiles_per_head(problem), 1, problem.batch},
+      .grid = grid_over_batch(1LL * ak::kKvHeads * Tile::tiles_per_head(problem), problem.batch),
       .block = kThreads,
       .shared_bytes = sizeof(Shared),
   });
@@ -26,6 +26,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     prefill_attention(const __grid_constant__ ak::Call call) {
   extern __shared__ __align__(128) uint8_t prefill_memory[];
   Shared& shared = *reinterpret_cast<Shared*>(prefill_memory);
+  if (batch_index() >= call.batch) return;
   const Tile tile(call, blockIdx.x);
   const int diagonal_key = (tile.keys_seen_by(tile.rows - 1) - 1) & -kBlockKeys;
   tile.copy_queries<kThreads>(shared.q);
@@ -42,8 +43,8 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     __syncthreads();
     tile.copy_keys<kThreads>(shared.keys, call.k, call.k_strides, key - kBlockKeys);
     if (tile.keys_seen_by(0) < key + kBlockKeys) accumulator.mask(tile, key);
-    accumulator.weigh();
-    accumulator.add(shared.values);
+    accumulator.compute_p();
+    accumulator.add_pv(shared.values);
   }
   accumulator.store(tile, shared.q);
 }

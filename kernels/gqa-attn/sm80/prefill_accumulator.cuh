@@ -11,7 +11,7 @@ constexpr int kWarpRows = 32;   // knob: 16 32
 constexpr int kBlockKeys = 64;  // knob: 32 64 128
 constexpr int kTileRows = kWarps * kWarpRows;
 
-// Weights are relative to a maximum that may lag by this many powers of two. The final division
+// P is relative to a maximum that may lag by this many powers of two. The final division
 // cancels it exactly, and most blocks then need no rescaling.
 constexpr int kLag = 8;
 
@@ -56,12 +56,12 @@ class Accumulator {
     }
   }
 
-  __device__ void weigh() {
+  __device__ void compute_p() {
 #pragma unroll
-    for (Slab& slab : slabs_) slab.weigh();
+    for (Slab& slab : slabs_) slab.compute_p();
   }
 
-  __device__ void add(const Matrix<kBlockKeys>& values) {
+  __device__ void add_pv(const Matrix<kBlockKeys>& values) {
 #pragma unroll
     for (int key = 0; key < kBlockKeys; key += 16) {
 #pragma unroll
@@ -70,8 +70,8 @@ class Accumulator {
         load_matrices_transposed(v, values.fragment_address(key, step));
 #pragma unroll
         for (Slab& slab : slabs_) {
-          mma(slab.sum + 8 * step, slab.weights[key / 16], v[0], v[1]);
-          mma(slab.sum + 8 * step + 4, slab.weights[key / 16], v[2], v[3]);
+          mma(slab.sum + 8 * step, slab.p[key / 16], v[0], v[1]);
+          mma(slab.sum + 8 * step + 4, slab.p[key / 16], v[2], v[3]);
         }
       }
     }
@@ -105,7 +105,7 @@ class Accumulator {
 
   // The 16 rows of one mma.
   struct Slab {
-    __device__ void weigh() {
+    __device__ void compute_p() {
       float highest[2] = {kNoLogit, kNoLogit};
 #pragma unroll
       for (int i = 0; i < kBlockKeys / 2; ++i) {
@@ -115,34 +115,34 @@ class Accumulator {
           fmaxf(highest[0] * kLogitScale - top[0], highest[1] * kLogitScale - top[1]);
       if (__any_sync(~0U, rise > kLag)) raise_maximum(highest);
 
-        // Packed in pairs, an accumulator is already the left operand of the next product.
+        // Packed in pairs, an accumulator is already the A operand of the next MMA.
 #pragma unroll
       for (int i = 0; i < kBlockKeys / 2; i += 2) {
         const float low = fast_exp2(fmaf(scores[i], kLogitScale, -top[half_of(i)]));
         const float high = fast_exp2(fmaf(scores[i + 1], kLogitScale, -top[half_of(i)]));
         total[half_of(i)] += low + high;
-        weights[i / 8][i / 2 % 4] = pack_bf16(low, high);
+        p[i / 8][i / 2 % 4] = pack_bf16(low, high);
       }
     }
 
     __device__ void raise_maximum(const float (&highest)[2]) {
-      float decay[2];
+      float rescale[2];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const float new_top = fmaxf(top[half], row_max(highest[half]) * kLogitScale);
-        decay[half] = fast_exp2(top[half] - new_top);
-        total[half] *= decay[half];
+        rescale[half] = fast_exp2(top[half] - new_top);
+        total[half] *= rescale[half];
         top[half] = new_top;
       }
 #pragma unroll
-      for (int i = 0; i < ak::kHeadDim / 2; ++i) sum[i] *= decay[half_of(i)];
+      for (int i = 0; i < ak::kHeadDim / 2; ++i) sum[i] *= rescale[half_of(i)];
     }
 
     float scores[kBlockKeys / 2];
-    uint32_t weights[kBlockKeys / 16][4];
+    uint32_t p[kBlockKeys / 16][4];
     float sum[ak::kHeadDim / 2] = {};
     float top[2] = {kNoLogit, kNoLogit};
-    float total[2] = {};  // This lane's share of the sum of weights.
+    float total[2] = {};  // This lane's share of the sum of P.
   };
 
   __device__ int row_of(int slab, int half) const {
