@@ -1,109 +1,184 @@
 #pragma once
 
-// Decode and other calls with few queries. The keys of a tile are split among several blocks, and
-// every warp streams its own through shared memory, with no barrier on the way.
+// Decode and other calls with few queries, which are bound by memory and by latency.
+//
+// Every warp streams its own keys through shared memory, with no barrier on the way. A tile's keys
+// are dealt to the warps of a block, the blocks of a cluster, and the splits that combine.cuh
+// merges.
 
+#include "combine.cuh"
 #include "decode_accumulator.cuh"
-#include "decode_exchange.cuh"
+#include "decode_cluster.cuh"
 
 namespace decode {
 
-constexpr int kWarps = 8;   // knob: 2 4 8
-constexpr int kStages = 2;  // knob: 1 2 3
-// The share of the multiprocessors that one wave aims at.
-constexpr int kFillPercent = 100;  // knob: 50 80 100
-
-using Tile = QueryTile<kRows>;
+constexpr int kMostWarps = kMergeWidth;
+constexpr int kMostTileRows = 16;
+constexpr int kWarpKiB = 16;  // knob: 16 24
 
 struct Stage {
-  Matrix<kStepKeys> keys;
-  Matrix<kStepKeys> values;
+  Matrix<kStepKeys> k;
+  Matrix<kStepKeys> v;
 };
 
-struct Shared {
-  union WarpMemory {
-    Stage stages[kStages];
-    Partial partials[kRows];
-  } warps[kWarps];
-  Matrix<kRows> q;
-  Exchange exchange;
+constexpr int kStages = kWarpKiB * 1024 / sizeof(Stage);
+
+union WarpMemory {
+  Stage stages[kStages];
+  Partial partials[kMostTileRows];
 };
 
-__host__ __device__ inline int count_splits(long long tiles, int keys, const ak::Gpu& gpu) {
-  // One wave of blocks if the tiles fit. Otherwise several, so that a thin last one costs little.
-  constexpr int kWaves = 4;
-  const bool fits = tiles <= gpu.multiprocessors;
-  const int blocks = gpu.multiprocessors * (fits ? kFillPercent : 100 * kWaves) / 100;
-  const int least_keys = kWarps * kStepKeys * (fits ? 1 : 8);
-  int splits = 1;
-  while (splits < kMostSplits && splits * least_keys < keys && tiles * (splits + 1) <= blocks) {
-    ++splits;
+struct Config {
+  int warps;
+  int cluster;
+  int splits;
+};
+
+__host__ __device__ inline int rows_per_kv_head(const ak::Problem& problem) {
+  return problem.q_len * ak::kGroup;
+}
+
+// Shared memory holds Q, then each warp's memory, then a cluster's inbox.
+template <int kRows>
+__host__ __device__ int shared_bytes(const Config& config) {
+  return sizeof(Matrix<kRows>) + config.warps * sizeof(WarpMemory) +
+         (config.cluster > 1 ? sizeof(Inbox<kRows>) : 0);
+}
+
+template <int kRows, ak::KernelName kName>
+__host__ __device__ void launch_tiles(const ak::Problem& problem, const Config& config,
+                                      ak::Plan& plan) {
+  const int row_tiles = ak::ceil_div(rows_per_kv_head(problem), kRows);
+  plan.launch<kName>({
+      .grid = {1LL * problem.batch * row_tiles * ak::kKvHeads * config.cluster, config.splits},
+      .block = config.warps * 32,
+      .shared_bytes = shared_bytes<kRows>(config),
+      .cluster = config.cluster,
+      .args = {row_tiles},
+  });
+}
+
+__host__ __device__ inline void launch(const ak::Problem& problem, const Config& config,
+                                       ak::Plan& plan) {
+  const int rows = rows_per_kv_head(problem);
+  if (rows <= 4) {
+    launch_tiles<4, "decode_4_rows">(problem, config, plan);
+  } else if (rows <= 8) {
+    launch_tiles<8, "decode_8_rows">(problem, config, plan);
+  } else {
+    launch_tiles<16, "decode_16_rows">(problem, config, plan);
   }
-  return splits;
+  combine::launch(problem, config.splits, plan);
 }
 
-__host__ __device__ inline void plan(const ak::Problem& problem, const ak::Gpu& gpu,
-                                     ak::Plan& plan) {
-  const int tiles = ak::kKvHeads * Tile::tiles_per_head(problem);
-  const int splits = count_splits(1LL * problem.batch * tiles, problem.kv_len, gpu);
-  ak::LaunchConfig launch = {
-      .grid = {splits, tiles, problem.batch}, .block = kWarps * 32, .shared_bytes = sizeof(Shared)};
-  Exchange::prepare(launch, plan);
-  plan.launch<"decode_attention">(launch);
+// KV heads vary fastest, since they are neighbours in memory.
+template <int kRows>
+__device__ QueryTile<kRows> tile_of_cluster(const ak::Call& call) {
+  const unsigned row_tiles = kRows == kMostTileRows ? call.args[0] : 1;
+  const unsigned index = cluster_index();
+  const int first_row = index / ak::kKvHeads % row_tiles * kRows;
+  return {.batch = static_cast<int>(index / ak::kKvHeads / row_tiles),
+          .kv_head = static_cast<int>(index % ak::kKvHeads),
+          .first_row = first_row,
+          .rows = min(kRows, rows_per_kv_head(call) - first_row)};
 }
 
-extern "C" __global__ void __launch_bounds__(kWarps * 32)
-    decode_attention(const __grid_constant__ ak::Call call) {
+template <int kRows>
+__device__ void attend(const ak::Call& call) {
   extern __shared__ __align__(128) uint8_t decode_memory[];
-  Shared& shared = *reinterpret_cast<Shared*>(decode_memory);
-  const Tile tile(call, blockIdx.y);
   const int warp = warp_index();
-  Stage* const stages = shared.warps[warp].stages;
+  const int warps = blockDim.x / 32;
+  const int cluster = cluster_size();
+  const int splits = gridDim.y;
+  auto& q = *reinterpret_cast<Matrix<kRows>*>(decode_memory);
+  auto* const of_warps = reinterpret_cast<WarpMemory*>(&q + 1);
+  auto& inbox = *reinterpret_cast<Inbox<kRows>*>(of_warps + warps);
+  Stage* const stages = of_warps[warp].stages;
+  const QueryTile<kRows> tile = tile_of_cluster<kRows>(call);
 
-  // The warps of all splits take steps in turn, so that they stay near each other in memory.
-  const int first_key = (blockIdx.x * kWarps + warp) * kStepKeys;
-  const int key_stride = gridDim.x * kWarps * kStepKeys;
-  tile.copy_queries<kWarps * 32>(shared.q);
+  // All of a tile's warps take steps in turn, so that they stay near each other in memory.
+  const int first_key = ((blockIdx.y * cluster + cluster_rank()) * warps + warp) * kStepKeys;
+  const int key_stride = splits * cluster * warps * kStepKeys;
+  int keys_left = call.kv_len - first_key;
+  Stream k(call.k, call.k_strides, tile.batch, tile.kv_head, first_key, key_stride);
+  Stream v(call.v, call.v_strides, tile.batch, tile.kv_head, first_key, key_stride);
+  tile.load(call, q);
 #pragma unroll 1
   for (int stage = 0; stage < kStages; ++stage) {
-    const int key = first_key + stage * key_stride;
-    tile.copy_keys<32>(stages[stage].keys, call.k, call.k_strides, key);
-    tile.copy_keys<32>(stages[stage].values, call.v, call.v_strides, key);
+    k.load_step(stages[stage].k, keys_left - stage * key_stride);
+    v.load_step(stages[stage].v, keys_left - stage * key_stride);
   }
-  if (gridDim.x > 1) shared.exchange.open(tile.rows);
+
+  // What the epilogue needs is prepared while the first loads are under way.
+  if (splits > 1) allow_next_kernel();
+  if (cluster > 1) {
+    if (threadIdx.x == 0) inbox.open(tile.rows);
+    cluster_arrive();
+  }
+  const auto out_offset_of = [&](int row) {
+    return call.out_strides.offset(tile.batch, tile.token(row), tile.head(row));
+  };
+  int own_row = warp * cluster + cluster_rank();
+  long long out_offset = out_offset_of(own_row);
+  pin(out_offset);
   wait_for_copies<2 * kStages>();
   __syncthreads();
 
-  Accumulator accumulator(shared.q);
-  const int own_row = threadIdx.x % 32 / 4;
-  const int seen[2] = {tile.keys_seen_by(own_row), tile.keys_seen_by(own_row + 8)};
+  Accumulator<kRows> accumulator(q, tile, call.q_len);
   int stage = 0;
-  for (int key = first_key; key < call.kv_len; key += key_stride) {
-    const int next_key = key + kStages * key_stride;
+#pragma unroll 1
+  for (; keys_left > 0; keys_left -= key_stride) {
+    const int keys_left_at_refill = keys_left - kStages * key_stride;
     wait_for_copies<2 * kStages - 1>();
     __syncwarp();
-    accumulator.weigh(stages[stage].keys, {seen[0] - key, seen[1] - key});
+    accumulator.compute_p(stages[stage].k, keys_left);
     __syncwarp();
-    tile.copy_keys<32>(stages[stage].keys, call.k, call.k_strides, next_key);
+    k.load_step(stages[stage].k, keys_left_at_refill);
     wait_for_copies<2 * kStages - 1>();
     __syncwarp();
-    accumulator.add(stages[stage].values);
+    accumulator.add_pv(stages[stage].v);
     __syncwarp();
-    tile.copy_keys<32>(stages[stage].values, call.v, call.v_strides, next_key);
+    v.load_step(stages[stage].v, keys_left_at_refill);
     stage = stage + 1 == kStages ? 0 : stage + 1;
   }
-  accumulator.store(shared.warps[warp].partials, tile.rows);
+  accumulator.store(of_warps[warp].partials);
+  if (cluster > 1) cluster_wait();  // After this, all inboxes are open.
   __syncthreads();
 
-  const auto share_of = [&](int row) {
-    return merge<kWarps>(kWarps, [&](int i) { return &shared.warps[i].partials[row]; });
+  const auto merge_warps = [&](int row) {
+    return merge(&of_warps[0].partials[row], warps, sizeof(WarpMemory));
   };
-  const auto write = [&](int row, const Share& share) {
-    share.write(call.out + tile.offset(call.out_strides, row));
-  };
-  const int rows = threadIdx.x % 32 < kShares ? tile.rows : 0;
-  if (gridDim.x > 1) return shared.exchange.finish<kWarps>(call, rows, warp, share_of, write);
-  for (int row = warp; row < rows; row += kWarps) write(row, share_of(row));
+  if (cluster > 1) {
+#pragma unroll 1
+    for (int row = warp; row < tile.rows; row += warps) inbox.send(row, merge_warps(row));
+  }
+#pragma unroll 1
+  while (own_row < tile.rows) {
+    const Slice slice = cluster > 1 ? inbox.receive(own_row) : merge_warps(own_row);
+    if (splits == 1) {
+      slice.store_normalised(call.out + out_offset);
+    } else {
+      slice.store(combine::partials_of(call, splits, tile.batch, tile.token(own_row),
+                                       tile.head(own_row))[blockIdx.y]);
+    }
+    own_row += warps * cluster;
+    out_offset = out_offset_of(own_row);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(kMostWarps * 32, 1)
+    decode_4_rows(const __grid_constant__ ak::Call call) {
+  attend<4>(call);
+}
+
+extern "C" __global__ void __launch_bounds__(kMostWarps * 32, 1)
+    decode_8_rows(const __grid_constant__ ak::Call call) {
+  attend<8>(call);
+}
+
+extern "C" __global__ void __launch_bounds__(kMostWarps * 32, 1)
+    decode_16_rows(const __grid_constant__ ak::Call call) {
+  attend<16>(call);
 }
 
 }  // namespace decode

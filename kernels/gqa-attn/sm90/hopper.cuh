@@ -4,6 +4,28 @@
 
 #include "warp.cuh"
 
+// A launch without clusters has clusters of one block.
+__device__ inline int cluster_size() {
+  return __clusterSizeInBlocks();
+}
+
+__device__ inline int cluster_rank() {
+  return __clusterRelativeBlockRank();
+}
+
+__device__ inline unsigned cluster_index() {
+  return __clusterIdx().x;
+}
+
+// Programmatic dependent launch: the next kernel's blocks may start, up to their own wait.
+__device__ inline void allow_next_kernel() {
+  asm volatile("griddepcontrol.launch_dependents;");
+}
+
+__device__ inline void wait_for_previous_kernel() {
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+}
+
 // The same place in the shared memory of another block of the cluster.
 __device__ inline uint32_t address_in_block(const void* pointer, int rank) {
   uint32_t address;
@@ -37,9 +59,9 @@ class Barrier {
     asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address()) : "memory");
   }
 
-  __device__ void arrive_in_block(int rank) {
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in_block(this, rank))
-                 : "memory");
+  // `address` comes from address_in_block().
+  __device__ static void arrive_at(uint32_t address) {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address) : "memory");
   }
 
   __device__ void arrive_expecting(int bytes) {
@@ -64,7 +86,7 @@ class Barrier {
 };
 
 // Stores into another block's shared memory, and counts 16 bytes on that block's barrier.
-__device__ inline void send_to_block(int rank, float4* to, float4 value, Barrier& barrier) {
+__device__ inline void send_to_block(int rank, void* to, float4 value, Barrier& barrier) {
   asm volatile(
       "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, "
       "[%5];" ::"r"(address_in_block(to, rank)),
@@ -106,6 +128,10 @@ __device__ inline void store_matrices(uint32_t address, const uint32_t (&from)[4
                : "memory");
 }
 
+__device__ inline uint4 load_shared(uint32_t address) {
+  return *static_cast<const uint4*>(__cvta_shared_to_generic(address));
+}
+
 // Where a box starts in a tensor map.
 struct Corner {
   int channel, head, token, batch;
@@ -115,10 +141,10 @@ __device__ inline void prefetch_map(const ak::TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-// Loads a box to the same place in each of the cluster's first kBlocks blocks.
-template <int kBlocks = 1>
-__device__ void load_box(void* to, const ak::TensorMap& map, Corner at, Barrier& barrier) {
-  if constexpr (kBlocks == 1) {
+// Loads a box to the same place in each of the cluster's `blocks` blocks.
+__device__ inline void load_box(void* to, const ak::TensorMap& map, Corner at, Barrier& barrier,
+                                int blocks = 1) {
+  if (blocks == 1) {
     asm volatile(
         "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
         "[%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(to)),
@@ -130,7 +156,7 @@ __device__ void load_box(void* to, const ak::TensorMap& map, Corner at, Barrier&
         "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
         ".multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(shared_address(to)),
         "l"(&map), "r"(at.channel), "r"(at.head), "r"(at.token), "r"(at.batch),
-        "r"(barrier.address()), "h"(static_cast<uint16_t>((1 << kBlocks) - 1))
+        "r"(barrier.address()), "h"(static_cast<uint16_t>((1 << blocks) - 1))
         : "memory");
   }
 }

@@ -1,16 +1,16 @@
 #pragma once
 
-// Prefill: one persistent block per multiprocessor, with a loading thread and two warpgroups of
-// workers.
+// Prefill and appends: one persistent block per multiprocessor, with a producer thread and two
+// consumer warpgroups, as in FlashAttention-3.
 
-#include "prefill_worker.cuh"
+#include "prefill_consumer.cuh"
 
 namespace prefill {
 
-constexpr int kLoaderWarps = 4;  // Registers are handed over a whole warpgroup at a time.
-constexpr int kThreads = (kLoaderWarps + kWorkerWarps) * 32;
-constexpr int kLoaderRegisters = 24;
-constexpr int kWorkerRegisters = 240;
+constexpr int kProducerWarps = 4;  // Registers are handed over a whole warpgroup at a time.
+constexpr int kThreads = (kProducerWarps + kConsumerWarps) * 32;
+constexpr int kProducerRegisters = 24;
+constexpr int kConsumerRegisters = 240;
 
 // The map ends at `tokens`, so whatever a cache holds beyond them reads as zeros.
 __host__ __device__ inline ak::TensorMapConfig map_of(ak::Tensor tensor, const ak::Strides& strides,
@@ -26,32 +26,34 @@ __host__ __device__ inline ak::TensorMapConfig map_of(ak::Tensor tensor, const a
           .l2_promotion_bytes = 128};
 }
 
-__host__ __device__ inline void plan(const ak::Problem& problem, const ak::Gpu& gpu,
-                                     ak::Plan& plan) {
+__host__ __device__ inline void launch(const ak::Problem& problem, const ak::Gpu& gpu,
+                                       const Config& config, ak::Plan& plan) {
   const auto add_query_map = [&](ak::Tensor tensor, const ak::Strides& strides, int box_rows) {
     plan.add_tensor_map(map_of(tensor, strides, problem.batch, problem.q_len, ak::kQHeads,
                                box_rows / kTileHeads, kTileHeads));
   };
   const auto add_key_map = [&](ak::Tensor tensor, const ak::Strides& strides) {
     plan.add_tensor_map(map_of(tensor, strides, problem.batch, problem.kv_len, ak::kKvHeads,
-                               kBlockKeys / kCluster, 1));
+                               kBlockKeys / config.cluster, 1));
   };
   add_query_map(ak::Tensor::q, problem.q_strides, kTileRows);
   add_key_map(ak::Tensor::k, problem.k_strides);
   add_key_map(ak::Tensor::v, problem.v_strides);
   add_query_map(ak::Tensor::out, problem.out_strides, 16);
 
-  const int strips = problem.batch * kStripsPerBatch;
-  const int section_strips = strips_per_section(problem);
-  const long long tiles = 1LL * strips * ak::ceil_div(problem.q_len, kClusterTokens);
-  const int clusters = gpu.multiprocessors / kCluster;
+  const int strips = count_strips(problem, config.splits);
+  const int strip_tiles = tiles_per_strip(problem, config.cluster);
+  const int section_strips = strips_per_section(problem, config.splits);
+  const long long tiles = 1LL * strips * strip_tiles;
+  const int clusters = gpu.multiprocessors / config.cluster;
   plan.launch<"prefill_attention">({
-      .grid = (tiles < clusters ? tiles : clusters) * kCluster,
+      .grid = (tiles < clusters ? tiles : clusters) * config.cluster,
       .block = kThreads,
       .shared_bytes = sizeof(Shared),
-      .cluster = kCluster,
-      .args = {section_strips, ak::ceil_div(strips, section_strips)},
+      .cluster = config.cluster,
+      .args = {config.splits, strip_tiles, section_strips, ak::ceil_div(strips, section_strips)},
   });
+  combine::launch(problem, config.splits, plan);
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads, 1)
@@ -64,16 +66,17 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
   if (warp == 1 && is_elected()) {
     for (int map = kMapQ; map <= kMapOut; ++map) prefetch_map(maps.map[map]);
   }
+  if (call.args[kArgSplits] > 1) allow_next_kernel();
   cluster_arrive();
   const Tile first_tile = tile_of_round(call, 0);
   cluster_wait();
 
-  if (warp < kLoaderWarps) {
-    shrink_registers<kLoaderRegisters>();
-    if (warp == 0 && is_elected()) Loader(maps, shared).run(call, first_tile);
+  if (warp < kProducerWarps) {
+    shrink_registers<kProducerRegisters>();
+    if (warp == 0 && is_elected()) Producer(maps, shared).run(call, first_tile);
   } else {
-    grow_registers<kWorkerRegisters>();
-    Worker(call, maps, shared, warp - kLoaderWarps).run();
+    grow_registers<kConsumerRegisters>();
+    Consumer(call, maps, shared, warp - kProducerWarps).run();
     // A block must outlive its neighbour's last arrival on its barriers.
     cluster_arrive();
     cluster_wait();

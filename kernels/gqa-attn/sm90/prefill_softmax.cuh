@@ -2,16 +2,16 @@
 
 // The online softmax of the two rows that a thread has a share in.
 //
-// Weights are relative to a maximum that may lag behind the true one, which the final division
-// cancels exactly. So most blocks need no maximum and no rescaling: their weights are computed on
-// trust, and again from a new maximum only if they come out too large.
+// P is relative to a maximum that may lag behind the true one, which the final division cancels
+// exactly. So most blocks need no maximum and no rescaling: their P is computed on trust, and again
+// from a new maximum only if it comes out too large.
 
 #include "warp.cuh"
 
 namespace prefill {
 
 // Leaves fp32 room for 2^20 keys with values up to 2^80.
-constexpr float kLargestWeight = 0x1p20f;
+constexpr float kLargestP = 0x1p20f;
 
 class Softmax {
  public:
@@ -25,27 +25,27 @@ class Softmax {
     }
   }
 
-  // Sets `decay` to what everything summed so far must be multiplied by.
+  // Sets `rescale` to what everything summed so far must be multiplied by.
   template <int kCount>
-  __device__ void raise_maximum(const float (&scores)[kCount], float (&decay)[2]) {
+  __device__ void raise_maximum(const float (&scores)[kCount], float (&rescale)[2]) {
     float highest[2] = {kNoLogit, kNoLogit};
 #pragma unroll
     for (int i = 0; i < kCount; ++i) highest[half_of(i)] = fmaxf(highest[half_of(i)], scores[i]);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float top = fmaxf(top_[half], row_max(highest[half]) * kLogitScale);
-      decay[half] = fast_exp2(top_[half] - top);
-      total_[half] *= decay[half];
-      top_[half] = top;
+      const float new_max = fmaxf(max_[half], row_max(highest[half]) * kLogitScale);
+      rescale[half] = fast_exp2(max_[half] - new_max);
+      sum_[half] *= rescale[half];
+      max_[half] = new_max;
     }
   }
 
-  // Packed in pairs, an accumulator is already the left operand of the next product.
-  // `before_second_half` runs before weights[kSteps / 2] is written. Returns whether the whole
-  // warp's weights are small enough to use.
+  // Packed in pairs, an accumulator is already the A operand of the next MMA.
+  // `before_second_half` runs before p[kSteps / 2] is written. Returns whether the whole
+  // warp's P is small enough to use.
   template <int kCount, int kSteps, typename Action>
-  __device__ bool weigh(const float (&scores)[kCount], uint32_t (&weights)[kSteps][4],
-                        Action before_second_half) {
+  __device__ bool compute_p(const float (&scores)[kCount], uint32_t (&p)[kSteps][4],
+                            Action before_second_half) {
     // Each pair passes three stages. Left alone, ptxas uses an exponential 18 cycles after it
     // starts, which stalls while the tensor cores keep the register file busy.
     constexpr int kPairs = kCount / 2;
@@ -54,8 +54,8 @@ class Softmax {
 #pragma unroll
     for (int i = -1; i < kPairs + kLead; ++i) {
       if (const int next = i + 1; next < kPairs) {
-        pairs[next] = {fmaf(scores[2 * next], kLogitScale, -top_[next % 2]),
-                       fmaf(scores[2 * next + 1], kLogitScale, -top_[next % 2])};
+        pairs[next] = {fmaf(scores[2 * next], kLogitScale, -max_[next % 2]),
+                       fmaf(scores[2 * next + 1], kLogitScale, -max_[next % 2])};
       }
       if (i >= 0 && i < kPairs) pairs[i] = {fast_exp2(pairs[i].x), fast_exp2(pairs[i].y)};
       if (const int done = i - kLead; done >= 0) {
@@ -63,30 +63,30 @@ class Softmax {
         pin(pairs[done].x);
         pin(pairs[done].y);
         const float sum = pairs[done].x + pairs[done].y;
-        block_total_[done % 2] = done < 2 ? sum : block_total_[done % 2] + sum;
-        weights[done / 4][done % 4] = pack_bf16(pairs[done].x, pairs[done].y);
-        pin(block_total_[done % 2]);
-        pin(weights[done / 4][done % 4]);
+        block_sum_[done % 2] = done < 2 ? sum : block_sum_[done % 2] + sum;
+        p[done / 4][done % 4] = pack_bf16(pairs[done].x, pairs[done].y);
+        pin(block_sum_[done % 2]);
+        pin(p[done / 4][done % 4]);
       }
       if (i >= kLead - 1 && i < kPairs) scheduling_fence();
     }
-    return !__any_sync(~0U, block_total_[0] + block_total_[1] > kLargestWeight);
+    return !__any_sync(~0U, block_sum_[0] + block_sum_[1] > kLargestP);
   }
 
-  // Counts the last weights in.
+  // Counts the last P in.
   __device__ void accept() {
-    total_[0] += block_total_[0];
-    total_[1] += block_total_[1];
+    sum_[0] += block_sum_[0];
+    sum_[1] += block_sum_[1];
   }
 
-  __device__ float normaliser(int half) const {
-    return __fdividef(1, row_sum(total_[half]));
+  __device__ float2 max_and_sum(int half) const {
+    return {max_[half], row_sum(sum_[half])};
   }
 
  private:
-  float top_[2] = {kNoLogit, kNoLogit};
-  float total_[2] = {};  // This thread's share of the sum of weights.
-  float block_total_[2];
+  float max_[2] = {kNoLogit, kNoLogit};
+  float sum_[2] = {};  // This thread's share of the sum of P.
+  float block_sum_[2];
 };
 
 }  // namespace prefill

@@ -1,6 +1,6 @@
 #pragma once
 
-// The warpgroup's matrix product: 64 rows in registers times a matrix in shared memory.
+// The warpgroup's MMA: 64 rows in registers times a matrix in shared memory.
 
 #include "warp.cuh"
 
@@ -40,7 +40,7 @@ __device__ void wgmma(float (&sum)[kCount], const uint32_t (&a)[4], uint64_t b, 
         : WGMMA_16(0), WGMMA_16(16)
         : WGMMA_INPUTS);
   } else {
-    static_assert(kCount == 64, "a product has 64 or 128 columns");
+    static_assert(kCount == 64, "an MMA has 64 or 128 columns");
     asm volatile(
         "{ .reg .pred p; setp.ne.b32 p, %69, 0;\n"
         "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {" WGMMA_FIRST_32
@@ -57,18 +57,18 @@ __device__ void wgmma(float (&sum)[kCount], const uint32_t (&a)[4], uint64_t b, 
 #undef WGMMA_INPUTS
 #undef WGMMA_FIRST_32
 
-// Between ordinary uses of a product's registers and its start.
-__device__ inline void begin_products() {
+// Between ordinary uses of an MMA's registers and its start.
+__device__ inline void wgmma_fence() {
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
-__device__ inline void commit_products() {
+__device__ inline void wgmma_commit() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
 // Groups end in order. `sum` is what the awaited one wrote.
 template <int kGroupsLeft, int kCount>
-__device__ void wait_for_products(float (&sum)[kCount]) {
+__device__ void wgmma_wait(float (&sum)[kCount]) {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kGroupsLeft) : "memory");
 #pragma unroll
   for (float& value : sum) pin(value);

@@ -1,0 +1,112 @@
+#pragma once
+
+// Shared memory, and the producer: the one thread of each block that fills it by TMA.
+
+#include "prefill_tiles.cuh"
+
+namespace prefill {
+
+constexpr int kConsumerWarps = kTileRows / 16;
+constexpr int kStages = 5;  // knob: 3 4 5
+
+// A swizzled row has at most 128 bytes, so a matrix is stored as panels of 64 channels.
+constexpr int kPanelChannels = 64;
+constexpr int kPanels = ak::kHeadDim / kPanelChannels;
+template <int kRows>
+using Panels = __nv_bfloat16[kPanels][kRows][kPanelChannels];
+
+// The address of a 16-byte chunk of a row, under the 128-byte swizzle.
+template <int kRows>
+__device__ uint32_t chunk_address(Panels<kRows>& matrix, unsigned row, unsigned chunk) {
+  return shared_address(matrix[chunk / 8][row]) + (chunk % 8 ^ row % 8) * 16;
+}
+
+// This lane's address for ldmatrix or stmatrix of the `step`-th 16 channels. Lane l gives row l
+// % 16.
+template <int kRows>
+__device__ uint32_t fragment_address(Panels<kRows>& matrix, unsigned row, int step) {
+  return chunk_address(matrix, row, step % 4 * 2 + threadIdx.x % 32 / 16) +
+         step / 4 * sizeof matrix[0];
+}
+
+enum Map { kMapQ, kMapK, kMapV, kMapOut };
+
+struct Shared {
+  // Blocks of K and V pass through one ring, in the order of use.
+  Panels<kBlockKeys> stages[kStages];
+  Panels<kTileRows> q;
+  Panels<16> out[kConsumerWarps];
+  Tile tile;  // Arrives with q.
+  Barrier stage_full[kStages];
+  Barrier stage_empty[kStages];
+  Barrier q_full;
+  Barrier q_empty;
+
+  __device__ void init_barriers() {
+    for (Barrier& barrier : stage_full) barrier.init(1);
+    for (Barrier& barrier : stage_empty) barrier.init(kConsumerWarps * cluster_size());
+    q_full.init(1);
+    q_empty.init(kConsumerWarps);
+    Barrier::publish();
+  }
+};
+
+struct PipelineState {
+  // Returns where it was.
+  __device__ PipelineState advance() {
+    const PipelineState before = *this;
+    if (++stage == kStages) *this = {0, parity ^ 1};
+    return before;
+  }
+
+  int stage = 0;
+  int parity = 0;
+};
+
+class Producer {
+ public:
+  __device__ Producer(const ak::TensorMaps& maps, Shared& shared) : maps_(maps), shared_(shared) {}
+
+  __device__ void run(const ak::Call& call, Tile tile) {
+    for (int round = 0; tile.end_key > 0; tile = tile_of_round(call, ++round)) {
+      load_queries(tile);
+      for (int key = last_block_start(tile); key >= tile.first_key; key -= kBlockKeys) {
+        load_block(kMapK, {0, tile.head / ak::kGroup, key, tile.batch});
+        load_block(kMapV, {0, tile.head / ak::kGroup, key, tile.batch});
+      }
+    }
+    load_queries(tile);
+  }
+
+ private:
+  __device__ void load_queries(const Tile& tile) {
+    shared_.q_empty.wait(q_parity_ ^= 1);
+    shared_.tile = tile;
+    if (tile.end_key == 0) return shared_.q_full.arrive();
+    shared_.q_full.arrive_expecting(kUsedRows * kRowBytes);
+    for (int panel = 0; panel < kPanels; ++panel) {
+      load_box(shared_.q[panel], maps_.map[kMapQ],
+               {panel * kPanelChannels, tile.head, tile.token, tile.batch}, shared_.q_full);
+    }
+  }
+
+  // Each block of the cluster fetches its share of the keys for all.
+  __device__ void load_block(Map map, Corner at) {
+    const auto [stage, parity] = pipeline_.advance();
+    const int first_row = cluster_rank() * (kBlockKeys / kLargestCluster);
+    shared_.stage_empty[stage].wait(parity ^ 1);
+    shared_.stage_full[stage].arrive_expecting(sizeof shared_.stages[stage]);
+    for (int panel = 0; panel < kPanels; ++panel) {
+      load_box(shared_.stages[stage][panel][first_row], maps_.map[map],
+               {panel * kPanelChannels, at.head, at.token + first_row, at.batch},
+               shared_.stage_full[stage], cluster_size());
+    }
+  }
+
+  const ak::TensorMaps& maps_;
+  Shared& shared_;
+  PipelineState pipeline_;
+  int q_parity_ = 0;
+};
+
+}  // namespace prefill
