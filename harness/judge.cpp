@@ -4,7 +4,6 @@
 #include <nlohmann/json.hpp>
 
 #include "autokernel/harness/build_cache.hpp"
-#include "autokernel/harness/export_check.hpp"
 #include "autokernel/harness/keep_rule.hpp"
 #include "autokernel/harness/profiler.hpp"
 #include "autokernel/harness/rejection.hpp"
@@ -19,7 +18,8 @@ namespace {
 
 nlohmann::json encode_binaries(const Binaries& binaries) {
   return {{"cubin", encode_base64(binaries.cubin)},
-          {"host_library", encode_base64(binaries.host_library)}};
+          {"host_library", encode_base64(binaries.host_library)},
+          {"ptx", binaries.ptx}};
 }
 
 class WorkerJudge : public Judge {
@@ -36,17 +36,22 @@ class WorkerJudge : public Judge {
 
   Verdict check(const SourceTree& kernel, std::uint64_t seed) override {
     return judge(kernel, [&](const Binaries& binaries, Verdict& verdict) {
-      measure({.candidate = binaries, .seed = seed, .check = true}, verdict);
-      check_as_exported(kernel, nullptr, seed, verdict);
+      measure({.candidate = binaries, .seed = seed, .listed_sizes = true, .whole_domain = true},
+              verdict);
+      check_second_build(kernel, seed, verdict);
     });
   }
 
   Verdict bench(const SourceTree& kernel, std::uint64_t seed, bool sustained) override {
     return judge(kernel, [&](const Binaries& binaries, Verdict& verdict) {
-      measure(
-          {.candidate = binaries, .seed = seed, .check = true, .runs = 1, .sustained = sustained},
-          verdict);
-      check_as_exported(kernel, nullptr, seed, verdict);
+      measure({.candidate = binaries,
+               .seed = seed,
+               .listed_sizes = true,
+               .whole_domain = true,
+               .runs = 1,
+               .sustained = sustained},
+              verdict);
+      check_second_build(kernel, seed, verdict);
     });
   }
 
@@ -65,11 +70,13 @@ class WorkerJudge : public Judge {
       if (judged_code.contains(verdict.code_hash)) {
         throw Rejection(Outcome::duplicate, "The same machine code has been judged before.");
       }
+      // Most candidates lose the first run, so the whole domain waits for the second.
       for (const bool is_first : {true, false}) {
         measure({.candidate = binaries,
                  .parent = &rival.binaries,
                  .seed = derive_seed(seed, is_first ? "first run" : "second run"),
-                 .check = is_first,
+                 .listed_sizes = is_first,
+                 .whole_domain = !is_first,
                  .runs = 1},
                 verdict);
         const RunDecision decision = decide(verdict.runs.back());
@@ -79,8 +86,12 @@ class WorkerJudge : public Judge {
         }
         verdict.reason = decision.reason;
       }
-      check_as_exported(candidate, &parent, seed, verdict);
+      check_second_build(candidate, seed, verdict);
     });
+  }
+
+  void always_check(const std::vector<std::string>& failing_cases) override {
+    failing_cases_ = failing_cases;
   }
 
   void prepare(const std::vector<SourceTree>& kernels) override { builds_.prepare(kernels); }
@@ -117,7 +128,8 @@ class WorkerJudge : public Judge {
     const Binaries& candidate;
     const Binaries* parent = nullptr;
     std::uint64_t seed = 0;
-    bool check = false;
+    bool listed_sizes = false;
+    bool whole_domain = false;
     int runs = 0;
     bool sustained = false;
     bool times_same_work = false;
@@ -152,19 +164,43 @@ class WorkerJudge : public Judge {
     } catch (const Rejection& rejection) {
       verdict.outcome = rejection.outcome();
       verdict.reason = rejection.what();
+      verdict.failing_case = rejection.failing_case;
+      const bool is_right =
+          verdict.outcome == Outcome::not_faster || verdict.outcome == Outcome::unconfirmed;
+      if (!is_right) verdict.runs.clear();  // A wrong kernel has no speed.
     }
     verdict.seconds = watch.elapsed().count();
     return verdict;
   }
 
-  /// This comes last, so that only a kernel that has passed all else pays for it.
-  void check_as_exported(const SourceTree& kernel, const SourceTree* parent, std::uint64_t seed,
-                         Verdict& verdict) {
+  /// nvcc orders instructions differently from NVRTC, so a race that one build hides can show in
+  /// the other. This comes last, so that only a kernel that has passed all else pays for it.
+  void check_second_build(const SourceTree& kernel, std::uint64_t seed, Verdict& verdict) {
     if (machine_.is_cpu || is_under_self_test(target_)) return;
-    const auto check = [&](const Binaries& binaries) {
-      measure({.candidate = binaries, .seed = derive_seed(seed, "export"), .check = true}, verdict);
-    };
-    ExportCheck(target_, machine_, options_).run(kernel, parent, check, verdict);
+    const Toolkit toolkit = probe_toolkit(options_, machine_.capability);
+    if (const std::string why = toolkit.why_no_nvcc(); !why.empty()) {
+      verdict.export_check = kExportUnchecked + why;
+      return;
+    }
+    const KernelBuild built = build_as_exported(target_, kernel, machine_, options_);
+    if (built.verdict.outcome != Outcome::passed) {
+      verdict.export_check =
+          fmt::format("{}nvcc cannot compile it: {}", kExportUnchecked, built.verdict.reason);
+      return;
+    }
+    try {
+      measure(
+          {.candidate = built.binaries, .seed = derive_seed(seed, "nvcc"), .listed_sizes = true},
+          verdict);
+    } catch (const Rejection& rejection) {
+      Rejection reworded(
+          rejection.outcome(),
+          "Only as nvcc compiles it, which points to a race or undefined behaviour: {}",
+          rejection.what());
+      reworded.failing_case = rejection.failing_case;
+      throw Rejection(reworded);
+    }
+    verdict.export_check = fmt::format("passed, as nvcc {} compiles it", toolkit.nvcc_version);
   }
 
   nlohmann::json job_on(const char* kind, const Binaries& candidate) {
@@ -179,14 +215,17 @@ class WorkerJudge : public Judge {
   /// Each call is a new process, with new allocations.
   void measure(const Measurement& measurement, Verdict& verdict) {
     nlohmann::json job = job_on("measure", measurement.candidate);
-    job.update({{"seed", measurement.seed},
-                {"check", measurement.check},
-                {"runs", measurement.runs},
-                {"sustained", measurement.sustained},
-                {"times_same_work", measurement.times_same_work}});
+    job.update(
+        {{"seed", measurement.seed},
+         {"listed_sizes", measurement.listed_sizes},
+         {"whole_domain", measurement.whole_domain},
+         {"failing_cases", measurement.listed_sizes ? failing_cases_ : std::vector<std::string>()},
+         {"runs", measurement.runs},
+         {"sustained", measurement.sustained},
+         {"times_same_work", measurement.times_same_work}});
     if (measurement.parent != nullptr) job["parent"] = encode_binaries(*measurement.parent);
     const nlohmann::json result = run_job(job, options_, options_.call_timeout);
-    if (measurement.check) {
+    if (result.contains("worst_error")) {
       verdict.worst_error =
           std::max(verdict.worst_error.value_or(0), result.at("worst_error").get<double>());
     }
@@ -196,6 +235,7 @@ class WorkerJudge : public Judge {
   Target target_;
   JudgeOptions options_;
   Machine machine_;
+  std::vector<std::string> failing_cases_;
   BuildCache builds_{target_, machine_, options_};
   std::stop_source closing_;
   /// Compiled beside the first kernel. Last, so that it ends before what it reads.
@@ -236,7 +276,7 @@ Machine probe_machine(const JudgeOptions& options) {
   if (options.launcher) return Link(options).ask({{"job", "machine"}});
   Machine machine = run_job({{"job", "machine"}, {"device", options.device.index}}, options,
                             options.call_timeout);
-  machine.nvrtc = probe_toolkit(options).nvrtc_version;
+  machine.nvrtc = probe_toolkit(options, machine.is_cpu ? 0 : machine.capability).nvrtc_version;
   machine.harness_hash = harness_hash();
   return machine;
 }
@@ -266,8 +306,8 @@ void to_json(nlohmann::json& json, const Toolkit& toolkit) {
           {"nvcc_version", toolkit.nvcc_version}};
 }
 
-Toolkit probe_toolkit(const JudgeOptions& options) {
-  const nlohmann::json job = {{"job", "toolkit"}};
+Toolkit probe_toolkit(const JudgeOptions& options, int capability) {
+  const nlohmann::json job = {{"job", "toolkit"}, {"capability", capability}};
   const nlohmann::json result =
       options.launcher ? Link(options).ask(job) : run_job(job, options, options.call_timeout);
   return {result.at("nvrtc_version"), result.at("nvrtc_path"), result.at("include_folder"),

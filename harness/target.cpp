@@ -94,8 +94,21 @@ Parameters choose_parameters(const JsonField& json, const Parameters& overrides,
   return chosen;
 }
 
+std::optional<std::pair<double, double>> parse_scales(const JsonField& field) {
+  const std::vector<JsonField> ends = field.elements(0, 2);
+  if (ends.empty()) return std::nullopt;
+  const double least = ends.front().number();
+  const double most = ends.back().number();
+  if (ends.size() == 2 && least >= 1e-30 && least <= 1 && most >= 1 && most <= 1e30) {
+    return {{least, most}};
+  }
+  field.refuse(
+      "must be a factor from 1e-30 to 1 and one from 1 to 1e30, such as [1e-6, 1e3]. With [], the "
+      "harness leaves the tensor's values alone.");
+}
+
 TensorInfo parse_tensor(const JsonField& entry, const Target& target, NameScope& scope) {
-  entry.allow_only({"name", "type", "output", "shape"});
+  entry.allow_only({"name", "type", "output", "shape", "scales"});
   const JsonField name = entry.at("name", R"("x")");
   const JsonField type = entry.at("type", R"("bf16")");
   const std::optional<JsonField> output = entry.find("output");
@@ -113,6 +126,7 @@ TensorInfo parse_tensor(const JsonField& entry, const Target& target, NameScope&
       tensor.shape.push_back(parse_dimension(dimension, target));
     }
   }
+  if (const auto scales = entry.find("scales")) tensor.scales = parse_scales(*scales);
   return tensor;
 }
 

@@ -48,6 +48,13 @@ add_test(NAME Packages.WorkFromAnEmptyFolder
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/packages_test.sh ${PROJECT_BINARY_DIR})
 set_tests_properties(Packages.WorkFromAnEmptyFolder PROPERTIES TIMEOUT 600 LABELS install)
 
+set(faults ${CMAKE_CURRENT_SOURCE_DIR}/faults/run.py --binary $<TARGET_FILE:autokernel> --seed 1)
+add_test(NAME Faults.SampleOnTheCpu COMMAND ${faults} --device cpu --count 12 --controls 0)
+add_test(NAME Faults.SampleOnTheGpu COMMAND ${faults} --count 100 --jobs 8)
+set_tests_properties(Faults.SampleOnTheCpu PROPERTIES TIMEOUT 600 LABELS faults)
+set_tests_properties(Faults.SampleOnTheGpu PROPERTIES
+  TIMEOUT 1800 LABELS gpu SKIP_RETURN_CODE 77 RUN_SERIAL ON)
+
 # A published run must still open and compile.
 foreach(run reference builtin/gemm builtin/q4k-matvec builtin/rmsnorm
     from-prompts/1 from-prompts/2 from-prompts/3)

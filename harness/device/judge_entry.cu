@@ -55,13 +55,17 @@ __device__ float element_value(const void* data, Element element, long long inde
 
 }  // namespace ak
 
-extern "C" __global__ void describe_size(const ak::DescribeRequest request) {
-  ak::DescribeResult result = {};
-  ak::Problem problem = {};
-  describe(ak::leading_bytes<ak::Size>(request.size), problem, result.description);
-  memcpy(&result.problem, &problem, sizeof problem);
-  result.problem_bytes = sizeof problem;
-  *reinterpret_cast<ak::DescribeResult*>(request.result) = result;
+extern "C" __global__ void __launch_bounds__(256)
+    describe_sizes(const ak::DescribeRequest request) {
+  const auto* sizes = reinterpret_cast<const ak::SizeFields*>(request.sizes);
+  for (long long i = ak::grid_thread(); i < request.count; i += ak::grid_threads()) {
+    ak::DescribeResult result = {};
+    ak::Problem problem = {};
+    describe(ak::leading_bytes<ak::Size>(sizes[i]), problem, result.description);
+    memcpy(&result.problem, &problem, sizeof problem);
+    result.problem_bytes = sizeof problem;
+    reinterpret_cast<ak::DescribeResult*>(request.results)[i] = result;
+  }
 }
 
 extern "C" __global__ void draw_hidden_size(const ak::HiddenSizeRequest request) {
@@ -76,6 +80,32 @@ extern "C" __global__ void __launch_bounds__(256) fill_trial(const ak::TrialRequ
 
 extern "C" __global__ void __launch_bounds__(256) compare_trial(const ak::TrialRequest request) {
   compare_outputs(ak::make_trial(request));
+}
+
+// NaN marks what a kernel must not use, so it stays.
+extern "C" __global__ void twist_values(const ak::TwistRequest request) {
+  const auto& [span, change] = request;
+  const long long elements = span.bytes / ak::element_bytes(span.element);
+  for (long long i = ak::grid_thread(); i < elements; i += ak::grid_threads()) {
+    float value = ak::element_value(ak::begin_of<void>(span), span.element, i);
+    const unsigned draw = ak::random_bits(span.value, i / change.run_elements);
+    if (value != value || draw % change.one_in != 0) continue;
+    if (change.kind == ak::TwistKind::set) value = 1;
+    value = change.value * (change.kind == ak::TwistKind::give_sign ? fabsf(value) : value);
+    if (span.element == ak::Element::f32) {
+      ak::begin_of<float>(span)[i] = value;
+    } else {
+      ak::begin_of<__nv_bfloat16>(span)[i] = __float2bfloat16(value);
+    }
+  }
+}
+
+// Leaves NaN in `bytes` of shared memory, for a kernel that reads what it has not written.
+extern "C" __global__ void poison_shared(const ak::SpanRequest span) {
+  extern __shared__ unsigned words[];
+  for (int i = threadIdx.x; i < span.bytes / 4; i += blockDim.x) {
+    static_cast<volatile unsigned*>(words)[i] = ~0U;
+  }
 }
 
 // Outputs start as all ones, which is a NaN in every float format.
@@ -101,9 +131,10 @@ extern "C" __global__ void count_not_finite(const ak::SpanRequest span) {
 
 // Counts the bytes that are not `value`.
 extern "C" __global__ void count_changed(const ak::SpanRequest span) {
+  const uint8_t* bytes = ak::begin_of<uint8_t>(span);
   unsigned changed = 0;
   for (long long i = ak::grid_thread(); i < span.bytes; i += ak::grid_threads()) {
-    changed += ak::begin_of<uint8_t>(span)[i] != span.value;
+    changed += bytes[i] != span.value;
   }
   ak::count(reinterpret_cast<unsigned*>(span.result), changed);
 }

@@ -4,8 +4,6 @@
 
 #include <array>
 
-#include "autokernel/support/stop.hpp"
-
 // NVML comes with the driver but its header does not, so the few values needed are spelled here.
 namespace autokernel {
 namespace {
@@ -14,11 +12,6 @@ constexpr int kNvmlSmClock = 1;
 constexpr int kNvmlGpuSensor = 0;
 constexpr std::array<std::pair<unsigned long long, const char*>, 3> kThrottleReasons = {
     {{0x04, "power limit"}, {0x20 | 0x40, "heat"}, {0x08 | 0x80, "hardware slowdown"}}};
-
-struct Utilization {
-  unsigned gpu_percent;
-  unsigned memory_percent;
-};
 
 }  // namespace
 
@@ -39,34 +32,26 @@ std::string CardMonitor::driver_version() const {
   return version.data();
 }
 
-std::string CardMonitor::conditions() const {
+CardConditions CardMonitor::conditions() const {
   unsigned megahertz = 0;
   unsigned celsius = 0;
   unsigned long long reasons = 0;
   if (call("nvmlDeviceGetClockInfo", card_, kNvmlSmClock, &megahertz) != 0 ||
       call("nvmlDeviceGetTemperature", card_, kNvmlGpuSensor, &celsius) != 0) {
-    return "";
+    return {};
   }
   call("nvmlDeviceGetCurrentClocksThrottleReasons", card_, &reasons);
-  std::string text = fmt::format("{} MHz, {} C", megahertz, celsius);
+  CardConditions conditions{fmt::format("{} MHz, {} C", megahertz, celsius)};
   for (const auto& [bits, reason] : kThrottleReasons) {
-    if ((reasons & bits) != 0) text += fmt::format(", throttled by {}", reason);
+    if ((reasons & bits) == 0) continue;
+    conditions.text += fmt::format(", throttled by {}", reason);
+    conditions.is_throttled = true;
   }
-  return text;
-}
-
-bool CardMonitor::is_busy_elsewhere() const {
   // Asked with no room for the list, NVML gives just the count.
   unsigned processes = 0;
   call("nvmlDeviceGetComputeRunningProcesses_v3", card_, &processes, static_cast<void*>(nullptr));
-  if (processes <= 1) return false;
-
-  // An idle neighbour is harmless. Utilization covers up to the last second, our own work included.
-  constexpr unsigned kBusyPercent = 20;
-  sleep_unless_stopped(Seconds(1.2));
-  Utilization utilization{};
-  call("nvmlDeviceGetUtilizationRates", card_, &utilization);
-  return utilization.gpu_percent >= kBusyPercent;
+  if (processes > 1) conditions.text += ", shared with another process";
+  return conditions;
 }
 
 }  // namespace autokernel

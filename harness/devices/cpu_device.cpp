@@ -10,6 +10,7 @@
 #include "autokernel/harness/device.hpp"
 #include "autokernel/harness/rejection.hpp"
 #include "autokernel/harness/shared_library.hpp"
+#include "autokernel/harness/static_shared.hpp"
 #include "autokernel/support/error.hpp"
 
 namespace autokernel {
@@ -28,18 +29,21 @@ class CpuModule : public Module {
           library_.failure());
     }
     *library_.need<ak::HostRuntime**>("autokernel_host") = &host_runtime();
+    static_shared_ = static_shared_memory(library_);
   }
 
-  void* function(const std::string& name) const {
-    void* address = library_.find(name);
+  void run(const KernelLaunch& launch) const {
+    void* address = library_.find(launch.name);
     if (address == nullptr) {
-      throw Rejection(Outcome::violation, "The kernel {} was not compiled for the CPU.", name);
+      throw Rejection(Outcome::violation, "The kernel {} was not compiled for the CPU.",
+                      launch.name);
     }
-    return address;
+    run_grid(address, launch.config, launch.argument, static_shared_);
   }
 
  private:
   SharedLibrary library_;
+  std::span<char> static_shared_;
 };
 
 /// Laid out like a GPU's buffer, with the host's pages.
@@ -85,8 +89,7 @@ class CpuBuffer : public Buffer {
 };
 
 void run_launch(const KernelLaunch& launch) {
-  run_grid(static_cast<const CpuModule*>(launch.module)->function(launch.name), launch.config,
-           launch.argument);
+  static_cast<const CpuModule*>(launch.module)->run(launch);
 }
 
 class CpuSequence : public Sequence {
@@ -122,6 +125,12 @@ class CpuDevice : public Device {
     return std::make_unique<CpuBuffer>(extent);
   }
 
+  long long free_bytes() override { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+
+  void write(ak::Address begin, const void* source, std::size_t bytes) override {
+    std::memcpy(reinterpret_cast<void*>(begin), source, bytes);
+  }
+
   void set_bytes(ak::Address begin, unsigned char value, std::size_t bytes) override {
     std::memset(reinterpret_cast<void*>(begin), value, bytes);
   }
@@ -146,9 +155,7 @@ class CpuDevice : public Device {
 
   void set_profiling(bool) override {}
 
-  bool is_busy_elsewhere() override { return false; }
-
-  std::string conditions() override { return ""; }
+  CardConditions conditions() override { return {}; }
 
  private:
   // It poses as a small Ampere card, which is what plans and NVRTC are told.

@@ -40,7 +40,8 @@ class Scheduler {
     return scheduler;
   }
 
-  void run(void* kernel, const ak::LaunchConfig& config, std::string_view argument) {
+  void run(void* kernel, const ak::LaunchConfig& config, std::string_view argument,
+           std::span<char> static_shared) {
     kernel_ = reinterpret_cast<void (*)(Argument)>(kernel);
     argument.copy(argument_.bytes.data(), argument_.bytes.size());
     const ak::HostIndex grid = runtime.grid_dim = to_index(config.grid);
@@ -52,6 +53,7 @@ class Scheduler {
       runtime.block = position(i, grid);
       // NaNs, as uninitialised shared memory might hold.
       std::memset(shared_.data(), 0xFF, config.shared_bytes);
+      std::memset(static_shared.data(), 0xFF, static_shared.size());
       run_block();
     }
   }
@@ -169,8 +171,9 @@ ak::HostRuntime& host_runtime() {
   return Scheduler::instance().runtime;
 }
 
-void run_grid(void* kernel, const ak::LaunchConfig& config, std::string_view argument) {
-  Scheduler::instance().run(kernel, config, argument);
+void run_grid(void* kernel, const ak::LaunchConfig& config, std::string_view argument,
+              std::span<char> static_shared) {
+  Scheduler::instance().run(kernel, config, argument, static_shared);
 }
 
 }  // namespace autokernel

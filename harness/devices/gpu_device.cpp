@@ -197,7 +197,7 @@ Machine describe_card(CUdevice card, const std::string& driver) {
 
 class GpuDevice : public Device {
  public:
-  GpuDevice(int index, Inputs inputs) : index_(index), inputs_(inputs) {}
+  GpuDevice(int index, Inputs inputs) : card_(activate_card(index)), memory_(index, inputs) {}
 
   const Machine& machine() const override { return machine_; }
 
@@ -206,7 +206,19 @@ class GpuDevice : public Device {
   }
 
   std::unique_ptr<Buffer> allocate(const ak::Extent& extent) override {
-    return allocate_on_gpu(index_, extent, inputs_);
+    return memory_.allocate(extent);
+  }
+
+  long long free_bytes() override {
+    std::size_t free = 0;
+    std::size_t total = 0;
+    AK_CUDA(cuMemGetInfo, &free, &total);
+    return static_cast<long long>(free);
+  }
+
+  // The driver has copied pageable memory by the time that this returns.
+  void write(ak::Address begin, const void* source, std::size_t bytes) override {
+    AK_CUDA(cuMemcpyHtoDAsync, begin, source, bytes, stream_.get());
   }
 
   void set_bytes(ak::Address begin, unsigned char value, std::size_t bytes) override {
@@ -250,14 +262,11 @@ class GpuDevice : public Device {
     check_cuda(cuda_driver().need<CUresult (*)()>(name)(), name);
   }
 
-  bool is_busy_elsewhere() override { return monitor_.is_busy_elsewhere(); }
-
-  std::string conditions() override { return monitor_.conditions(); }
+  CardConditions conditions() override { return monitor_.conditions(); }
 
  private:
-  int index_;
-  Inputs inputs_;
-  CUdevice card_ = activate_card(index_);
+  CUdevice card_;
+  GpuMemory memory_;
   CardMonitor monitor_{pci_bus_id(card_)};
   Machine machine_ = describe_card(card_, monitor_.driver_version());
   Owned<CUstream> stream_ = make_stream();

@@ -1,127 +1,276 @@
 #include <algorithm>
+#include <numeric>
 
+#include "../domain/survey.hpp"
+#include "../domain/twists.hpp"
 #include "autokernel/harness/rejection.hpp"
 #include "autokernel/harness/self_test.hpp"
 #include "autokernel/harness/stages.hpp"
 #include "autokernel/harness/workload.hpp"
+#include "failing_case.hpp"
 
 namespace autokernel {
 namespace {
 
 // At some sizes, a known race shows in only one call of five.
 constexpr int kCachedRepeats = 4;
+constexpr std::size_t kDrawnCachedSizes = 6;
+constexpr int kMostTwists = 24;
+/// A drawn size is left out if the kernel would need longer than this for it, since a kernel that
+/// is only slow must not time out.
+constexpr Seconds kLongestDrawnTrial{10};
 
-/// Uses a single copy, which has unmapped pages right behind every tensor.
-double check_families(const TargetKernels& target, const LoadedKernel& kernel, const Case& size,
-                      std::uint64_t seed, const StageReport& report) {
-  const ak::Plan plan = kernel.plan_for(size);
-  const Workload workload(target, size, 1, plan.scratch_bytes);
-  const Workload::Calls call = workload.record(kernel, plan, 1);
-  double worst_error = 0;
-  for (int round = 0; round < size.described.description.hard_rounds; ++round) {
-    report("checking " + size.label);
-    const Trial trial{.seed = seed, .round = round, .thorough = true};
-    try {
-      worst_error = std::max(worst_error, workload.run(call, trial).worst_error);
-    } catch (const Rejection& rejection) {
-      // If ordinary inputs fail too, naming the hard ones would only mislead.
-      if (rejection.outcome() == Outcome::incorrect) {
-        workload.run(call, {.seed = seed, .thorough = true});
-      }
-      throw;
-    }
-  }
-  return worst_error;
-}
+/// One kernel, ready to be called at one size.
+struct Rig {
+  Rig(const TargetKernels& target, const LoadedKernel& kernel, const Case& size, int copies)
+      : size(size),
+        plan(kernel.plan_for(size)),
+        workload(target, size, copies, plan.scratch_bytes),
+        calls(workload.record(kernel, plan, copies)) {}
 
-/// Two calls back to back, as in a timed sample: the second finds what the first left in scratch.
-double check_succession(const TargetKernels& target, const LoadedKernel& kernel, const Case& size,
-                        std::uint64_t seed, const StageReport& report) {
-  const ak::Plan plan = kernel.plan_for(size);
-  const int copies = Workload::possible_copies(size, 2);
-  const Workload workload(target, size, copies, plan.scratch_bytes);
-  const Workload::Calls calls = workload.record(kernel, plan, copies);
-  const Trial equal{.seed = derive_seed(seed, "equal"), .thorough = true, .same_inputs = true};
-  const double error = workload.run(calls, equal).worst_error;
-  report("checking " + size.label + " in two calls on different inputs and used outputs");
-  const Trial different{.seed = derive_seed(seed, "different"), .round = 0, .stale_outputs = true};
-  return std::max(error, workload.run(calls, different).worst_error);
-}
-
-/// In a model, some inputs come from the cache. Loads then end in another order than in a timed
-/// call, which shows races that it does not. Each input in turn is the only one outside, then none.
-double check_cached_inputs(const TargetKernels& target, const LoadedKernel& kernel,
-                           const Case& size, std::uint64_t seed, const StageReport& report) {
-  const Machine& machine = target.device().machine();
-  if (machine.is_cpu || size.described.description.bytes > static_cast<double>(machine.l2_bytes))
-    return 0;
-  const std::string stage =
-      "checking " + size.label + " with inputs in the L2 cache, where a race can show";
-  report(stage);
-  const ak::Plan plan = kernel.plan_for(size);
-  const Workload workload(target, size, 1, plan.scratch_bytes);
-  const Workload::Calls call = workload.record(kernel, plan, 1);
-  const std::vector<TensorInfo>& tensors = target.target().tensors;
-  double worst_error = 0;
-  for (std::size_t outside = 0; outside <= tensors.size(); ++outside) {
-    if (outside < tensors.size() && tensors[outside].is_output) continue;
-    Trial trial{.thorough = true};
-    for (std::size_t i = 0; i < tensors.size(); ++i) {
-      if (i != outside && !tensors[i].is_output) trial.cached_inputs.push_back(i);
-    }
-    for (int repeat = 0; repeat < kCachedRepeats; ++repeat) {
-      report(stage);
-      trial.seed = derive_seed(seed, fmt::format("cached {}", repeat));
-      worst_error = std::max(worst_error, workload.run(call, trial).worst_error);
-    }
-  }
-  return worst_error;
-}
-
-struct Check {
-  Case size;
-  bool is_timed = false;
+  const Case& size;
+  ak::Plan plan;
+  Workload workload;
+  Workload::Calls calls;
 };
 
-/// Cheap public sizes come first, since a reason may name them. The dearest come last, so that a
-/// wrong kernel is soon refused even if it is slow.
-std::vector<Check> list_checks(const TargetKernels& target, std::uint64_t seed) {
-  const SizeSet& sizes = target.target().sizes(target.device().machine().is_cpu);
-  std::vector<Check> checks;
-  for (const auto* list : {&sizes.scored, &sizes.off_grid}) {
-    for (const NamedSize& size : *list) checks.push_back({target.public_case(size), true});
+class Checker {
+ public:
+  Checker(const TargetKernels& target, const CheckJob& job, const StageReport& report)
+      : target_(target), machine_(target.device().machine()), job_(job), report_(report) {}
+
+  /// Cheap public sizes come first, since a reason may name them. The dearest come late, so that a
+  /// wrong kernel is soon refused even if it is slow, and races last, so that a plainer fault is
+  /// named.
+  double run() {
+    const std::vector<Case> timed = job_.listed_sizes ? public_cases() : std::vector<Case>();
+    const auto dearest = timed.end() - std::ssize(timed) / 4;
+    std::for_each(timed.begin(), dearest, [this](const Case& size) { check_timed_size(size); });
+    if (job_.listed_sizes) check_hidden_kinds();
+    check_failing_cases();
+    if (job_.whole_domain) check_domain();
+    std::for_each(dearest, timed.end(), [this](const Case& size) { check_timed_size(size); });
+    for (const Case& size : cacheable_) check_cached_inputs(size);
+    job_.on_case("");
+    return worst_error_;
   }
-  std::stable_sort(checks.begin(), checks.end(), [](const Check& a, const Check& b) {
-    return a.size.described.description.operations < b.size.described.description.operations;
-  });
-  const auto dearest = static_cast<std::ptrdiff_t>(checks.size() / 4);
-  for (std::size_t i = 0; i < target.target().hidden_sizes.size(); ++i) {
-    checks.insert(checks.end() - dearest, {target.hidden_case(static_cast<int>(i), seed)});
+
+ private:
+  std::vector<Case> public_cases() const {
+    const SizeSet& sizes = target_.target().sizes(machine_.is_cpu);
+    std::vector<Case> cases;
+    for (const auto* list : {&sizes.scored, &sizes.off_grid}) {
+      for (const NamedSize& size : *list) cases.push_back(target_.public_case(size));
+    }
+    std::ranges::stable_sort(
+        cases, {}, [](const Case& size) { return size.described.description.operations; });
+    return cases;
   }
-  return checks;
-}
+
+  std::uint64_t next_seed() { return derive_seed(job_.seed, std::to_string(seeds_++)); }
+
+  void announce(const Case& size, const Trial& trial, const std::string& how) {
+    latest_ = {size, trial};
+    job_.on_case(write_failing_case(size, trial, target_.target()));
+    report_("checking " + size.label + how +
+            (trial.twist ? " with " + describe_twist(*trial.twist, target_.target()) : ""));
+  }
+
+  /// A single copy has unmapped pages right behind every tensor.
+  Rig rig_for(const Case& size, int copies = 1) {
+    announce(size, {}, "");
+    return {target_, *job_.kernel, size, copies};
+  }
+
+  void check(const Rig& rig, const Trial& trial, const std::string& how = "") {
+    announce(rig.size, trial, how);
+    if (trial.twist) return run_twisted(rig.workload, rig.calls, trial, target_.target());
+    worst_error_ = std::max(worst_error_, rig.workload.run(rig.calls, trial).worst_error);
+  }
+
+  /// These hard rounds of one seed, which between them hold as many families as they can.
+  void check_rounds(const Rig& rig, const std::vector<int>& rounds, bool just_written) {
+    Trial trial{.seed = next_seed(), .thorough = true, .just_written = just_written};
+    for (const int round : rounds) {
+      try {
+        trial.round = round;
+        check(rig, trial);
+      } catch (const Rejection& rejection) {
+        // If ordinary inputs fail too, naming the hard ones would only mislead.
+        if (rejection.outcome() == Outcome::incorrect) {
+          rig.workload.run(rig.calls, {.seed = trial.seed, .thorough = true});
+        }
+        throw;
+      }
+    }
+  }
+
+  static std::vector<int> all_rounds(const Case& size) {
+    std::vector<int> rounds(std::max(size.described.description.hard_rounds, 0));
+    std::iota(rounds.begin(), rounds.end(), 0);
+    return rounds;
+  }
+
+  bool fits_the_cache(const Case& size) const {
+    return !machine_.is_cpu &&
+           size.described.description.bytes <= static_cast<double>(machine_.l2_bytes);
+  }
+
+  void check_listed_size(const Case& size) {
+    check_rounds(rig_for(size), all_rounds(size), false);
+    if (fits_the_cache(size)) cacheable_.push_back(size);
+  }
+
+  /// With two calls back to back, as in a timed sample: the second finds what the first left in
+  /// scratch.
+  void check_timed_size(const Case& size) {
+    check_listed_size(size);
+    const Rig rig = rig_for(size, Workload::possible_copies(size, 2));
+    check(rig, {.seed = next_seed(), .thorough = true, .same_inputs = true});
+    check(rig, {.seed = next_seed(), .round = 0, .stale_outputs = true},
+          " in two calls on different inputs and used outputs");
+  }
+
+  void check_hidden_kinds() {
+    for (int kind = 0; kind < std::ssize(target_.target().hidden_sizes); ++kind) {
+      check_listed_size(target_.hidden_case(kind, job_.seed));
+    }
+  }
+
+  bool has_room_for(const Case& size) const {
+    return allocated_bytes(size) < 0.5 * static_cast<double>(target_.device().free_bytes());
+  }
+
+  const SizeSpace& space() {
+    if (!space_) space_.emplace(target_, next_seed());
+    return *space_;
+  }
+
+  void check_failing_cases() {
+    for (const std::string& line : job_.failing_cases) {
+      const std::optional<FailingCase> known = read_failing_case(line, target_.target());
+      if (!known) continue;
+      std::vector<Case> sizes = {known->size};
+      target_.describe(sizes);
+      Case& size = sizes.front();
+      if (!space().has_allowed_tensors(size) || !has_room_for(size) ||
+          known->trial.round >= size.described.description.hard_rounds) {
+        continue;
+      }
+      size.label = space().label(size) + ", where an earlier kernel failed";
+      const Rig rig = rig_for(size);
+      const int repeats = known->trial.cached_inputs.empty() ? 1 : 4 * kCachedRepeats;
+      for (int repeat = 0; repeat < repeats; ++repeat) check(rig, known->trial);
+    }
+  }
+
+  void check_domain() {
+    job_.on_case("");
+    report_("checking the plan at thousands of sizes");
+    const Effort effort = Effort::on(machine_);
+    const KernelComparisons comparisons(job_.kernel->ptx());
+    const std::vector<DrawnCase> drawn =
+        survey_sizes(space(), *job_.kernel, comparisons, effort, next_seed());
+    TwistDeck deck(target_.target(), comparisons.floats(), next_seed());
+    Seconds per_cost{0};
+    double value_budget = effort.value_budgets[comparisons.branches_on_values() ? 1 : 0];
+    auto paths_left = std::ranges::count(drawn, true, &DrawnCase::stands_for_a_path);
+    for (const DrawnCase& next : drawn) {
+      const bool is_large = next.cost > 10 * effort.small_cost;
+      if (is_large && (per_cost * next.cost > kLongestDrawnTrial || !has_room_for(next.size)))
+        continue;
+      int twists = is_large ? 0 : 1;
+      if (next.stands_for_a_path) {
+        // Equal shares, and what a cheap size leaves goes to the dearer ones after it.
+        const double share = value_budget / static_cast<double>(paths_left--);
+        twists = static_cast<int>(std::clamp<double>(share / next.cost, twists, kMostTwists));
+        value_budget -= twists * next.cost;
+      }
+      const int rounds = std::max(2, twists / 3);
+      const Stopwatch watch;
+      check_drawn_size(next.size, rounds, deck.deal(next.size, twists));
+      // The mean of the last few, so that one interruption costs no size.
+      per_cost += (watch.elapsed() / ((rounds + twists) * next.cost) - per_cost) / 4;
+    }
+    for (std::size_t i = 0; !drawn.empty() && !deck.has_dealt_all(); ++i) {
+      const Case& size = drawn[i % (drawn.size() / 2 + 1)].size;
+      check_drawn_size(size, 0, deck.deal(size, 2));
+    }
+    add_cacheable(drawn);
+  }
+
+  void check_drawn_size(const Case& size, int round_count, const std::vector<Twist>& twists) try {
+    const Rig rig = rig_for(size);
+    std::vector<int> rounds = all_rounds(size);
+    Dice dice(next_seed());
+    std::shuffle(rounds.begin(), rounds.end(), dice);
+    if (round_count < std::ssize(rounds)) {
+      // Some families hide most faults, so a part of them goes with ordinary inputs.
+      rounds.front() = ak::kPlainRound;
+      rounds.resize(round_count);
+    }
+    check_rounds(rig, rounds, true);
+    for (const Twist& twist : twists) {
+      check(rig, {.seed = next_seed(), .thorough = true, .just_written = true, .twist = twist});
+    }
+  } catch (const Rejection& rejection) {
+    // If it fails with the plan for this very card too, naming another would only mislead.
+    if (rejection.outcome() == Outcome::crashed || size.multiprocessors == machine_.multiprocessors)
+      throw;
+    const FailingCase failed = latest_;
+    Case here = size;
+    here.multiprocessors = machine_.multiprocessors;
+    here.label = space().label(here);
+    check(rig_for(here), failed.trial);
+    announce(failed.size, failed.trial, "");
+    throw;
+  }
+
+  /// The busiest that fit, which on a card with a small L2 none of the target's own may do.
+  void add_cacheable(const std::vector<DrawnCase>& drawn) {
+    std::vector<Case> sizes;
+    for (const DrawnCase& next : drawn) {
+      if (fits_the_cache(next.size)) sizes.push_back(next.size);
+    }
+    const auto busiest = std::ranges::next(sizes.rbegin(), kDrawnCachedSizes, sizes.rend());
+    cacheable_.insert(cacheable_.end(), sizes.rbegin(), busiest);
+  }
+
+  /// In a model, some inputs come from the cache. Loads then end in another order than in a timed
+  /// call, which shows races that it does not. Each input in turn is the only one outside, then
+  /// none.
+  void check_cached_inputs(const Case& size) {
+    const Rig rig = rig_for(size);
+    const std::vector<TensorInfo>& tensors = target_.target().tensors;
+    for (std::size_t outside = 0; outside <= tensors.size(); ++outside) {
+      if (outside < tensors.size() && tensors[outside].is_output) continue;
+      Trial trial{.thorough = true};
+      for (std::size_t i = 0; i < tensors.size(); ++i) {
+        if (i != outside && !tensors[i].is_output) trial.cached_inputs.push_back(i);
+      }
+      for (int repeat = 0; repeat < kCachedRepeats; ++repeat) {
+        trial.seed = next_seed();
+        check(rig, trial, " with inputs in the L2 cache, where a race can show");
+      }
+    }
+  }
+
+  const TargetKernels& target_;
+  const Machine& machine_;
+  const CheckJob& job_;
+  const StageReport& report_;
+  std::optional<SizeSpace> space_;
+  std::vector<Case> cacheable_;
+  FailingCase latest_;
+  int seeds_ = 0;
+  double worst_error_ = 0;
+};
 
 }  // namespace
 
-double check_kernel(const TargetKernels& target, const LoadedKernel& kernel, std::uint64_t seed,
-                    const StageReport& report) {
-  self_test_if_asked(target, kernel, seed, report);
-  double worst_error = 0;
-  const std::vector<Check> checks = list_checks(target, seed);
-  for (const auto& [size, is_timed] : checks) {
-    const std::uint64_t size_seed = derive_seed(seed, size.label);
-    report("checking " + size.label);
-    worst_error = std::max(worst_error, check_families(target, kernel, size, size_seed, report));
-    if (!is_timed) continue;
-    worst_error = std::max(worst_error, check_succession(target, kernel, size, size_seed, report));
-  }
-  // Last, so that a plainer fault is named first.
-  for (const Check& check : checks) {
-    const std::uint64_t size_seed = derive_seed(seed, check.size.label);
-    worst_error =
-        std::max(worst_error, check_cached_inputs(target, kernel, check.size, size_seed, report));
-  }
-  return worst_error;
+double check_kernel(const TargetKernels& target, const CheckJob& job, const StageReport& report) {
+  self_test_if_asked(target, *job.kernel, job.seed, report);
+  return Checker(target, job, report).run();
 }
 
 }  // namespace autokernel

@@ -43,22 +43,21 @@ std::string failed_families(const ak::Findings& findings, const Target& target) 
   return fmt::format("{}", fmt::join(failures, "; "));
 }
 
-double least_us(double operations, double bytes, const CardLimits& limits) {
-  const auto at_rate = [](double amount, double rate) {
-    return rate > 0 ? 1e6 * amount / rate : 0;
-  };
-  return std::max(at_rate(operations, limits.operations_per_second),
-                  at_rate(bytes, limits.bytes_per_second));
-}
-
 }  // namespace
 
-double judge_findings(const ak::Findings& findings, const Target& target) {
+void require_clean_memory(const ak::Findings& findings) {
   if (findings.overwritten > 0) {
     throw Rejection(Outcome::violation,
                     "The kernel wrote just outside an output, scratch or the counters. Check its "
                     "bounds and scratch_bytes.");
   }
+  if (findings.dirty_counters > 0) {
+    throw Rejection(Outcome::violation, "The kernel left counters that are not zero. Reset them.");
+  }
+}
+
+double judge_findings(const ak::Findings& findings, const Target& target) {
+  require_clean_memory(findings);
   if (findings.unwritten > 0) {
     throw Rejection(Outcome::incorrect, "Part of the output was never written.");
   }
@@ -75,9 +74,6 @@ double judge_findings(const ak::Findings& findings, const Target& target) {
         "Two calls on equal inputs gave different outputs. Look for a race or a read of "
         "memory that nothing wrote.");
   }
-  if (findings.dirty_counters > 0) {
-    throw Rejection(Outcome::violation, "The kernel left counters that are not zero. Reset them.");
-  }
   if (findings.rows_checked == 0) {
     throw Error("the target {} compared no row. Mend its compare_outputs.", target.name);
   }
@@ -86,24 +82,6 @@ double judge_findings(const ak::Findings& findings, const Target& target) {
     worst = std::max(worst, worst_error_of(findings, i));
   }
   return worst;
-}
-
-void compare_with_limits(TimedRun& run, const Machine& machine) {
-  // Clocks move, and a better kernel than ours may get a little more out of the card.
-  constexpr double kHeadroom = 1.25;
-  for (SizeTiming& size : run.sizes) {
-    if (!size.candidate_us) continue;
-    if (run.limits.bytes_per_second > 0 && run.limits.operations_per_second > 0) {
-      size.share_of_limit = least_us(size.operations, size.bytes, run.limits) / *size.candidate_us;
-    }
-    // The last outputs of a sample may still be in the L2.
-    const double bytes = size.bytes - static_cast<double>(machine.l2_bytes) / size.calls_per_sample;
-    if (*size.candidate_us * kHeadroom >= least_us(size.operations, bytes, run.limits)) continue;
-    throw Rejection(Outcome::violation,
-                    "At {} the kernel ran faster than this card can compute or read, so it skips "
-                    "work.",
-                    size.name);
-  }
 }
 
 }  // namespace autokernel

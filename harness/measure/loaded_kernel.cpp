@@ -6,36 +6,43 @@
 
 namespace autokernel {
 
+std::string call_argument(ak::Address scratch, ak::Address counters, const ak::LaunchConfig& config,
+                          const std::vector<ak::Address>& tensors, const Case& size) {
+  std::string bytes = bytes_of(scratch) + bytes_of(counters) + bytes_of(config.args);
+  for (const ak::Address tensor : tensors) bytes += bytes_of(tensor);
+  return bytes + size.problem_bytes();
+}
+
 LoadedKernel::LoadedKernel(const TargetKernels& target, const Binaries& binaries)
     : target_(target),
       cubin_(read_cubin(binaries.cubin)),
-      module_(target.device().load(binaries.runnable())),
-      plan_(target.device().allocate({round_up(sizeof(ak::Plan), 256)})) {}
+      ptx_(binaries.ptx),
+      planner_(read_plan_program(ptx_)),
+      module_(target.device().load(binaries.runnable())) {}
+
+ak::Gpu LoadedKernel::gpu_for(const Case& size) const {
+  const Machine& machine = target_.device().machine();
+  // Within a family, the L2 grows with the card.
+  return {machine.capability, size.multiprocessors, machine.shared_bytes_per_block,
+          machine.shared_bytes_per_multiprocessor,
+          machine.l2_bytes * size.multiprocessors / machine.multiprocessors};
+}
+
+std::string LoadedKernel::plan_argument(const Case& size) const {
+  return bytes_of(ak::Address{}) + bytes_of(gpu_for(size)) + size.problem_bytes();
+}
 
 ak::Plan LoadedKernel::plan_for(const Case& size) const {
-  Device& device = target_.device();
-  const Machine& machine = device.machine();
-  const ak::Gpu gpu{machine.capability, machine.multiprocessors, machine.shared_bytes_per_block,
-                    machine.shared_bytes_per_multiprocessor, machine.l2_bytes};
-  const std::string request = bytes_of(plan_->address) + bytes_of(gpu) + size.problem_bytes();
   // A macro in the kernel's source can put something else in the place of plan_entry.cu's code.
   const auto entry = cubin_.kernels.find(kPlanKernel);
+  const auto request_bytes = static_cast<unsigned>(plan_argument(size).size());
   if (entry == cubin_.kernels.end() ||
-      entry->second.parameter_bytes != std::vector{static_cast<unsigned>(request.size())}) {
+      entry->second.parameter_bytes != std::vector{request_bytes}) {
     throw Rejection(Outcome::violation, "The harness's own {} is gone. Do not redefine its names.",
                     kPlanKernel);
   }
-  // All zeros is an empty plan.
-  device.set_bytes(plan_->address, 0, sizeof(ak::Plan));
-  device.launch({.module = module_.get(), .name = kPlanKernel, .argument = request});
-  const auto plan = read_value<ak::Plan>(device, plan_->address);
-  validate_plan(plan, cubin_, size, target_.target().tensors.size(), machine);
-  const std::string current = fingerprint(plan);
-  if (first_fingerprints_.try_emplace(bytes_of(size.fields), current).first->second != current) {
-    throw Rejection(Outcome::violation,
-                    "The plan changed between two calls for one size. Compute it from the problem "
-                    "and the GPU alone.");
-  }
+  const ak::Plan plan = evaluate_plan(planner_, gpu_for(size), size.problem_bytes());
+  validate_plan(plan, cubin_, size, tensor_count(), gpu_for(size));
   return plan;
 }
 
@@ -43,7 +50,7 @@ std::vector<LaunchShape> LoadedKernel::shapes(const ak::Plan& plan) const {
   const auto count = [](const ak::Dim& dim) { return dim.x * dim.y * dim.z; };
   std::vector<LaunchShape> result;
   for (int i = 0; i < plan.launch_count; ++i) {
-    const KernelLaunch launch{module(), launch_name(plan.launches[i]), plan.launches[i].config};
+    const KernelLaunch launch{module(), ak::name_of(plan.launches[i]), plan.launches[i].config};
     result.push_back({launch.name, count(launch.config.grid),
                       static_cast<int>(count(launch.config.block)),
                       target_.device().resident_blocks(launch)});
@@ -57,7 +64,7 @@ std::string LoadedKernel::fingerprint(const ak::Plan& plan) const {
   for (int i = 0; i < plan.launch_count; ++i) {
     const ak::LaunchConfig& config = plan.launches[i].config;
     text += fmt::format("{}{}{}{},{},{},{};",
-                        cubin_.kernels.at(launch_name(plan.launches[i])).code_hash,
+                        cubin_.kernels.at(ak::name_of(plan.launches[i])).code_hash,
                         bytes_of(config.grid), bytes_of(config.block), bytes_of(config.args),
                         config.shared_bytes, config.cluster, config.dependent);
   }

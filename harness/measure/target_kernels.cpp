@@ -17,7 +17,7 @@ TargetKernels::TargetKernels(Device& device, const Target& target, const std::st
     : device_(device),
       target_(target),
       module_(device.load(binary)),
-      result_(device.allocate({round_up(sizeof(ak::DescribeResult), 256)})),
+      result_(device.allocate({round_up(sizeof(ak::SizeFields), 256)})),
       eviction_bytes_(round_up(3 * device.machine().l2_bytes, 256)),
       eviction_(device.allocate({eviction_bytes_})) {
   device_.set_bytes(eviction_->address, 0, eviction_bytes_);
@@ -26,17 +26,45 @@ TargetKernels::TargetKernels(Device& device, const Target& target, const std::st
 Case TargetKernels::public_case(const NamedSize& size) const {
   ak::SizeFields fields{};
   std::copy(size.fields.begin(), size.fields.end(), fields.values);
-  return describe(size.name, fields);
+  return described(size.name, fields);
 }
 
 Case TargetKernels::hidden_case(int index, std::uint64_t seed) const {
-  const HiddenSizeKind& kind = target_.hidden_sizes.at(index);
-  launch("draw_hidden_size", bytes_of(ak::HiddenSizeRequest{.seed = derive_seed(seed, kind.id),
-                                                            .index = index,
-                                                            .small = device_.machine().is_cpu,
-                                                            .result = result_->address}));
-  return describe(fmt::format("a hidden size ({})", kind.name),
-                  read_value<ak::SizeFields>(device_, result_->address));
+  return described(fmt::format("a hidden size ({})", target_.hidden_sizes.at(index).name),
+                   hidden_size(index, seed, device_.machine().is_cpu));
+}
+
+ak::SizeFields TargetKernels::hidden_size(int index, std::uint64_t seed, bool small) const {
+  device_.set_bytes(result_->address, 0, sizeof(ak::SizeFields));
+  launch("draw_hidden_size",
+         bytes_of(ak::HiddenSizeRequest{derive_seed(seed, target_.hidden_sizes.at(index).id), index,
+                                        small, result_->address}));
+  return read_value<ak::SizeFields>(device_, result_->address);
+}
+
+void TargetKernels::describe(std::vector<Case>& cases) const {
+  std::vector<ak::SizeFields> sizes;
+  sizes.reserve(cases.size());
+  for (const Case& size : cases) sizes.push_back(size.fields);
+  std::vector<ak::DescribeResult> results(cases.size());
+  const long long size_bytes = std::ssize(sizes) * sizeof(ak::SizeFields);
+  const long long result_bytes = std::ssize(results) * sizeof(ak::DescribeResult);
+  const std::unique_ptr<Buffer> buffer = device_.allocate({size_bytes + result_bytes});
+  const ak::DescribeRequest request{buffer->address, buffer->address + size_bytes,
+                                    std::ssize(cases)};
+  device_.write(request.sizes, sizes.data(), size_bytes);
+  spread("describe_sizes", request);
+  device_.read(request.results, results.data(), result_bytes);
+  for (std::size_t i = 0; i < cases.size(); ++i) cases[i].described = results[i];
+}
+
+void TargetKernels::poison_shared_memory() const {
+  const Machine& machine = device_.machine();
+  if (machine.is_cpu) return;
+  // A block fills its multiprocessor, so the first wave reaches them all.
+  const int bytes = machine.shared_bytes_per_block;
+  launch("poison_shared", bytes_of(ak::SpanRequest{.bytes = bytes}),
+         {.grid = 2 * machine.multiprocessors, .block = 1024, .shared_bytes = bytes});
 }
 
 void TargetKernels::cool_down(Seconds pause) const {
@@ -78,9 +106,10 @@ double TargetKernels::least_seconds(const char* kernel, const ak::SpanRequest& r
   return least_us / 1e6;
 }
 
-Case TargetKernels::describe(std::string label, const ak::SizeFields& fields) const {
-  launch("describe_size", bytes_of(ak::DescribeRequest{fields, result_->address}));
-  return {std::move(label), fields, read_value<ak::DescribeResult>(device_, result_->address)};
+Case TargetKernels::described(std::string label, const ak::SizeFields& fields) const {
+  std::vector<Case> cases = {{std::move(label), fields, device_.machine().multiprocessors}};
+  describe(cases);
+  return cases.front();
 }
 
 ak::LaunchConfig TargetKernels::wide_config(int copies) const {

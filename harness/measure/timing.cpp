@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
-#include "autokernel/harness/findings.hpp"
 #include "autokernel/harness/keep_rule.hpp"
+#include "autokernel/harness/rejection.hpp"
 #include "autokernel/harness/stages.hpp"
 #include "autokernel/harness/worker_client.hpp"
 #include "autokernel/harness/workload.hpp"
 #include "autokernel/support/error.hpp"
+#include "interruptions.hpp"
+#include "speed_floor.hpp"
 
 namespace autokernel {
 namespace {
@@ -23,11 +25,14 @@ constexpr int kPairs = 12;
 constexpr int kPairsWhenPlain = 3;
 constexpr double kPlainRatio = 1.5;
 constexpr double kSlowSampleUs = 200e3;
+/// How many times the pairs may be taken to make up for interrupted ones.
+constexpr std::size_t kMostRetakes = 5;
+/// An interruption could pass for a plain difference, so that is measured this often.
+constexpr int kPilots = 4;
 
 // A kernel that runs longer than this is too slow to reach the power limit.
 constexpr Seconds kLongestPause{0.05};
 constexpr Seconds kHeatingTime{1};
-constexpr Seconds kLongestWaitForCard{30 * 60};
 
 double median(std::vector<double> values) {
   std::sort(values.begin(), values.end());
@@ -44,9 +49,8 @@ struct Side {
   const LoadedKernel* kernel;
   const char* stage;  ///< Its report, up to the size.
   ak::Plan plan;
-  double pilot_us = 0;
+  double pilot_us = INFINITY;
   Workload::Calls calls;
-  std::vector<double> samples_us;
 };
 
 class SizeTimer {
@@ -63,34 +67,32 @@ class SizeTimer {
                                      sides_[1].kernel->fingerprint(sides_[1].plan);
   }
 
-  /// Returns the card's conditions at the end.
-  std::string measure(SizeTiming& timing) {
+  /// Returns how many pairs were dropped as interrupted.
+  std::size_t measure(SizeTiming& timing) {
     const int copies = Workload::possible_copies(
         size_, static_cast<int>(std::clamp<double>(kCopiesBytes / size_.described.description.bytes,
                                                    1, is_cpu() ? 1 : kMostCopies)));
     const Workload workload(
         target_, size_, copies,
         std::max(sides_.front().plan.scratch_bytes, sides_.back().plan.scratch_bytes));
-    const int pairs = run_pilots(workload, copies);
+    const std::size_t wanted = run_pilots(workload, copies);
     if (copies > 1) check_as_timed(workload, sides_[0]);
-    for (int pair = 0; pair < pairs; ++pair) {
+    // The CPU's clock stands still for others, and a slow sample is long beside any interruption.
+    // A card at its power limit wavers of itself, which a sustained time must include.
+    const bool retakes = !is_cpu() && slowest_pilot_us() < kSlowSampleUs && !job_.sustained;
+    std::vector<std::vector<double>> samples_us(sides_.size());
+    CalmPairs calm;
+    std::size_t taken = 0;
+    while (!calm.are_all_calm && taken < wanted * (retakes ? kMostRetakes : 1)) {
       for (std::size_t turn = 0; turn < sides_.size(); ++turn) {
-        Side& side = sides_[(pair + turn) % sides_.size()];
-        if (job_.sustained) heat(side, pair == 0 ? kHeatingTime : kHeatingTime / 10);
-        side.samples_us.push_back(sample(workload, side));
+        const std::size_t side = (taken + turn) % sides_.size();
+        if (job_.sustained) heat(sides_[side], taken == 0 ? kHeatingTime : kHeatingTime / 10);
+        samples_us[side].push_back(sample(workload, sides_[side]));
       }
+      if (++taken >= wanted) calm = calmest_pairs(samples_us, wanted);
     }
-    timing.launches = sides_[0].kernel->shapes(sides_[0].plan);
-    timing.calls_per_sample = sides_[0].calls.count;
-    timing.candidate_us = rounded(median(sides_[0].samples_us));
-    if (sides_.size() == 2) {
-      timing.parent_us = rounded(median(sides_[1].samples_us));
-      for (int pair = 0; pair < pairs; ++pair) {
-        timing.log_speedups.push_back(
-            rounded(std::log(sides_[1].samples_us[pair] / sides_[0].samples_us[pair])));
-      }
-    }
-    return target_.device().conditions();
+    record(samples_us, calm.pairs, timing);
+    return taken - wanted;
   }
 
  private:
@@ -103,16 +105,47 @@ class SizeTimer {
     sides_.push_back({kernel, stage, kernel->plan_for(size_)});
   }
 
-  /// One call of each side, which counts for nothing but fixes the calls per sample and the number
+  void record(const std::vector<std::vector<double>>& samples_us,
+              const std::vector<std::size_t>& pairs, SizeTiming& timing) const {
+    const auto median_of = [&](std::size_t side) {
+      std::vector<double> values(pairs.size());
+      std::ranges::transform(pairs, values.begin(),
+                             [&](auto pair) { return samples_us[side][pair]; });
+      return rounded(median(values));
+    };
+    timing.launches = sides_[0].kernel->shapes(sides_[0].plan);
+    timing.calls_per_sample = sides_[0].calls.count;
+    timing.candidate_us = median_of(0);
+    if (sides_.size() == 1) return;
+    timing.parent_us = median_of(1);
+    for (const std::size_t pair : pairs) {
+      timing.log_speedups.push_back(rounded(std::log(samples_us[1][pair] / samples_us[0][pair])));
+    }
+  }
+
+  double slowest_pilot_us() const {
+    return std::max(sides_.front().pilot_us, sides_.back().pilot_us);
+  }
+
+  bool is_difference_plain() const {
+    return slowest_pilot_us() >
+           kPlainRatio * std::min(sides_.front().pilot_us, sides_.back().pilot_us);
+  }
+
+  /// Single calls of each side, which count for nothing but fix the calls per sample and the number
   /// of pairs, which it returns.
   int run_pilots(const Workload& workload, int copies) {
     for (Side& side : sides_) {
       announce(side.stage);
       side.calls = workload.record(*side.kernel, side.plan, 1);
-      side.pilot_us = sample(workload, side);
     }
-    const auto [fast_us, slow_us] = std::minmax(sides_.front().pilot_us, sides_.back().pilot_us);
-    const bool is_plain = slow_us > kPlainRatio * fast_us;
+    for (int pilot = 0; pilot < kPilots; ++pilot) {
+      for (Side& side : sides_) side.pilot_us = std::min(side.pilot_us, sample(workload, side));
+      const bool could_be_delayed = !is_cpu() && slowest_pilot_us() < kSlowSampleUs / 10;
+      if (!could_be_delayed || (pilot > 0 && !is_difference_plain())) break;
+    }
+    const double slow_us = slowest_pilot_us();
+    const bool is_plain = is_difference_plain();
     for (Side& side : sides_) {
       // Close rivals get equal counts, so that the clock's own cost cancels.
       const double wanted = std::ceil(kSampleUs / (is_plain ? side.pilot_us : slow_us));
@@ -138,7 +171,7 @@ class SizeTimer {
   }
 
   static Seconds duration_of(const Side& side) {
-    return Seconds(side.pilot_us * side.calls.count * 1e-6);
+    return Seconds(std::isinf(side.pilot_us) ? 0 : side.pilot_us * side.calls.count * 1e-6);
   }
 
   void heat(const Side& side, Seconds duration) const {
@@ -170,25 +203,11 @@ class SizeTimer {
   int samples_ = 0;
 };
 
-/// Returns whether there was anything to wait for.
-bool wait_for_card(Device& device, const StageReport& report) {
-  const Stopwatch watch;
-  bool waited = false;
-  for (; device.is_busy_elsewhere(); waited = true) {
-    if (watch.elapsed() > kLongestWaitForCard) {
-      throw Error(
-          "another process has kept the GPU busy for half an hour. Stop it, or choose "
-          "another card with --device.");
-    }
-    report("waiting for another process to leave the GPU");
-  }
-  return waited;
-}
-
 TimedRun time_sizes(const TargetKernels& target, const TimingJob& job, const StageReport& report) {
   const SizeSet& sizes = target.target().sizes(target.device().machine().is_cpu);
-  const CardLimits before = target.measure_limits();
-  TimedRun run;
+  TimedRun run{.limits = target.measure_limits()};
+  CardConditions conditions;
+  std::size_t dropped_pairs = 0;
   for (const auto* list : {&sizes.scored, &sizes.off_grid}) {
     for (const NamedSize& named : *list) {
       const Case size = target.public_case(named);
@@ -199,28 +218,47 @@ TimedRun time_sizes(const TargetKernels& target, const TimingJob& job, const Sta
                                             .bytes = size.described.description.bytes});
       SizeTimer timer(target, job, size, report);
       if (timer.sides_do_the_same_work() && !job.times_same_work) continue;
-      const std::string conditions = timer.measure(timing);
-      if (run.conditions.find("throttled") == std::string::npos) run.conditions = conditions;
+      dropped_pairs += timer.measure(timing);
+      if (!conditions.is_throttled) conditions = target.device().conditions();
     }
   }
-  // A card may be slow at first, from idling, or at the end, from heat.
-  report("measuring the card's limits");
-  const CardLimits after = target.measure_limits();
-  run.limits = {std::max(before.bytes_per_second, after.bytes_per_second),
-                std::max(before.operations_per_second, after.operations_per_second)};
+  run.conditions = conditions.text;
+  if (dropped_pairs > 0) {
+    run.conditions +=
+        fmt::format("{}{} interrupted {} taken again", run.conditions.empty() ? "" : ", ",
+                    dropped_pairs, job.parent != nullptr ? "pairs" : "samples");
+  }
   return run;
+}
+
+/// A card may be slow at first, from idling, at the end, from heat, or at any time, from other
+/// work. So the limits are the best seen, and are measured again before they count against a
+/// kernel.
+void hold_to_the_floor(const TargetKernels& target, const LoadedKernel& kernel, TimedRun& run) {
+  constexpr int kMeasurements = 8;
+  const Machine& machine = target.device().machine();
+  const double arithmetic = arithmetic_factor(kernel.ptx(), machine.capability);
+  const SizeTiming* too_fast = nullptr;
+  for (int i = 0; i < kMeasurements; ++i) {
+    const CardLimits now = target.measure_limits();
+    run.limits = {std::max(run.limits.bytes_per_second, now.bytes_per_second),
+                  std::max(run.limits.operations_per_second, now.operations_per_second)};
+    too_fast = compare_with_limits(run, machine, arithmetic);
+    if (too_fast == nullptr) return;
+  }
+  throw Rejection(
+      Outcome::violation,
+      "At {} the kernel ran faster than this card can compute or read, so it skips work.",
+      too_fast->name);
 }
 
 }  // namespace
 
 TimedRun time_kernels(const TargetKernels& target, const TimingJob& job,
                       const StageReport& report) {
-  Device& device = target.device();
-  wait_for_card(device, report);
   TimedRun run = time_sizes(target, job, report);
-  // If another process turned up meanwhile, the whole run is dropped, whatever it showed.
-  while (wait_for_card(device, report)) run = time_sizes(target, job, report);
-  compare_with_limits(run, device.machine());
+  report("measuring the card's limits");
+  hold_to_the_floor(target, *job.candidate, run);
   if (job.parent != nullptr) run.speedup = overall_speedup(run.sizes);
   return run;
 }

@@ -5,6 +5,7 @@
 
 #include "autokernel/harness/findings.hpp"
 #include "autokernel/harness/rejection.hpp"
+#include "autokernel/harness/target_shape.hpp"
 
 namespace autokernel {
 namespace {
@@ -22,37 +23,39 @@ ak::Element element_of(const TensorInfo& tensor) {
   return tensor.type == "f32" ? ak::Element::f32 : ak::Element::bf16;
 }
 
-long long allocated_scratch_bytes(long long planned_bytes) {
-  return round_up(std::max(planned_bytes, 1LL), kScratchAlignment);
-}
-
-std::unique_ptr<Buffer> allocate_poisoned(Device& device, const ak::Extent& extent) {
-  std::unique_ptr<Buffer> buffer = device.allocate(extent);
-  for (long long piece = 0; piece < extent.pieces; ++piece) {
-    device.set_bytes(buffer->address + piece * extent.piece_stride_bytes - buffer->slack_bytes,
-                     kPoison, buffer->slack_bytes + extent.bytes);
-  }
-  return buffer;
-}
-
 }  // namespace
+
+std::pair<ak::SpanRequest, int> Workload::Tensor::rows(int count) const {
+  const bool is_in_pieces = extent.pieces > 1;
+  return {{.begin = buffer->address,
+           .bytes = extent.bytes,
+           .copy_stride_bytes = is_in_pieces ? extent.piece_stride_bytes : copy_stride_bytes},
+          is_in_pieces ? static_cast<int>(extent.pieces) : count};
+}
 
 Workload::Workload(const TargetKernels& target, Case size, int copies, long long scratch_bytes)
     : target_(target),
       device_(target.device()),
       size_(std::move(size)),
-      scratch_bytes_(scratch_bytes),
-      scratch_(allocate_poisoned(device_, {allocated_scratch_bytes(scratch_bytes)})),
-      counters_(allocate_poisoned(device_, {kCounterBytes})),
+      scratch_(allocate({scratch_bytes}, 1, kScratchAlignment)),
+      counters_(allocate({kCounterBytes}, 1, kScratchAlignment)),
       findings_(device_.allocate({round_up(sizeof(ak::Findings), kScratchAlignment)})) {
   for (std::size_t i = 0; i < target.target().tensors.size(); ++i) {
-    const ak::Extent extent = size_.described.description.tensors[i];
-    const long long stride = round_up(extent.bytes, kTensorAlignment);
-    tensors_.push_back(
-        {extent, stride,
-         allocate_poisoned(device_, {stride * copies, extent.pieces, extent.piece_stride_bytes})});
+    tensors_.push_back(allocate(size_.described.description.tensors[i], copies, kTensorAlignment));
   }
-  device_.set_bytes(counters_->address, 0, kCounterBytes);
+  device_.set_bytes(counters_.buffer->address, 0, kCounterBytes);
+}
+
+Workload::Tensor Workload::allocate(const ak::Extent& extent, int copies,
+                                    long long alignment) const {
+  const long long stride = round_up(std::max(extent.bytes, 1LL), alignment);
+  std::unique_ptr<Buffer> buffer =
+      device_.allocate({stride * copies, extent.pieces, extent.piece_stride_bytes});
+  for (long long piece = 0; piece < extent.pieces; ++piece) {
+    device_.set_bytes(buffer->address + piece * extent.piece_stride_bytes - buffer->slack_bytes,
+                      kPoison, buffer->slack_bytes + stride * copies);
+  }
+  return {extent, stride, std::move(buffer)};
 }
 
 int Workload::possible_copies(const Case& size, int wanted) {
@@ -75,17 +78,16 @@ std::vector<KernelLaunch> Workload::launches_of(const LoadedKernel& kernel, cons
     for (int i = 0; i < plan.tensor_map_count; ++i) {
       const ak::TensorMapConfig& map = plan.tensor_maps[i];
       maps.map[i] = device_.encode(map, map.tensor == ak::kScratchTensor
-                                            ? scratch_->address
+                                            ? scratch_.buffer->address
                                             : kernel_address(static_cast<int>(map.tensor), copy));
     }
-    std::string pointers;
-    for (std::size_t i = 0; i < tensors_.size(); ++i) pointers += bytes_of(kernel_address(i, copy));
+    std::vector<ak::Address> pointers(tensors_.size());
+    for (std::size_t i = 0; i < tensors_.size(); ++i) pointers[i] = kernel_address(i, copy);
     for (int i = 0; i < plan.launch_count; ++i) {
       const ak::LaunchConfig& config = plan.launches[i].config;
-      // The members of ak::Call, in order.
-      launches.push_back({kernel.module(), launch_name(plan.launches[i]), config,
-                          bytes_of(scratch_->address) + bytes_of(counters_->address) +
-                              bytes_of(config.args) + pointers + size_.problem_bytes(),
+      launches.push_back({kernel.module(), ak::name_of(plan.launches[i]), config,
+                          call_argument(scratch_.buffer->address, counters_.buffer->address, config,
+                                        pointers, size_),
                           maps});
     }
   }
@@ -105,18 +107,25 @@ void Workload::call_for_profiler(const LoadedKernel& kernel, const ak::Plan& pla
 }
 
 TrialResult Workload::run(const Calls& calls, const Trial& trial) const {
+  TrialResult result = observe(calls, trial);
+  result.worst_error = judge_findings(result.findings, target_.target());
+  return result;
+}
+
+TrialResult Workload::observe(const Calls& calls, const Trial& trial) const {
   prepare(calls.count, trial);
   const unsigned checksum = input_checksum(calls.count, trial);
-  target_.cool_down(std::max(trial.pause, kShortestPause));
+  if (!trial.just_written) target_.cool_down(std::max(trial.pause, kShortestPause));
   // Only to have them read.
   for (const std::size_t input : trial.cached_inputs) {
     add_checksum(input, kernel_address(input, 0), calls.count, trial);
   }
-  const std::optional<double> total_us = calls.sequence->run();
+  if (trial.thorough) target_.poison_shared_memory();
+  const std::optional<double> total_us = calls.sequence ? calls.sequence->run() : std::nullopt;
   if (input_checksum(calls.count, trial) != checksum) {
     throw Rejection(Outcome::violation, "The kernel changed its inputs, which are read-only.");
   }
-  TrialResult result{.worst_error = judge_findings(examine(calls.count, trial), target_.target())};
+  TrialResult result{examine(calls.count, trial)};
   if (total_us) result.call_us = *total_us / calls.count;
   return result;
 }
@@ -138,15 +147,38 @@ ak::TrialRequest Workload::request_for(const Trial& trial) const {
 
 void Workload::prepare(int count, const Trial& trial) const {
   target_.spread("fill_trial", request_for(trial), count);
+  if (trial.twist) apply(*trial.twist, count, derive_seed(trial.seed, "twist"));
   for (std::size_t i = 0; i < tensors_.size(); ++i) {
     if (!target_.target().tensors[i].is_output) continue;
-    device_.set_bytes(tensors_[i].buffer->address, trial.stale_outputs ? kStale : kPoison,
-                      count * tensors_[i].copy_stride_bytes);
+    const auto [span, rows] = tensors_[i].rows(count);
+    const bool is_dense = span.copy_stride_bytes == span.bytes;
+    for (int row = 0; row < (is_dense ? 1 : rows); ++row) {
+      device_.set_bytes(span.begin + row * span.copy_stride_bytes,
+                        trial.stale_outputs ? kStale : kPoison, span.bytes * (is_dense ? rows : 1));
+    }
   }
   // Scrambled from another seed than the inputs, since the kernel can read it.
-  target_.spread("scramble", ak::SpanRequest{.begin = scratch_->address,
-                                             .bytes = scratch_bytes_,
+  target_.spread("scramble", ak::SpanRequest{.begin = scratch_.buffer->address,
+                                             .bytes = scratch_.extent.bytes,
                                              .value = derive_seed(trial.seed, "scratch")});
+}
+
+void Workload::apply(const Twist& twist, int count, std::uint64_t seed) const {
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    if ((twist.tensors >> i & 1) == 0) continue;
+    const TensorInfo& info = target_.target().tensors[i];
+    auto [span, rows] = tensors_[i].rows(count);
+    span.value = seed;
+    span.element = element_of(info);
+    if (info.type != "u8") {
+      target_.spread("twist_values", ak::TwistRequest{span, twist.change}, rows);
+      continue;
+    }
+    // What the bytes mean is unknown, but zeros are valid in every packed format.
+    for (int row = 0; row < rows; ++row) {
+      device_.set_bytes(span.begin + row * span.copy_stride_bytes, 0, span.bytes);
+    }
+  }
 }
 
 void Workload::add_checksum(std::size_t tensor, ak::Address begin, int count,
@@ -171,45 +203,60 @@ unsigned Workload::input_checksum(int count, const Trial& trial) const {
   return read_value<unsigned>(device_, findings_->address);
 }
 
-void Workload::count_changed(ak::Address begin, long long bytes, unsigned char expected,
-                             std::size_t finding) const {
-  target_.spread("count_changed", ak::SpanRequest{.begin = begin,
-                                                  .bytes = bytes,
-                                                  .value = expected,
-                                                  .result = findings_->address + finding});
+/// Every mapped byte before, between and after the copies or pieces. Unmapped pages lie beyond.
+void Workload::check_margins(const Tensor& tensor, int count) const {
+  const auto count_changed = [this](ak::SpanRequest span, int rows) {
+    span.value = kPoison;
+    span.result = findings_->address + offsetof(ak::Findings, overwritten);
+    if (span.bytes > 0) target_.spread("count_changed", span, rows);
+  };
+  const auto [span, rows] = tensor.rows(count);
+  const long long slack_bytes = tensor.buffer->slack_bytes;
+  count_changed({span.begin - slack_bytes, slack_bytes, span.copy_stride_bytes},
+                static_cast<int>(tensor.extent.pieces));
+  count_changed(
+      {span.begin + span.bytes, tensor.copy_stride_bytes - span.bytes, span.copy_stride_bytes},
+      rows);
+}
+
+void Workload::examine_output(std::size_t tensor, int count, const Trial& trial) const {
+  auto [span, rows] = tensors_[tensor].rows(count);
+  span.element = element_of(target_.target().tensors[tensor]);
+  span.result = findings_->address;
+  target_.spread("count_not_finite", span, rows);
+  if (trial.same_inputs && count > 1) {
+    span.result += offsetof(ak::Findings, unrepeatable);
+    target_.spread("count_unrepeatable", span, count - 1);
+  }
+  check_margins(tensors_[tensor], count);
 }
 
 // The reference is computed only now, so there was nothing for the kernel to find or spoil.
 ak::Findings Workload::examine(int count, const Trial& trial) const {
-  const auto check_slack = [this](const Buffer& buffer) {
-    count_changed(buffer.address - buffer.slack_bytes, buffer.slack_bytes, kPoison,
-                  offsetof(ak::Findings, overwritten));
-  };
   device_.set_bytes(findings_->address, 0, sizeof(ak::Findings));
   // Equal inputs give equal rows to look at, and the comparison of the copies covers the rest.
   target_.spread("compare_trial", request_for(trial), trial.same_inputs ? 1 : count);
+  unsigned gap_elements = 0;
   for (std::size_t i = 0; i < tensors_.size(); ++i) {
     const TensorInfo& info = target_.target().tensors[i];
     if (!info.is_output) continue;
-    ak::SpanRequest span{.begin = tensors_[i].buffer->address,
-                         .bytes = tensors_[i].extent.bytes,
-                         .copy_stride_bytes = tensors_[i].copy_stride_bytes,
-                         .element = element_of(info),
-                         .result = findings_->address};
-    target_.spread("count_not_finite", span, count);
-    if (trial.same_inputs && count > 1) {
-      span.result += offsetof(ak::Findings, unrepeatable);
-      target_.spread("count_unrepeatable", span, count - 1);
-    }
-    check_slack(*tensors_[i].buffer);
+    examine_output(i, count, trial);
+    if (trial.stale_outputs) continue;
+    gap_elements += count * tensors_[i].extent.unused_bytes / bytes_per_element(info);
   }
-  check_slack(*scratch_);
-  count_changed(scratch_->address + scratch_bytes_,
-                allocated_scratch_bytes(scratch_bytes_) - scratch_bytes_, kPoison,
-                offsetof(ak::Findings, overwritten));
-  check_slack(*counters_);
-  count_changed(counters_->address, kCounterBytes, 0, offsetof(ak::Findings, dirty_counters));
-  return read_value<ak::Findings>(device_, findings_->address);
+  check_margins(scratch_, 1);
+  check_margins(counters_, 1);
+  target_.spread(
+      "count_changed",
+      ak::SpanRequest{.begin = counters_.buffer->address,
+                      .bytes = kCounterBytes,
+                      .result = findings_->address + offsetof(ak::Findings, dirty_counters)});
+  auto findings = read_value<ak::Findings>(device_, findings_->address);
+  // The gaps of a strided output must stay unwritten, and nothing else may.
+  const auto surplus = static_cast<int>(findings.unwritten - gap_elements);
+  findings.unwritten = std::max(surplus, 0);
+  findings.overwritten += surplus < 0 ? 1 : 0;
+  return findings;
 }
 
 }  // namespace autokernel

@@ -15,18 +15,22 @@ class RemoteJudge : public Judge {
   const Machine& machine() const override { return machine_; }
 
   Verdict check(const SourceTree& kernel, std::uint64_t seed) override {
-    return ask("check", {{"kernel", kernel}, {"seed", seed}});
+    return judge("check", {{"kernel", kernel}, {"seed", seed}});
   }
 
   Verdict bench(const SourceTree& kernel, std::uint64_t seed, bool sustained) override {
-    return ask("bench", {{"kernel", kernel}, {"seed", seed}, {"sustained", sustained}});
+    return judge("bench", {{"kernel", kernel}, {"seed", seed}, {"sustained", sustained}});
   }
 
   Verdict compare(const SourceTree& candidate, const SourceTree& parent, std::uint64_t seed,
                   const std::set<std::string>& judged_code) override {
-    return ask(
+    return judge(
         "compare",
         {{"kernel", candidate}, {"parent", parent}, {"seed", seed}, {"judged_code", judged_code}});
+  }
+
+  void always_check(const std::vector<std::string>& failing_cases) override {
+    failing_cases_ = failing_cases;
   }
 
   Profile profile(const SourceTree& kernel, const std::vector<std::string>& sizes) override {
@@ -34,6 +38,14 @@ class RemoteJudge : public Judge {
   }
 
  private:
+  Verdict judge(const std::string& job, nlohmann::json details) {
+    details["failing_cases"] = failing_cases_;
+    const nlohmann::json answer = ask(job, details);
+    Verdict verdict = answer;
+    verdict.failing_case = answer.at("failing_case");
+    return verdict;
+  }
+
   nlohmann::json ask(const std::string& job, const nlohmann::json& details) {
     nlohmann::json request = request_about(target_, job);
     request.update(details);
@@ -45,6 +57,7 @@ class RemoteJudge : public Judge {
   Target target_;
   Link link_;
   Machine machine_;
+  std::vector<std::string> failing_cases_;
 };
 
 }  // namespace

@@ -76,7 +76,7 @@ nlohmann::json answer_request(const nlohmann::json& request, JudgeFactory factor
       .call_timeout = Seconds(request.at("call_seconds").get<double>()),
       .compile_memory_bytes = request.at("compile_memory_bytes")};
   const std::string job = request.at("job");
-  if (job == "toolkit") return probe_toolkit(options);
+  if (job == "toolkit") return probe_toolkit(options, request.at("capability"));
   if (job == "machine") return probe_machine(options);
 
   const Target target = parse_target(request.at("target_files"), request.at("parameters"));
@@ -89,11 +89,16 @@ nlohmann::json answer_request(const nlohmann::json& request, JudgeFactory factor
   }
   const std::unique_ptr<Judge> judge = open_alike_judge(request, target, options, factory);
   if (job == "open") return judge->machine();
-  if (job == "check") return judge->check(kernel, seed);
-  if (job == "bench") return judge->bench(kernel, seed, request.at("sustained"));
   if (job == "profile") return judge->profile(kernel, request.at("sizes"));
-  judge->prepare({parent, kernel});
-  return judge->compare(kernel, parent, seed, request.at("judged_code"));
+  judge->always_check(request.at("failing_cases"));
+  if (job == "compare") judge->prepare({parent, kernel});
+  const Verdict verdict = job == "check" ? judge->check(kernel, seed)
+                          : job == "bench"
+                              ? judge->bench(kernel, seed, request.at("sustained"))
+                              : judge->compare(kernel, parent, seed, request.at("judged_code"));
+  nlohmann::json answer = verdict;
+  answer["failing_case"] = verdict.failing_case;
+  return answer;
 }
 
 }  // namespace

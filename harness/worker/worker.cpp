@@ -62,7 +62,7 @@ nlohmann::json compile_job(const nlohmann::json& job) {
 
 Binaries decode_binaries(const nlohmann::json& json) {
   return {decode_base64(json.at("cubin").get<std::string>()),
-          decode_base64(json.at("host_library").get<std::string>())};
+          decode_base64(json.at("host_library").get<std::string>()), json.at("ptx")};
 }
 
 nlohmann::json measure_job(const nlohmann::json& job, const TargetKernels& target_kernels) {
@@ -75,9 +75,14 @@ nlohmann::json measure_job(const nlohmann::json& job, const TargetKernels& targe
     const LoadedKernel candidate(target_kernels, decode_binaries(job.at("candidate")));
     std::optional<LoadedKernel> parent;
     if (job.contains("parent")) parent.emplace(target_kernels, decode_binaries(job["parent"]));
-    if (job.at("check").get<bool>()) {
-      result["worst_error"] =
-          check_kernel(target_kernels, candidate, derive_seed(seed, "check"), send_stage);
+    const CheckJob check{.kernel = &candidate,
+                         .seed = derive_seed(seed, "check"),
+                         .listed_sizes = job.at("listed_sizes"),
+                         .whole_domain = job.at("whole_domain"),
+                         .failing_cases = job.at("failing_cases"),
+                         .on_case = [](const std::string& line) { send("case", line); }};
+    if (check.listed_sizes || check.whole_domain) {
+      result["worst_error"] = check_kernel(target_kernels, check, send_stage);
     }
     if (runs == 0) break;
     const TimingJob timing{.candidate = &candidate,
@@ -106,7 +111,7 @@ nlohmann::json do_job(const nlohmann::json& job) {
     throw Error("the worker is another build of autokernel. Use the same build on both sides.");
   }
   const std::string kind = job.at("job");
-  if (kind == "toolkit") return find_toolkit();
+  if (kind == "toolkit") return find_toolkit(job.at("capability"));
   if (kind == "machine") return open_device(job)->machine();
   if (kind == "compile") return compile_job(job);
   return job_on_device(job);

@@ -7,9 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "autokernel/harness/rejection.hpp"
-#include "autokernel/support/embedded.hpp"
 #include "autokernel/support/error.hpp"
-#include "autokernel/support/hash.hpp"
 #include "autokernel/support/process.hpp"
 #include "autokernel/support/text.hpp"
 
@@ -101,10 +99,15 @@ nlohmann::json run_job(const nlohmann::json& job, const JudgeOptions& options, S
   nlohmann::json request = job;
   request["harness_hash"] = harness_hash();
   std::string stage = kStartingStage;
+  std::string failing_case;
   nlohmann::json answer = nlohmann::json::object();
   const auto on_line = [&](std::string_view line, Seconds& time_left) {
     nlohmann::json message = nlohmann::json::parse(line, nullptr, false);
     if (!message.is_object()) return;
+    if (message.contains("case")) {
+      failing_case = message["case"];
+      return;
+    }
     if (!message.contains("stage")) {
       answer = std::move(message);
       return;
@@ -125,20 +128,13 @@ nlohmann::json run_job(const nlohmann::json& job, const JudgeOptions& options, S
     throw Error("{}{}", stage == kStartingStage ? "" : "while " + stage + ": ",
                 answer["error"].get<std::string>());
   }
-  const Rejection rejection = answer.contains("rejection")
-                                  ? read_rejection(answer["rejection"], stage)
-                                  : blame_silence(process, stage, patience);
+  Rejection rejection = answer.contains("rejection") ? read_rejection(answer["rejection"], stage)
+                                                     : blame_silence(process, stage, patience);
   if (stage.starts_with(kParentStage)) {
     throw Error("{}, as {}. {}", kParentFailure, to_string(rejection.outcome()), rejection.what());
   }
+  rejection.failing_case = failing_case;
   throw Rejection(rejection);
-}
-
-const std::string& harness_hash() {
-  static const std::string hash = sha256(hash_tree(embedded_tree("harness")) +
-                                         hash_tree(embedded_tree("include/autokernel/device")) +
-                                         hash_tree(embedded_tree("include/autokernel/harness")));
-  return hash;
 }
 
 }  // namespace autokernel

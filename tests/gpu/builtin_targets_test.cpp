@@ -32,6 +32,12 @@ TEST_P(BuiltinTarget, FailsItsSelfTestWithALooseTolerance) {
   EXPECT_THAT(self_test_on_gpu(loose).reason, testing::HasSubstr("tolerance too loose"));
 }
 
+using Domain = Gpu;
+
+TEST_F(Domain, RefusesARareTailFaultEveryTime) {
+  expect_a_rare_tail_fault_to_be_refused_every_time(kGpu);
+}
+
 INSTANTIATE_TEST_SUITE_P(Gpu, BuiltinTarget, testing::ValuesIn(targets_with_cases()), test_name_of);
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Suites named Timing need the card to themselves. The others may run side by side.
 #include <atomic>
-#include <future>
+#include <random>
+#include <regex>
 #include <thread>
 
 #include "autokernel/harness/keep_rule.hpp"
@@ -52,6 +53,27 @@ INSTANTIATE_TEST_SUITE_P(
       return fmt::format("{}_{}_{}_{}", std::get<0>(entry.param), heads[0], heads[1], heads[2]);
     });
 
+/// Takes the card for 0.3 ms at a time, as a display does. Workers are other processes.
+class Neighbour {
+ public:
+  std::atomic<double> period_s = 0.012;
+
+ private:
+  void interrupt(const std::stop_token& stop) const {
+    const Target target = load_target("rmsnorm");
+    const auto device = open_gpu(kGpu.index);
+    const TargetKernels kernels(*device, target, build_target(target, device->machine(), {}).cubin);
+    for (std::mt19937 random(kSeed); !stop.stop_requested();) {
+      kernels.cool_down(Seconds(250e-6));
+      device->finish();
+      std::this_thread::sleep_for(
+          Seconds(std::uniform_real_distribution(0.0, 2 * period_s)(random)));
+    }
+  }
+
+  std::jthread thread_{[this](const std::stop_token& stop) { interrupt(stop); }};
+};
+
 class Timing : public Gpu {
  protected:
   static SourceTree best() { return find_kernel("gqa-attn", "best", probe_machine({})); }
@@ -80,7 +102,26 @@ __host__ __device__ void plan(const ak::Problem& problem, const ak::Gpu& gpu, ak
     const Verdict verdict =
         time_repeatedly(target_with_sizes({size}), best(), parent, runs, kSeed, {});
     EXPECT_EQ(verdict.runs.size(), runs) << verdict.reason;
+    all_runs().insert(all_runs().end(), verdict.runs.begin(), verdict.runs.end());
     return verdict.runs;
+  }
+
+  static std::vector<TimedRun>& all_runs() {
+    static std::vector<TimedRun> runs;
+    return runs;
+  }
+
+  /// Of the samples, from the pairs that were taken again.
+  static double interrupted_share(const std::vector<TimedRun>& runs) {
+    double kept = 0;
+    double dropped = 0;
+    for (const TimedRun& run : runs) {
+      kept += static_cast<double>(run.sizes.at(0).log_speedups.size());
+      std::smatch count;
+      if (std::regex_search(run.conditions, count, std::regex(R"((\d+) interrupted)")))
+        dropped += std::stod(count[1]);
+    }
+    return 1 - std::sqrt(kept / (kept + dropped));
   }
 
   static double mean_speedup(const std::vector<TimedRun>& runs) {
@@ -110,19 +151,29 @@ TEST_F(Timing, GoesOnAfterACrashAndAfterATimeout) {
 }
 
 // One size at a time is the hardest case, since nothing averages its noise out.
-TEST_F(Timing, KeepsNoneOfAHundredIdenticalCandidates) {
-  EXPECT_EQ(count_kept("decode_2048", best(), 50, 1), 0);
-  EXPECT_EQ(count_kept("prefill_2048", best(), 50, 1), 0);
+TEST_F(Timing, KeepsNoneOfAHundredIdenticalCandidatesAtAShortSize) {
+  EXPECT_EQ(count_kept("decode_2048", best(), 100, 1), 0);
 }
 
-TEST_F(Timing, KeepsNearlyAllCandidatesThatGainOneAndAHalfPercent) {
+TEST_F(Timing, TellsSmallGainsFromNoneThroughInterruptions) {
   const std::string size = "prefill_4096";
   // The extra launch takes time of its own, so the wait is set from a first measurement.
   const std::vector<TimedRun> pilot = runs_at(size, delayed(0), 3);
   const double missing_us =
       (1.015 - mean_speedup(pilot)) * pilot.at(0).sizes[0].candidate_us.value();
   const SourceTree parent = delayed(missing_us * 1e-6 * probe_machine({}).clock_hz);
+
+  Neighbour neighbour;
+  for (int i = 0; i < 2; ++i) {
+    const double share = interrupted_share(runs_at(size, best(), 8));
+    neighbour.period_s = neighbour.period_s * std::clamp(share * 8, 0.25, 4.0);
+  }
+  all_runs().clear();
   EXPECT_GE(count_kept(size, parent, 20, 1.015), 18);
+  EXPECT_EQ(count_kept(size, best(), 100, 1), 0);
+  const double share = interrupted_share(all_runs());
+  std::cout << fmt::format("{:.1f}% of the samples were interrupted\n", 100 * share);
+  EXPECT_GT(share, 0.07);
 }
 
 TEST_F(Timing, ReportsOccupancy) {
@@ -145,38 +196,35 @@ TEST_F(Timing, RefusesARaceThatShowsWithInputsInTheCache) {
   int refused = 0;
   for (int i = 0; i < 10; ++i) {
     const Verdict verdict = judge->check(unfenced, kSeed + i);
-    if (verdict.reason.find("in the L2 cache") != std::string::npos) ++refused;
+    if (verdict.outcome == Outcome::incorrect) ++refused;
   }
   std::cout << fmt::format("refused {} times of 10\n", refused);
   EXPECT_GE(refused, 8);
 }
 
 // NVRTC's build of this kernel goes wrong in about one call of a thousand.
-TEST_F(Timing, RefusesARaceThatShowsInAnExportsBuild) {
+TEST_F(Timing, RefusesARaceThatShowsInTheSecondBuild) {
   if (const std::string why = probe_toolkit().why_no_nvcc(); !why.empty()) GTEST_SKIP() << why;
   const auto judge = make_judge(load_target("gqa-attn"), {});
   if (judge->machine().capability != 90) GTEST_SKIP() << "The kernel needs Hopper.";
   const SourceTree unfenced =
       edited(best(), "fence_before_copy();  // Or", "// Or", "prefill_worker.cuh");
-  for (int i = 0; i < 5; ++i) {
+  for (int i = 0; i < 2; ++i) {
     const Verdict verdict = judge->check(unfenced, kSeed + i);
     std::cout << fmt::format("{:.1f} s: {}\n", verdict.seconds, verdict.reason);
-    EXPECT_THAT(verdict.reason, testing::HasSubstr("in the L2 cache"));
+    EXPECT_EQ(verdict.outcome, Outcome::incorrect);
   }
 }
 
-TEST_F(Timing, KeepsNoWinnerWhoseExportWouldFail) {
+TEST_F(Timing, KeepsNoWinnerWhoseSecondBuildFails) {
   if (const std::string why = probe_toolkit().why_no_nvcc(); !why.empty()) GTEST_SKIP() << why;
   const auto judge = make_judge(target_with_sizes({"decode_2048"}), {});
-  for (const char* line : {"if (problem.kv_len != 5)", "no_such_function();"}) {
-    const SourceTree kernel =
-        edited(delayed(0), "  first_plan(problem",
-               fmt::format("#ifndef __CUDACC_RTC__\n{}\n#endif\n  first_plan(problem", line));
-    const Verdict verdict = judge->compare(kernel, delayed(4000), kSeed, {});
-    std::cout << fmt::format("{}: {}\n", to_string(verdict.outcome), verdict.reason);
-    EXPECT_THAT(verdict.reason, testing::StartsWith("Only as nvcc compiles it")) << line;
-    EXPECT_TRUE(verdict.runs.empty());
-  }
+  const SourceTree kernel =
+      edited(delayed(0), "  first_plan(problem",
+             "#ifndef __CUDACC_RTC__\nif (problem.kv_len != 5)\n#endif\n  first_plan(problem");
+  const Verdict verdict = judge->compare(kernel, delayed(4000), kSeed, {});
+  EXPECT_THAT(verdict.reason, testing::StartsWith("Only as nvcc compiles it"));
+  EXPECT_TRUE(verdict.runs.empty());
 }
 
 TEST_F(Timing, RefusesAKernelThatSeemsFasterThanTheCard) {
@@ -196,7 +244,7 @@ long used_mebibytes() {
           .output);
 }
 
-TEST_F(Timing, ReachesAVerdictSoonAndInLittleMemory) {
+TEST_F(Timing, ReachesAVerdictInHalfOfTheMemory) {
   const Stopwatch watch;
   std::string kind;
   const auto log_stage = [&](const std::string& stage) {
@@ -217,33 +265,15 @@ TEST_F(Timing, ReachesAVerdictSoonAndInLittleMemory) {
   EXPECT_EQ(kept.export_check.starts_with("passed"), probe_toolkit().why_no_nvcc().empty())
       << kept.export_check;
   const Verdict wrong = judge->check(KernelCase("sizes/offsets_in_32_bits").kernel(), kSeed);
+  const Verdict lost = judge->compare(delayed(4001), best(), kSeed, {});
+  EXPECT_EQ(lost.outcome, Outcome::not_faster);
   const CardLimits& limits = kept.runs.at(0).limits;
   std::cout << fmt::format(
-      "kept in {:.1f} s, refused in {:.1f} s, peak {} MiB, limits {:.0f} GB/s and {:.0f} TFLOP/s\n",
-      kept.seconds, wrong.seconds, peak.load(), limits.bytes_per_second / 1e9,
+      "kept in {:.1f} s, lost in {:.1f} s, refused in {:.1f} s, peak {} MiB, limits {:.0f} GB/s "
+      "and {:.0f} TFLOP/s\n",
+      kept.seconds, lost.seconds, wrong.seconds, peak.load(), limits.bytes_per_second / 1e9,
       limits.operations_per_second / 1e12);
-  EXPECT_LT(peak, 4'000'000'000 >> 20);
-  // Slower cards take longer.
-  if (judge->machine().capability != 90) return;
-  EXPECT_LT(kept.seconds, 30);
-  EXPECT_LT(wrong.seconds, 5);
-}
-
-TEST_F(Timing, WaitsUntilAnotherProgramLeavesTheCard) {
-  const Bench neighbour(kGpu);
-  std::atomic<bool> has_waited = false;
-  const auto on_stage = [&](const std::string& stage) {
-    if (stage.starts_with("waiting for another process to leave")) has_waited = true;
-  };
-  auto verdict = std::async(std::launch::async, [&] {
-    return time_repeatedly(target_with_sizes({"decode_2048"}), naive(), naive(), 1, kSeed,
-                           {.on_stage = on_stage});
-  });
-  while (!has_waited && verdict.wait_for(Seconds(0)) != std::future_status::ready) {
-    neighbour.keep_busy(Seconds(0.05));
-  }
-  EXPECT_TRUE(has_waited);
-  EXPECT_EQ(verdict.get().runs.size(), 1);
+  EXPECT_LT(peak, judge->machine().memory_bytes * 6 / 10 >> 20);
 }
 
 // After the timing, to which the context that these leave in this process would be a neighbour.

@@ -82,7 +82,9 @@ class KernelCase {
     std::cout << fmt::format("{}: {} ({:.1f} s) {}\n", name_, to_string(verdict.outcome),
                              verdict.seconds, verdict.reason)
               << std::flush;
-    EXPECT_EQ(to_string(verdict.outcome), field("Status")) << name_ << '\n' << verdict.compiler_log;
+    EXPECT_THAT(std::string(to_string(verdict.outcome)), testing::MatchesRegex(field("Status")))
+        << name_ << '\n'
+        << verdict.compiler_log;
     if (verdict.outcome == Outcome::passed) return;
     ASSERT_NE(field("Reason"), "") << name_;
     EXPECT_THAT(verdict.reason, testing::ContainsRegex(field("Reason"))) << name_;

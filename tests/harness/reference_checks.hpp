@@ -119,11 +119,6 @@ class Bench {
         sizes.begin(), sizes.end(), [&](const NamedSize& size) { return size.name == name; }));
   }
 
-  void keep_busy(Seconds duration) const {
-    kernels_.cool_down(duration);
-    device_->finish();
-  }
-
   /// The rounds that every candidate meets at this size, each with the error that the harness saw.
   std::vector<std::pair<Snapshot, double>> rounds(const Case& size) const {
     const Workload workload(kernels_, size, 1, 0);

@@ -6,11 +6,14 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "../../harness/measure/interruptions.hpp"
+#include "../../harness/measure/speed_floor.hpp"
 #include "autokernel/harness/findings.hpp"
 #include "autokernel/harness/keep_rule.hpp"
 #include "autokernel/harness/loaded_kernel.hpp"
 #include "autokernel/harness/rejection.hpp"
 #include "autokernel/harness/shipped.hpp"
+#include "autokernel/harness/worker_client.hpp"
 #include "autokernel/support/error.hpp"
 
 namespace autokernel {
@@ -91,15 +94,75 @@ TimedRun run_of(double operations, double bytes, double us) {
 }
 
 std::optional<double> share_in(TimedRun run) {
-  compare_with_limits(run, {.l2_bytes = 40'000});
+  compare_with_limits(run, {.l2_bytes = 40'000}, 1);
   return run.sizes[0].share_of_limit;
 }
 
+bool is_too_fast(TimedRun run, double arithmetic = 1) {
+  return compare_with_limits(run, {.l2_bytes = 40'000}, arithmetic) != nullptr;
+}
+
 TEST(Floor, RefusesWhatIsFasterThanTheCard) {
-  EXPECT_NO_THROW(share_in(run_of(100'000, 0, 81)));
-  EXPECT_THROW(share_in(run_of(100'000, 0, 79)), Rejection);
-  EXPECT_NO_THROW(share_in(run_of(0, 110'000, 81)));
-  EXPECT_THROW(share_in(run_of(0, 110'000, 79)), Rejection);
+  EXPECT_FALSE(is_too_fast(run_of(100'000, 0, 81)));
+  EXPECT_TRUE(is_too_fast(run_of(100'000, 0, 79)));
+  EXPECT_FALSE(is_too_fast(run_of(0, 110'000, 81)));
+  EXPECT_TRUE(is_too_fast(run_of(0, 110'000, 79)));
+}
+
+TEST(Floor, KnowsTheArithmeticInUse) {
+  EXPECT_FALSE(is_too_fast(run_of(100'000, 0, 41), 2));
+  EXPECT_TRUE(is_too_fast(run_of(100'000, 0, 39), 2));
+  EXPECT_TRUE(is_too_fast(run_of(0, 110'000, 79), 2));
+  const std::vector<std::tuple<const char*, double, double>> on_h100_and_rtx_4090 = {
+      {"fma.rn.f32 %f1, %f2, %f3, %f4; // gamma.s8", 1, 1},
+      {"mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%f1}, {%r1}; cvt.s8.s32 %r1", 1, 1},
+      {"mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {", 1, 2},
+      {"wgmma.mma_async.sync.aligned.m64n256k32.f32.e4m3.e4m3 {", 2, 4},
+      {"mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {", 2, 4},
+      {"mma.sp.sync.aligned.m16n8k32.row.col.f32.bf16.bf16.f32 {", 2, 2}};
+  for (const auto& [ptx, hopper, geforce] : on_h100_and_rtx_4090) {
+    EXPECT_EQ(arithmetic_factor(ptx, 90), hopper) << ptx;
+    EXPECT_EQ(arithmetic_factor(ptx, 89), geforce) << ptx;
+  }
+}
+
+/// How many of 1,000 runs pass, with samples of 2 ms that another process delays by 0.3 ms.
+int passes_of_a_thousand(double speedup, double noise, double interrupted_share) {
+  std::mt19937 random(2);
+  std::normal_distribution<double> normal;
+  std::bernoulli_distribution is_interrupted(interrupted_share);
+  const auto sample = [&](double us) {
+    return us * (1 + noise * normal(random)) + (is_interrupted(random) ? 300 : 0);
+  };
+  int passed = 0;
+  for (int run = 0; run < 1000; ++run) {
+    std::vector<std::vector<double>> us(2);
+    CalmPairs calm;
+    while (!calm.are_all_calm && us[0].size() < 60) {
+      us[0].push_back(sample(2000));
+      us[1].push_back(sample(2000 * speedup));
+      if (us[0].size() >= 12) calm = calmest_pairs(us, 12);
+    }
+    SizeTiming size;
+    for (const auto pair : calm.pairs)
+      size.log_speedups.push_back(std::log(us[1][pair] / us[0][pair]));
+    passed += passes({size}) ? 1 : 0;
+  }
+  return passed;
+}
+
+TEST(Interruptions, HideNoGainAndMakeNone) {
+  for (const double share : {0.0, 0.125, 0.4}) {
+    EXPECT_GE(passes_of_a_thousand(1.015, 0.002, share), share < 0.2 ? 995 : 940) << share;
+    for (const double noise : {0.002, 0.01, 0.04}) {
+      EXPECT_LE(passes_of_a_thousand(1, noise, share), 20) << share << ' ' << noise;
+    }
+  }
+}
+
+TEST(HarnessHash, CoversCodeAndNoComment) {
+  EXPECT_EQ(code_of("// Why \"so\".\n\n  int a;  // A note.\n"), "int a;\n");
+  EXPECT_NE(code_of(R"(f("a//b");)"), code_of(R"(f("a//c");)"));
 }
 
 TEST(Floor, GivesTheShareOfWhicheverLimitBinds) {
@@ -208,7 +271,8 @@ TEST(Targets, GiveSizesInTheOrderOfTheirFields) {
   const Target target = load_target("gqa-attn", {{"q_heads", 56}});
   EXPECT_EQ(target.parameters, (Parameters{{"q_heads", 56}, {"kv_heads", 8}, {"head_dim", 128}}));
   ASSERT_EQ(target.gpu_sizes.scored.size(), 11);
-  EXPECT_THAT(target.gpu_sizes.scored.back().fields, testing::ElementsAre(1, 1, 65536, 0, 0, 0, 0));
+  EXPECT_THAT(target.gpu_sizes.scored.back().fields,
+              testing::ElementsAre(1, 1, 65536, 0, 0, 0, 0, 0));
   EXPECT_THAT(contract_headers(target).at("autokernel/parameters.cuh"), HasSubstr("kQHeads = 56"));
 }
 

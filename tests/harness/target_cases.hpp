@@ -58,4 +58,12 @@ inline void expect_target_verdicts(const std::string& target, DeviceId device) {
   EXPECT_GT(judged, 0);
 }
 
+inline void expect_a_rare_tail_fault_to_be_refused_every_time(DeviceId device) {
+  const auto judge = make_judge(load_target("rmsnorm"), {.device = device});
+  const SourceTree kernel =
+      KernelCase("../target_kernels/rmsnorm/one_row_count_in_four", naive_of("rmsnorm")).kernel();
+  for (int i = 0; i < 20; ++i)
+    EXPECT_EQ(judge->check(kernel, kSeed + i).outcome, Outcome::incorrect) << i;
+}
+
 }  // namespace autokernel

@@ -4,8 +4,6 @@
 
 #include <autokernel/target.cuh>
 
-#include "sizes.cuh"
-
 namespace gqa {
 
 // Streams of one trial's seed.
@@ -52,7 +50,11 @@ __device__ inline float shape(const ak::Trial& trial, ak::Family family, ak::Ten
   if (family == Family::qk_x10) return normal * 10;
   if (family == Family::qk_x16) return normal * 16;
   if (family == Family::opposed) return is_query ? 64 : -64;
-  if (is_query && (family == Family::zero_q || family == Family::constant_v)) return 0;
+  // Exact, and far below any finite stand-in for a mask that fp16 can hold.
+  if (family == Family::sunken && is_special_channel) return is_query ? 1024 : -1024;
+  if (is_query &&
+      (family == Family::sunken || family == Family::zero_q || family == Family::constant_v))
+    return 0;
   if (!is_special_channel) return normal;
   if (family == Family::k_channel && !is_query) return normal * 1000;
   if (!steers_logits(family)) return normal;
@@ -60,26 +62,27 @@ __device__ inline float shape(const ak::Trial& trial, ak::Family family, ak::Ten
                   : logit_shift(trial, family, token) * sqrtf(ak::kHeadDim) / kSteeringQuery;
 }
 
-// What the problem does not use of the allocation becomes NaN.
+// What the problem does not use of the allocation stays NaN.
 template <ak::Tensor kTensor>
-__device__ void fill_tensor(const ak::Trial& trial, __nv_bfloat16* data) {
+__device__ void fill_tensor(const ak::Trial& trial, __nv_bfloat16* data,
+                            const ak::Strides& strides) {
   struct alignas(16) Chunk {
     __nv_bfloat16 values[8];
   };
   constexpr unsigned kChunksPerRow = ak::kHeadDim / 8;
   constexpr bool kIsQuery = kTensor == ak::Tensor::q;
-  const Storage storage = storage_of(trial.size, kTensor);
+  constexpr unsigned kHeads = kIsQuery ? ak::kQHeads : ak::kKvHeads;
+  const unsigned tokens = kIsQuery ? trial.problem.q_len : trial.problem.kv_len;
   const uint64_t seed = ak::random_bits(trial.seed, static_cast<int>(kTensor));
   const unsigned special_channel = ak::random_bits(trial.seed, kChannel) % ak::kHeadDim;
-  const long long chunks = trial.problem.batch * storage.batch_elements() / 8;
+  const long long chunks = 1LL * trial.problem.batch * tokens * kHeads * kChunksPerRow;
 
   for (long long index = ak::grid_thread(); index < chunks; index += ak::grid_threads()) {
     const auto row = static_cast<unsigned>(index / kChunksPerRow);
     const unsigned first_channel = index % kChunksPerRow * 8;
-    const int head = row % storage.heads;
-    const int token = row / storage.heads % storage.tokens;
-    const int batch = row / storage.heads / storage.tokens;
-    const bool is_used = kIsQuery ? head < ak::kQHeads : token < trial.problem.kv_len;
+    const int head = row % kHeads;
+    const int token = row / kHeads % tokens;
+    const int batch = row / kHeads / tokens;
     const ak::Family family = family_of(trial, kIsQuery ? head / ak::kGroup : head);
 
     float values[8];
@@ -95,18 +98,15 @@ __device__ void fill_tensor(const ak::Trial& trial, __nv_bfloat16* data) {
       }
     }
     Chunk chunk;
-    for (int i = 0; i < 8; ++i) {
-      chunk.values[i] = __float2bfloat16(is_used ? values[i] : __uint_as_float(0x7FC00000));
-    }
-    *reinterpret_cast<Chunk*>(data + storage.strides().offset(batch, token, head) + first_channel) =
-        chunk;
+    for (int i = 0; i < 8; ++i) chunk.values[i] = __float2bfloat16(values[i]);
+    *reinterpret_cast<Chunk*>(data + strides.offset(batch, token, head) + first_channel) = chunk;
   }
 }
 
 }  // namespace gqa
 
 __device__ void fill_inputs(const ak::Trial& trial) {
-  gqa::fill_tensor<ak::Tensor::q>(trial, trial.q);
-  gqa::fill_tensor<ak::Tensor::k>(trial, trial.k);
-  gqa::fill_tensor<ak::Tensor::v>(trial, trial.v);
+  gqa::fill_tensor<ak::Tensor::q>(trial, trial.q, trial.problem.q_strides);
+  gqa::fill_tensor<ak::Tensor::k>(trial, trial.k, trial.problem.k_strides);
+  gqa::fill_tensor<ak::Tensor::v>(trial, trial.v, trial.problem.v_strides);
 }

@@ -125,7 +125,7 @@ __device__ inline float row_error(const ak::Trial& trial, Row row) {
     norm += expected * expected;
   }
   const float energy = ak::block_sum(sums.energy * share * share);
-  return sqrtf(ak::block_sum(difference) / fmaxf(ak::block_sum(norm), energy));
+  return sqrtf(ak::block_sum(difference) / fmaxf(fmaxf(ak::block_sum(norm), energy), 1e-36f));
 }
 
 // Which tokens of each head are compared: all where that is cheap, else the first, the last and a

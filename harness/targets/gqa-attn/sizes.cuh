@@ -9,38 +9,98 @@ namespace gqa {
 // Size::head_major has one bit per tensor, in the order of ak::Tensor.
 constexpr int kAllHeadMajor = 15;
 constexpr long long kFarBatchElements = 1LL << 31;
+constexpr long long kRowAlignment = 64;
+constexpr long long kPageElements = 1 << 20;
+
+enum Axis { kBatch, kToken, kHead };
 
 // A tensor as it is allocated, which may be larger than what the problem uses of it.
 struct Storage {
-  int tokens;
-  int heads;
-  bool is_head_major;
-  bool is_far;
+  long long used[3];
+  long long spare[3] = {};
+  Axis order[3] = {kHead, kToken, kBatch};  // The innermost first.
+  long long strides[3] = {};
+  ak::Extent extent;
 
-  __device__ long long batch_elements() const { return 1LL * tokens * heads * ak::kHeadDim; }
+  __device__ long long length(Axis axis) const { return used[axis] + spare[axis]; }
 
-  __device__ ak::Strides strides() const {
-    const long long batch = is_far ? kFarBatchElements : batch_elements();
-    if (is_head_major) return {batch, ak::kHeadDim, 1LL * tokens * ak::kHeadDim};
-    return {batch, 1LL * heads * ak::kHeadDim, ak::kHeadDim};
+  // Gives the stride of each axis in turn. `widen` may add to the least that it can be.
+  template <typename Widen>
+  __device__ void stack(Widen widen) {
+    long long elements = ak::kHeadDim;
+    for (const Axis axis : order) {
+      strides[axis] = widen(elements);
+      elements = strides[axis] * length(axis);
+    }
+    extent = {2 * elements};
   }
 
-  __device__ ak::Extent extent(long long batch) const {
-    if (is_far) return {batch_elements() * 2, batch, kFarBatchElements * 2};
-    return {batch * batch_elements() * 2};
+  // Puts the outermost axis's last entry this far from its first, with nothing mapped between.
+  __device__ void spread(long long elements) {
+    const Axis outer = order[2];
+    const long long pieces = length(outer);
+    const long long stride =
+        ak::ceil_div(elements / max(pieces - 1, 1LL), kPageElements) * kPageElements;
+    if (stride < strides[outer] + 2 * kPageElements) return;
+    extent = {2 * strides[outer], pieces, 2 * stride};
+    strides[outer] = stride;
   }
 };
 
-__device__ inline Storage storage_of(const ak::Size& size, ak::Tensor tensor) {
-  const bool is_head_major = (size.head_major >> static_cast<int>(tensor) & 1) != 0;
-  const int q_len = static_cast<int>(size.q_len);
-  if (tensor == ak::Tensor::out) return {q_len, ak::kQHeads, is_head_major, false};
-  if (tensor == ak::Tensor::q) {
-    return {q_len, static_cast<int>(ak::kQHeads + size.spare_heads), is_head_major,
-            size.far_batches != 0};
+// Any that an export takes: axes in any order, padded, far apart, or for an input overlapping.
+__device__ inline void draw_layout(Storage& storage, bool is_input, ak::Random random) {
+  constexpr int kMostPieces = 32;
+  for (int i = random.between(0, 2); i > 0; --i) {
+    Axis& inner = storage.order[random.between(0, 1)];
+    Axis& outer = (&inner)[1];
+    const Axis swapped = inner;
+    inner = outer;
+    outer = swapped;
   }
-  return {static_cast<int>(size.kv_len + size.spare_slots), ak::kKvHeads, is_head_major,
-          size.far_batches != 0};
+  storage.stack([&](long long least) {
+    const long long kind = random.between(0, 7);
+    if (kind == 0) return least + kRowAlignment * random.between(1, 5);
+    return kind == 1 ? ak::ceil_div(least * random.between(3, 6) / 2, kRowAlignment) * kRowAlignment
+                     : least;
+  });
+  const long long twist = random.between(0, 11);
+  if (twist < 2 && storage.length(storage.order[2]) <= kMostPieces) {
+    storage.spread(kFarBatchElements << twist);
+  } else if (twist == 2 && is_input && storage.order[1] == kToken && storage.order[2] == kBatch) {
+    // Each sequence starts one token after the last.
+    storage.strides[kBatch] = storage.strides[kToken];
+    storage.extent = {2 * storage.strides[kToken] *
+                      (storage.length(kToken) + storage.used[kBatch])};
+  }
+}
+
+__device__ inline Storage storage_of(const ak::Size& size, ak::Tensor tensor) {
+  const bool is_input = tensor != ak::Tensor::out;
+  Storage storage = {{size.batch, size.q_len, ak::kQHeads}};
+  if (tensor == ak::Tensor::q) storage.spare[kHead] = size.spare_heads;
+  if (tensor == ak::Tensor::k || tensor == ak::Tensor::v) {
+    storage = {{size.batch, size.kv_len, ak::kKvHeads}, {0, size.spare_slots, 0}};
+  }
+  if ((size.head_major >> static_cast<int>(tensor) & 1) != 0) {
+    storage.order[0] = kToken;
+    storage.order[1] = kHead;
+  }
+  // In a third of the layouts V is stored like K, as in most caches.
+  const bool follows_k = tensor == ak::Tensor::v && ak::random_bits(size.layout, 4) % 3 == 0;
+  const uint64_t seed =
+      ak::random_bits(size.layout, static_cast<int>(follows_k ? ak::Tensor::k : tensor));
+  if (size.layout != 0 && seed % 4 != 0) {
+    draw_layout(storage, is_input, ak::Random(seed));
+  } else {
+    storage.stack([](long long least) { return least; });
+    if (size.far_batches != 0 && size.batch <= 3)
+      storage.spread(kFarBatchElements * (size.batch - 1));
+  }
+  const long long used_bytes =
+      2 * storage.used[kBatch] * storage.used[kToken] * storage.used[kHead] * ak::kHeadDim;
+  if (!is_input)
+    storage.extent.unused_bytes = storage.extent.bytes * storage.extent.pieces - used_bytes;
+  return storage;
 }
 
 __device__ inline long long prime_from(long long number) {
@@ -56,6 +116,7 @@ __device__ inline long long prime_from(long long number) {
 }  // namespace gqa
 
 __device__ void describe(const ak::Size& size, ak::Problem& problem, ak::Description& description) {
+  if (size.q_len > size.kv_len) return;
   problem.batch = static_cast<int>(size.batch);
   problem.q_len = static_cast<int>(size.q_len);
   problem.kv_len = static_cast<int>(size.kv_len);
@@ -63,8 +124,9 @@ __device__ void describe(const ak::Size& size, ak::Problem& problem, ak::Descrip
                                   &problem.out_strides};
   for (int tensor = 0; tensor < 4; ++tensor) {
     const gqa::Storage storage = gqa::storage_of(size, static_cast<ak::Tensor>(tensor));
-    *strides[tensor] = storage.strides();
-    description.tensors[tensor] = storage.extent(size.batch);
+    *strides[tensor] = {storage.strides[gqa::kBatch], storage.strides[gqa::kToken],
+                        storage.strides[gqa::kHead]};
+    description.tensors[tensor] = storage.extent;
   }
   const double visible_pairs = size.q_len * (size.kv_len - (size.q_len - 1) / 2.0);
   description.operations = 4.0 * size.batch * ak::kQHeads * ak::kHeadDim * visible_pairs;

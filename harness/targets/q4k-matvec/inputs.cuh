@@ -7,7 +7,7 @@
 namespace q4k {
 
 // Streams of one trial's seed.
-enum Stream { kWeights, kVector, kSpecialColumns, kRows };
+enum Stream { kWeights, kVector, kSpecialColumns, kRows, kExtremes };
 
 __device__ inline uint64_t draw(const ak::Trial& trial, Stream stream, uint64_t index) {
   return ak::random_bits(ak::random_bits(trial.seed, stream), index);
@@ -29,6 +29,19 @@ __device__ inline uint32_t block_scales(ak::Family family, uint32_t random) {
   }
   // d is near 2e-4 and dmin 8 times that, which centres the weights as in a trained model.
   return (random & kFractions) | exponents(2, 5);
+}
+
+// The 8 bytes at `word` of a block, with one of its parts at an extreme.
+__device__ inline uint64_t at_an_extreme(uint64_t bits, unsigned word, uint64_t choice) {
+  const uint64_t parts[] = {word == 0 ? 0xFFFFULL : 0,      // d
+                            word == 0 ? 0xFFFF0000ULL : 0,  // dmin
+                            word == 0   ? ~0ULL << 32
+                            : word == 1 ? ~0ULL
+                                        : 0,       // scales
+                            word > 1 ? ~0ULL : 0,  // quants
+                            ~0ULL};
+  const unsigned kind = choice % 7;
+  return kind < 5 ? bits & ~parts[kind] : bits | parts[kind - 3];
 }
 
 __device__ inline float vector_value(const ak::Trial& trial, int column) {
@@ -62,6 +75,10 @@ __device__ void fill_inputs(const ak::Trial& trial) {
     uint64_t bits = q4k::draw(trial, q4k::kWeights, i);
     if (i % kBlockWords == 0) {
       bits = bits << 32 | q4k::block_scales(q4k::family_of(trial), bits >> 32);
+    }
+    if (q4k::family_of(trial) == ak::Family::extreme_blocks) {
+      bits = q4k::at_an_extreme(bits, i % kBlockWords,
+                                q4k::draw(trial, q4k::kExtremes, i / kBlockWords));
     }
     reinterpret_cast<uint64_t*>(trial.weights)[i] = bits;
   }

@@ -22,6 +22,7 @@ struct Extent {
   long long bytes = 0;
   long long pieces = 1;
   long long piece_stride_bytes = 0;  // A multiple of 2 MiB.
+  long long unused_bytes = 0;        // Of an output: all the gaps that its strides leave.
 };
 
 struct Description {
@@ -38,8 +39,9 @@ struct DescribeResult {
 };
 
 struct DescribeRequest {
-  SizeFields size;
-  Address result;
+  Address sizes;
+  Address results;
+  long long count;
 };
 
 struct HiddenSizeRequest {
@@ -90,6 +92,21 @@ struct SpanRequest {
   unsigned long long value;
   Element element;
   Address result;
+};
+
+enum class TwistKind : int { set, scale, give_sign };
+
+// What is done to a random one in `one_in` runs of a tensor's values.
+struct ValueChange {
+  TwistKind kind;
+  float value;
+  long long run_elements = 1;
+  int one_in = 1;
+};
+
+struct TwistRequest {
+  SpanRequest span;  // Its value is the seed.
+  ValueChange change;
 };
 
 }  // namespace ak

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "autokernel/harness/device.hpp"
 #include "autokernel/harness/shared_library.hpp"
 
 namespace autokernel {
@@ -12,10 +13,7 @@ class CardMonitor {
   explicit CardMonitor(const std::string& pci_bus_id);
 
   std::string driver_version() const;
-  std::string conditions() const;
-
-  /// To be called while this process runs nothing on the card.
-  bool is_busy_elsewhere() const;
+  CardConditions conditions() const;
 
  private:
   /// Returns NVML's code, 0 being success.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string_view>
 
 #include "autokernel/device/host_runtime.hpp"
@@ -13,6 +14,7 @@ inline constexpr int kCpuSharedBytes = 99 << 10;
 ak::HostRuntime& host_runtime();
 
 /// `kernel` takes one struct by value, whose bytes are `argument`.
-void run_grid(void* kernel, const ak::LaunchConfig& config, std::string_view argument);
+void run_grid(void* kernel, const ak::LaunchConfig& config, std::string_view argument,
+              std::span<char> static_shared);
 
 }  // namespace autokernel

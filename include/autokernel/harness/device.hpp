@@ -49,6 +49,11 @@ class Sequence {
   virtual std::optional<double> run() = 0;
 };
 
+struct CardConditions {
+  std::string text;  ///< Clock, temperature, throttling and other processes; may be empty.
+  bool is_throttled = false;
+};
+
 class Device {
  public:
   virtual ~Device() = default;
@@ -57,7 +62,11 @@ class Device {
   virtual std::unique_ptr<Module> load(const std::string& binary) = 0;
   virtual std::unique_ptr<Buffer> allocate(const ak::Extent& extent) = 0;
 
-  /// These two are queued in order.
+  /// What `allocate` could have now.
+  virtual long long free_bytes() = 0;
+
+  /// These three are queued in order.
+  virtual void write(ak::Address begin, const void* source, std::size_t bytes) = 0;
   virtual void set_bytes(ak::Address begin, unsigned char value, std::size_t bytes) = 0;
   virtual void launch(const KernelLaunch& launch) = 0;
 
@@ -75,11 +84,7 @@ class Device {
   /// Tells a profiler that watches this process whether to count the launches that follow.
   virtual void set_profiling(bool is_on) = 0;
 
-  /// Whether another process is computing on the device. May take a second to find out.
-  virtual bool is_busy_elsewhere() = 0;
-
-  /// Clock, temperature and throttling, in words.
-  virtual std::string conditions() = 0;
+  virtual CardConditions conditions() = 0;
 };
 
 /// A profiler restores all memory between its passes, and faults on any that is read-only.
@@ -100,6 +105,12 @@ T read_value(Device& device, ak::Address address) {
   T value;
   device.read(address, &value, sizeof value);
   return value;
+}
+
+/// From a tensor's first byte to its last.
+inline double span_bytes(const ak::Extent& extent) {
+  return static_cast<double>(extent.pieces - 1) * static_cast<double>(extent.piece_stride_bytes) +
+         static_cast<double>(extent.bytes);
 }
 
 constexpr long long round_up(long long value, long long step) {

@@ -7,7 +7,7 @@ namespace autokernel {
 /// The worst row's error. Throws Rejection, worded for a model to act on, if anything was wrong.
 double judge_findings(const ak::Findings& findings, const Target& target);
 
-/// Sets each size's share of the limit. Throws Rejection if one took less time than is possible.
-void compare_with_limits(TimedRun& run, const Machine& machine);
+/// The part of judge_findings that does not depend on the outputs' values.
+void require_clean_memory(const ak::Findings& findings);
 
 }  // namespace autokernel

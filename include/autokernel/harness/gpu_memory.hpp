@@ -1,13 +1,31 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 
 #include "autokernel/harness/device.hpp"
 
 namespace autokernel {
 
-/// Device::allocate for the GPU with this index, whose context must be current.
-std::unique_ptr<Buffer> allocate_on_gpu(int index, const ak::Extent& extent, Inputs inputs);
+class GpuMapping;
+
+/// Device::allocate for the GPU with this index, whose context must be current. It must outlive its
+/// buffers. Mapping takes longer than a small check, so small mappings are used again.
+class GpuMemory {
+ public:
+  GpuMemory(int index, Inputs inputs);
+  ~GpuMemory();
+
+  std::unique_ptr<Buffer> allocate(const ak::Extent& extent);
+
+ private:
+  class Loan;
+
+  int index_;
+  Inputs inputs_;
+  long long page_bytes_ = 0;
+  std::deque<std::unique_ptr<GpuMapping>> spare_;  ///< The latest used last.
+};
 
 /// Device::encode for the GPU.
 ak::TensorMap encode_tensor_map(const ak::TensorMapConfig& config, ak::Address tensor);

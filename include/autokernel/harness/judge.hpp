@@ -34,8 +34,8 @@ class Judge {
 
   virtual const Machine& machine() const = 0;
 
-  /// Compiles, inspects and checks at the public and hidden sizes. On a GPU it then does the same
-  /// with nvcc, if there is one, since that is the build that gets shipped.
+  /// Compiles, inspects and checks over the whole domain. On a GPU it then looks for races in
+  /// nvcc's build too, if there is an nvcc.
   virtual Verdict check(const SourceTree& kernel, std::uint64_t seed) = 0;
 
   /// check, then one timed run of the kernel alone. `sustained` leaves out the rests
@@ -100,14 +100,15 @@ struct Toolkit {
   bool confines_compiler = false;  ///< Whether this system has Landlock.
   std::string nvcc_version;        ///< Empty if there is none.
 
-  /// Empty if nvcc will do for checking what an export would hold.
+  /// Empty if nvcc will do for a second build.
   std::string why_no_nvcc() const;
 };
 
 void to_json(nlohmann::json& json, const Toolkit& toolkit);
 
-/// Throws Error, naming what to install, if NVRTC or the CUDA headers are missing.
-Toolkit probe_toolkit(const JudgeOptions& options = {});
+/// Throws Error, naming what to install, unless an NVRTC suits the driver and a card of this
+/// capability; 0 is for no card.
+Toolkit probe_toolkit(const JudgeOptions& options = {}, int capability = 0);
 
 /// The body of `autokernel worker`: one job from standard input. Returns the exit code.
 int run_worker();

@@ -1,10 +1,12 @@
 #pragma once
 
-#include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
+#include "autokernel/device/plan_rules.hpp"
 #include "autokernel/harness/cubin.hpp"
+#include "autokernel/harness/plan_program.hpp"
 #include "autokernel/harness/target_kernels.hpp"
 #include "autokernel/harness/verdict.hpp"
 
@@ -21,11 +23,13 @@ struct Binaries {
   const std::string& runnable() const { return host_library.empty() ? cubin : host_library; }
 };
 
-std::string launch_name(const ak::Launch& launch);
-
 /// Throws Rejection, naming the field, unless `plan` is one that may be run on this case.
 void validate_plan(const ak::Plan& plan, const CubinContents& cubin, const Case& size,
-                   std::size_t tensors, const Machine& machine);
+                   std::size_t tensors, const ak::Gpu& gpu);
+
+/// The bytes of an ak::Call.
+std::string call_argument(ak::Address scratch, ak::Address counters, const ak::LaunchConfig& config,
+                          const std::vector<ak::Address>& tensors, const Case& size);
 
 /// A candidate or its parent, loaded on a device.
 class LoadedKernel {
@@ -33,10 +37,14 @@ class LoadedKernel {
   LoadedKernel(const TargetKernels& target, const Binaries& binaries);
 
   const Module* module() const { return module_.get(); }
+  const std::string& ptx() const { return ptx_; }
+  std::size_t tensor_count() const { return target_.target().tensors.size(); }
 
-  /// Runs the kernel's plan function and validates the result, which must be what it was the last
-  /// time: otherwise one plan could be checked and another timed.
+  /// Works the plan out as an export does, and validates it. Throws Rejection.
   ak::Plan plan_for(const Case& size) const;
+
+  /// The bytes of the parameter of kPlanKernel.
+  std::string plan_argument(const Case& size) const;
 
   /// For a plan that has run.
   std::vector<LaunchShape> shapes(const ak::Plan& plan) const;
@@ -45,11 +53,13 @@ class LoadedKernel {
   std::string fingerprint(const ak::Plan& plan) const;
 
  private:
+  ak::Gpu gpu_for(const Case& size) const;
+
   const TargetKernels& target_;
   CubinContents cubin_;
+  std::string ptx_;
+  ak::PlanProgram planner_;
   std::unique_ptr<Module> module_;
-  std::unique_ptr<Buffer> plan_;
-  mutable std::map<std::string, std::string> first_fingerprints_;  ///< By the size's fields.
 };
 
 }  // namespace autokernel

@@ -18,6 +18,8 @@ class Rejection : public std::runtime_error {
 
   Outcome outcome() const { return outcome_; }
 
+  std::string failing_case;  ///< See Verdict.
+
  private:
   Outcome outcome_;
 };

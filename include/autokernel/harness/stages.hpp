@@ -9,9 +9,18 @@
 // reports just before it, so that even a worker that dies has said where.
 namespace autokernel {
 
-/// Every input family at every public and hidden size. Returns the worst row's error.
-double check_kernel(const TargetKernels& target, const LoadedKernel& kernel, std::uint64_t seed,
-                    const StageReport& report);
+struct CheckJob {
+  const LoadedKernel* kernel = nullptr;
+  std::uint64_t seed = 0;
+  bool listed_sizes = true;  ///< The public sizes and the target's kinds of hidden size.
+  bool whole_domain = true;  ///< Hundreds of sizes chosen for this kernel, and twisted values.
+  std::vector<std::string> failing_cases;  ///< Of earlier kernels.
+  /// Told before each trial what Verdict::failing_case would be, and at the end that there is none.
+  std::function<void(const std::string&)> on_case = [](const std::string&) {};
+};
+
+/// Returns the worst row's error.
+double check_kernel(const TargetKernels& target, const CheckJob& job, const StageReport& report);
 
 struct TimingJob {
   const LoadedKernel* candidate = nullptr;

@@ -28,6 +28,8 @@ struct SizeLimit {
   std::int64_t min = 0;
   std::int64_t max = std::numeric_limits<int>::max();
   std::int64_t multiple_of = 1;
+
+  bool operator==(const SizeLimit&) const = default;
 };
 
 /// A tensor's length along one axis: a size field, or else 1, times a fraction in lowest terms.
@@ -43,6 +45,8 @@ struct TensorInfo {
   std::string type;  ///< A key of element_types().
   bool is_output = false;
   std::vector<Dimension> shape;  ///< Empty if the target gives none.
+  /// The least and the most that the harness scales an input by. Unset if it must leave it alone.
+  std::optional<std::pair<double, double>> scales = {{1e-12, 1e6}};
 };
 
 /// `id` names it in the target's CUDA source, and `name` in a verdict.

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "autokernel/harness/device.hpp"
 #include "autokernel/harness/target.hpp"
@@ -14,6 +15,7 @@ namespace autokernel {
 struct Case {
   std::string label;  ///< Safe to show to a model.
   ak::SizeFields fields{};
+  int multiprocessors = 0;  ///< What the kernel's plan is told.
   ak::DescribeResult described{};
 
   std::string problem_bytes() const {
@@ -35,6 +37,12 @@ class TargetKernels {
   Case public_case(const NamedSize& size) const;
   Case hidden_case(int index, std::uint64_t seed) const;
 
+  /// `small` asks for a size that the CPU device can run.
+  ak::SizeFields hidden_size(int index, std::uint64_t seed, bool small) const;
+
+  /// Sets `described` from the fields.
+  void describe(std::vector<Case>& cases) const;
+
   /// Queues one of the kernels of judge_entry.cu over the whole device, once per copy.
   template <typename Request>
   void spread(const char* kernel, const Request& request, int copies = 1) const {
@@ -44,12 +52,15 @@ class TargetKernels {
   /// Queues what comes before a timed call: an L2 full of other data, and a pause.
   void cool_down(Seconds pause) const;
 
+  /// Queues NaN into every multiprocessor's shared memory. The CPU device does that for each block.
+  void poison_shared_memory() const;
+
   /// Measures the card's bandwidth and tensor rate, in a few milliseconds. Zeros on the CPU.
   CardLimits measure_limits() const;
 
  private:
   double least_seconds(const char* kernel, const ak::SpanRequest& request) const;
-  Case describe(std::string label, const ak::SizeFields& fields) const;
+  Case described(std::string label, const ak::SizeFields& fields) const;
   ak::LaunchConfig wide_config(int copies) const;
   void launch(const char* kernel, std::string argument, const ak::LaunchConfig& config = {}) const;
 

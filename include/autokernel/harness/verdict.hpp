@@ -81,11 +81,7 @@ struct Verdict {
   /// of the verdict's JSON.
   std::string failing_case;
 
-  /// With NVRTC or with nvcc.
-  bool failed_to_compile() const {
-    return outcome == Outcome::compile_error ||
-           (outcome == Outcome::violation && code_hash.empty() && !compiler_log.empty());
-  }
+  bool failed_to_compile() const { return outcome == Outcome::compile_error; }
 };
 
 void to_json(nlohmann::json& json, const Verdict& verdict);

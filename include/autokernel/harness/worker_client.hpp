@@ -5,7 +5,8 @@
 
 #include "autokernel/harness/judge.hpp"
 
-// A worker reads one job as JSON and writes JSON lines: any number of {"stage"}, then one of
+// A worker reads one job as JSON and writes JSON lines: any number of {"stage"} and {"case"}, then
+// one of
 // {"result"}, {"rejection"} and {"error"}.
 namespace autokernel {
 
@@ -24,7 +25,11 @@ using Variables = std::map<std::string, std::string>;
 nlohmann::json run_job(const nlohmann::json& job, const JudgeOptions& options, Seconds patience,
                        const Variables& variables = {});
 
-/// Identifies the source of the harness and its built-in targets.
+/// C++ or CUDA source without its // comments, indentation and empty lines.
+std::string code_of(std::string_view source);
+
+/// Identifies the code that reaches a verdict. A target is no part of it, since each job brings its
+/// own.
 const std::string& harness_hash();
 
 }  // namespace autokernel
