@@ -141,7 +141,7 @@ bool is_vouched_for(const Arguments& arguments, const Run& run, int id) {
     add_kernels(builtin_target(run.info.target));
   if (const auto folder = target_folder_named(arguments.target))
     add_kernels(read_target_folder(*folder));
-  if (std::error_code missing; fs::exists(arguments.from, missing))
+  if (std::error_code missing; arguments.from != "best" && fs::exists(arguments.from, missing))
     known.push_back(read_kernel_folder(arguments.from));
   const std::optional<int> parent = run.at(id).parent;
   return std::ranges::all_of(run.experiments, [&](const Experiment& experiment) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "autokernel/edit/line_text.hpp"
+#include "autokernel/support/text.hpp"
 
 namespace autokernel::edit {
 namespace {

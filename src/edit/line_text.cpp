@@ -1,7 +1,6 @@
 #include "autokernel/edit/line_text.hpp"
 
 #include <algorithm>
-#include <cctype>
 #include <utility>
 
 #include "autokernel/support/text.hpp"
@@ -58,13 +57,6 @@ std::string_view strip(std::string_view text, std::string_view characters) {
   const std::size_t first = text.find_first_not_of(characters);
   if (first == text.npos) return {};
   return text.substr(first, text.find_last_not_of(characters) - first + 1);
-}
-
-std::string lower_case(std::string_view text) {
-  std::string result(text);
-  for (char& byte : result)
-    byte = static_cast<char>(std::tolower(static_cast<unsigned char>(byte)));
-  return result;
 }
 
 bool is_blank(std::string_view line) {

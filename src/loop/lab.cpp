@@ -163,7 +163,8 @@ Verdict Lab::renew_baseline() {
 std::future<Verdict> Lab::compare(const SourceTree& candidate) {
   std::optional<Verdict> known;
   if (candidate == best_kernel_) {
-    known = {.outcome = Outcome::duplicate, .reason = "The edit leaves the best kernel as it is."};
+    known = Verdict{.outcome = Outcome::duplicate,
+                    .reason = "The edit leaves the best kernel as it is."};
   } else if (const Retraction* retraction = run().retraction_of(hash_tree(candidate))) {
     known = retraction->verdict;
   }
@@ -198,6 +199,10 @@ std::future<Profile> Lab::profile(const std::vector<std::string>& sizes) {
     });
     return profile;
   });
+}
+
+void Lab::record_profile(BestProfile profile) {
+  write_derived([&] { writer_.record_profile(std::move(profile)); });
 }
 
 bool Lab::beats(const SourceTree& candidate, const SourceTree& rival) {

@@ -20,7 +20,7 @@ std::string queue_candidate(const Run& run, const fs::path& path) {
   if (std::error_code unreadable; fs::is_directory(path, unreadable)) {
     journal.kernel = read_kernel_folder(path);
     journal.draft.hypothesis = "A kernel folder from the user.";
-  } else if (has_source_extension(path.string()) && fs::exists(path, unreadable)) {
+  } else if (is_source_file(path) && fs::exists(path, unreadable)) {
     journal.kernel = read_kernel_file(path, rebuild_kernel(run, run.best().id));
     journal.draft.hypothesis = "A source file from the user.";
   } else {

@@ -39,19 +39,23 @@ void add_included(SourceTree& kernel, const std::string& name, const fs::path& f
   }
 }
 
+bool is_source_extension(std::string_view extension) {
+  return extension == ".cu" || extension == ".cuh" || extension == ".h" || extension == ".hpp";
+}
+
 }  // namespace
 
-bool has_source_extension(std::string_view path) {
-  return path.ends_with(".cu") || path.ends_with(".cuh") || path.ends_with(".h") ||
-         path.ends_with(".hpp");
+bool is_source_file(const fs::path& path) {
+  return is_source_extension(lower_case(path.extension().string()));
 }
 
 bool is_kernel_file_name(std::string_view name) {
   const auto allowed = [](unsigned char c) {
     return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.';
   };
-  return name.size() <= 100 && has_source_extension(name) && name.front() != '.' &&
-         name.front() != '-' && std::all_of(name.begin(), name.end(), allowed);
+  return name.size() <= 100 && is_source_extension(fs::path(name).extension().string()) &&
+         name.front() != '.' && name.front() != '-' &&
+         std::all_of(name.begin(), name.end(), allowed);
 }
 
 SourceTree read_kernel_folder(const fs::path& folder) {
@@ -62,7 +66,7 @@ SourceTree read_kernel_folder(const fs::path& folder) {
     const std::string name = entry.path().filename();
     if (is_kernel_file_name(name)) add_source(kernel, name, entry.path());
   }
-  if (error == std::errc::not_a_directory && has_source_extension(folder.string()))
+  if (error == std::errc::not_a_directory && is_source_file(folder))
     return read_kernel_file(folder);
   if (error) {
     throw Error("cannot read the kernel folder {}: {}. Name a folder that holds {}.",
@@ -77,7 +81,7 @@ SourceTree read_kernel_folder(const fs::path& folder) {
 SourceTree read_kernel_file(const fs::path& path, SourceTree kernel) {
   std::string name = path.filename();
   if (!kernel.contains(name)) {
-    if (path.extension() != ".cu") {
+    if (lower_case(path.extension().string()) != ".cu") {
       throw Error("{} is no file of the kernel. Give the .cu file that includes it, or its folder.",
                   path.string());
     }

@@ -1,6 +1,7 @@
 #include "autokernel/support/text.hpp"
 
 #include <algorithm>
+#include <cctype>
 
 namespace autokernel {
 namespace {
@@ -91,6 +92,13 @@ std::string_view trim(std::string_view text) {
   const std::size_t first = text.find_first_not_of(kWhiteSpace);
   if (first == std::string_view::npos) return {};
   return text.substr(first, text.find_last_not_of(kWhiteSpace) - first + 1);
+}
+
+std::string lower_case(std::string_view text) {
+  std::string result(text);
+  for (char& byte : result)
+    byte = static_cast<char>(std::tolower(static_cast<unsigned char>(byte)));
+  return result;
 }
 
 std::vector<std::string> split_lines(std::string_view text) {

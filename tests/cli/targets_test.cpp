@@ -44,7 +44,7 @@ TEST_F(OwnTarget, RunsAndThenNeedsNothingButItsRunFolder) {
 
   output_of("mv results/norm-rehearsal moved && rm -r 'my öps'");
   expect_refusal("autokernel replay 0 --run moved --device cpu", "the target norm is not built in");
-  expect_refusal("autokernel run --run moved", "the target norm is not built in");
+  expect_refusal("autokernel run --run moved", "--allow-host-code");
   output_of("autokernel replay 1 --run moved --allow-host-code && autokernel report --run moved");
   output_of("autokernel export --run moved --out out");
   EXPECT_THAT(read_file(path("out/include/norm.h")), HasSubstr("norm_forward("));

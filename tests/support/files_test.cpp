@@ -112,13 +112,13 @@ TEST_F(Files, OfAKernelMayNotBeLinks) {
 
 TEST_F(Files, OfAKernelMayBeGivenSinglyAndBringWhatTheyInclude) {
   const std::string entry = "#include \"a.cuh\"\n#include \"b.cuh\"\n";
-  write_file(at("my new.cu"), entry);
+  write_file(at("my new.CU"), entry);
   write_file(at("a.cuh"), "# include \"a.cuh\"\n");
   write_file(at("unused.cuh"), "");
   SourceTree expected{{"kernel.cu", entry}, {"a.cuh", "# include \"a.cuh\"\n"}};
-  EXPECT_EQ(read_kernel_folder(at("my new.cu")), expected);
+  EXPECT_EQ(read_kernel_folder(at("my new.CU")), expected);
   expected["b.cuh"] = "old\n";
-  EXPECT_EQ(read_kernel_file(at("my new.cu"), {{"kernel.cu", ""}, {"b.cuh", "old\n"}}), expected);
+  EXPECT_EQ(read_kernel_file(at("my new.CU"), {{"kernel.cu", ""}, {"b.cuh", "old\n"}}), expected);
   EXPECT_THAT([&] { read_kernel_file(at("unused.cuh"), expected); },
               throws_error_with("no file of the kernel"));
 }

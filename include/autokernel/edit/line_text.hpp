@@ -17,7 +17,6 @@ bool contains_any(std::string_view text, Words parts);
 /// Removes `prefix` from `text` if it is there.
 bool consume(std::string_view& text, std::string_view prefix);
 std::string_view strip(std::string_view text, std::string_view characters);
-std::string lower_case(std::string_view text);
 bool is_blank(std::string_view line);
 bool is_digit(char byte);
 std::string_view indentation(std::string_view line);

@@ -82,7 +82,7 @@ class Lab {
   /// Profiles the kernel that is best now, in a thread of its own. Error means that no worker
   /// could.
   std::future<Profile> profile(const std::vector<std::string>& sizes);
-  void record_profile(BestProfile profile) { writer_.record_profile(std::move(profile)); }
+  void record_profile(BestProfile profile);
 
   /// Whether a kernel is correct and beats `rival`, which must be correct.
   bool beats(const SourceTree& candidate, const SourceTree& rival);

@@ -28,8 +28,8 @@ bool is_kernel_file_name(std::string_view name);
 /// in place of the folder is read with read_kernel_file.
 SourceTree read_kernel_folder(const fs::path& folder);
 
-/// Whether the path ends in .cu, .cuh, .h or .hpp.
-bool has_source_extension(std::string_view path);
+/// Whether the path ends in .cu, .cuh, .h or .hpp, in either case.
+bool is_source_file(const fs::path& path);
 
 /// `kernel` with this file in it, and with the files beside it that it includes. A .cu file of a
 /// name that `kernel` lacks, such as new.cu, becomes kernel.cu.

@@ -24,6 +24,9 @@ std::string shorten(std::string_view text, std::size_t limit_bytes);
 
 std::string_view trim(std::string_view text);
 
+/// Of ASCII letters only.
+std::string lower_case(std::string_view text);
+
 /// Lines without their line feeds. A final line feed starts no further line.
 std::vector<std::string> split_lines(std::string_view text);
 
