@@ -4,7 +4,6 @@
 #include <curl/curl.h>
 
 #include <array>
-#include <cctype>
 #include <exception>
 #include <memory>
 
@@ -198,13 +197,6 @@ bool is_loopback(const std::string& address) {
 std::optional<std::time_t> parse_http_date(const std::string& text) {
   const std::time_t time = curl_getdate(text.c_str(), nullptr);
   return time < 0 ? std::nullopt : std::optional(time);
-}
-
-std::string lower_case(std::string_view text) {
-  std::string result(text);
-  for (char& byte : result)
-    byte = static_cast<char>(std::tolower(static_cast<unsigned char>(byte)));
-  return result;
 }
 
 std::string HttpResponse::header(const std::string& name) const {

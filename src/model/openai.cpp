@@ -3,6 +3,7 @@
 #include "autokernel/model/listings.hpp"
 #include "autokernel/model/protocol.hpp"
 #include "autokernel/support/hash.hpp"
+#include "autokernel/support/text.hpp"
 
 namespace autokernel::model {
 namespace {

@@ -5,11 +5,6 @@
 #include "records.hpp"
 
 namespace autokernel {
-namespace {
-
-constexpr std::string_view kNightFile = "night.json";
-
-}  // namespace
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NightCount, is_under_way, seconds, usd, estimated_usd,
                                    earlier_usd, answered_by)

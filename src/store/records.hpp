@@ -20,6 +20,7 @@ inline constexpr std::string_view kTargetFolder = "target";
 inline constexpr std::string_view kJournalFile = "journal.json";
 inline constexpr std::string_view kRoomFile = "room";
 inline constexpr std::string_view kDigestFile = "digest.json";
+inline constexpr std::string_view kNightFile = "night.json";
 inline constexpr std::string_view kGainFile = "gain.json";
 inline constexpr std::string_view kProfileFile = "profile.json";
 

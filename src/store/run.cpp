@@ -10,6 +10,9 @@
 namespace autokernel {
 namespace {
 
+/// Far past any real one. The report draws scores on a logarithmic scale.
+constexpr double kLargestScore = 1e12;
+
 void verify_chain(const Run& run) {
   for (const Experiment& experiment : run.experiments) {
     const bool is_first = &experiment == &run.experiments.front();
@@ -18,7 +21,8 @@ void verify_chain(const Run& run) {
                                : experiment.parent && *experiment.parent < experiment.id &&
                                      std::ranges::binary_search(run.experiments, *experiment.parent,
                                                                 {}, &Experiment::id);
-    if (!is_linked || (experiment.leads() && !experiment.score)) {
+    const bool has_score = experiment.score > 1 / kLargestScore && experiment.score < kLargestScore;
+    if (!is_linked || (experiment.leads() && !has_score)) {
       throw Error(
           "{} does not follow from the experiments before it. Restore them from a copy, "
           "or start a new run with --run DIR.",

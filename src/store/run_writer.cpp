@@ -64,7 +64,7 @@ void bring_along(const fs::path& old_place, const fs::path& new_place) {
   for (const auto& entry : fs::directory_iterator(old_place, error)) {
     const fs::path name = entry.path().filename();
     if (name != kPendingFolder && name != kRetractionsFolder && name != kDigestFile &&
-        name != "night.json" && name != "report.html") {
+        name != kNightFile && name != "report.html") {
       continue;
     }
     fs::copy(entry.path(), new_place / name,

@@ -88,6 +88,7 @@ SourceTree read_kernel_file(const fs::path& path, SourceTree kernel) {
     name = kKernelEntryFile;
   }
   add_source(kernel, name, path);
+  if (trim(kernel[name]).empty()) throw Error("{} is empty. Save the source there.", path.string());
   std::set<std::string> added = {name};
   add_included(kernel, name, path.parent_path(), added);
   return kernel;

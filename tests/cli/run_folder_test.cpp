@@ -33,7 +33,7 @@ class RunFolder : public Product {
     } judge;
     const Target target = load_target("gqa-attn");
     RunWriter writer(path("r"));
-    Lab lab(writer, judge, target, {});
+    Lab lab(writer, {{&judge}}, target, {});
     lab.start(kernel_with(lines.front()), "toy");
     for (const std::string& line : std::span(lines).subspan(1))
       lab.judge_and_record({.kernel = kernel_with(line)});

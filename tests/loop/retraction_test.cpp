@@ -41,7 +41,7 @@ class WrongBest : public Search {
   Verdict reopen(const std::string& first_line = kStart) {
     lab_.reset();
     writer_.emplace(folder_.path());
-    lab_.emplace(*writer_, unlucky_, target_, Observer{}, Seconds(0));
+    lab_.emplace(*writer_, std::vector<Worker>{{&unlucky_}}, target_, Observer{}, Seconds(0));
     return writer_->has_started() ? lab_->resume() : lab_->start(kernel_with(first_line), "toy");
   }
 

@@ -28,7 +28,7 @@ class Search : public testing::Test {
   Verdict open(const std::string& first_line = kStart) {
     lab_.reset();
     writer_.emplace(folder_.path());
-    lab_.emplace(*writer_, judge_, target_,
+    lab_.emplace(*writer_, std::vector<Worker>{{&judge_}}, target_,
                  Observer{.notice =
                               [this](const std::string& text) {
                                 const std::lock_guard lock(mutex_);

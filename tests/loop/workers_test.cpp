@@ -170,7 +170,7 @@ TEST_F(Cards, ALoserThatCannotBeTunedDoesNotEndTheRun) {
     }
   } judge;
   open();
-  Lab lab(*writer_, judge, target_, {}, Seconds(0));
+  Lab lab(*writer_, {{&judge}}, target_, {}, Seconds(0));
   lab.resume();
   model_.add(reply_changing(kStart, "constexpr int us = 110;  // knob: 110 120"));
   model_.add(reply_changing(kStart, "us = 60;"));

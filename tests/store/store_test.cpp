@@ -217,6 +217,12 @@ TEST_F(Store, RefusesAChainThatLoops) {
   EXPECT_THAT([&] { read_run(folder_); }, ThrowsMessage<Error>(HasSubstr("does not follow")));
 }
 
+TEST_F(Store, RefusesAScoreThatCannotBe) {
+  keep_faster_large_size();
+  edit_file("experiments/0001/verdict.json", "\"score\": 1.5", "\"score\": 0");
+  EXPECT_THAT([&] { read_run(folder_); }, ThrowsMessage<Error>(HasSubstr("does not follow")));
+}
+
 TEST(TsvCell, KeepsPlainTextAndDefusesTheRest) {
   EXPECT_EQ(tsv_cell("Use 128-bit loads"), "Use 128-bit loads");
   EXPECT_EQ(tsv_cell(" =1+1"), "'=1+1");

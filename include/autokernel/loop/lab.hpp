@@ -41,9 +41,6 @@ class Lab {
   /// on.
   Lab(RunWriter& writer, const std::vector<Worker>& workers, const Target& target,
       Observer observer, Seconds first_pause = Seconds(2));
-  Lab(RunWriter& writer, Judge& judge, const Target& target, Observer observer,
-      Seconds first_pause = Seconds(2))
-      : Lab(writer, {{&judge, "the worker"}}, target, std::move(observer), first_pause) {}
 
   const Run& run() const { return writer_.run(); }
   const Target& target() const { return target_; }

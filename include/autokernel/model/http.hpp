@@ -27,8 +27,6 @@ bool is_loopback(const std::string& address);
 /// Unset unless `text` is a date as HTTP headers give it.
 std::optional<std::time_t> parse_http_date(const std::string& text);
 
-std::string lower_case(std::string_view text);
-
 /// What a piece of a body amounts to.
 enum class Flow { idle, progress, done };
 
