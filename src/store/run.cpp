@@ -5,6 +5,7 @@
 
 #include "autokernel/harness/target_folder.hpp"
 #include "autokernel/store/night.hpp"
+#include "autokernel/support/text.hpp"
 #include "records.hpp"
 
 namespace autokernel {
@@ -182,7 +183,8 @@ fs::path Run::experiment_folder(int id) const {
 
 std::string Run::diff(const Experiment& experiment) const {
   // As text, so that a checkout with CRLF line ends still replays.
-  return experiment.has_diff() ? read_text(experiment_folder(experiment.id) / "change.diff") : "";
+  if (!experiment.has_diff()) return "";
+  return normalize_text(read_file(experiment_folder(experiment.id) / "change.diff"));
 }
 
 std::optional<Run> read_run(const fs::path& folder) {
