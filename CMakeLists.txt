@@ -30,31 +30,50 @@ find_package(Threads REQUIRED)
 include(cmake/CudaHeaders.cmake)
 include(cmake/Embed.cmake)
 
-# One library per folder; the arguments after the folder are what it may depend on.
-function(add_module name folder)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  add_library(autokernel_${name} STATIC ${sources})
-  target_include_directories(autokernel_${name} PUBLIC include)
-  target_compile_options(autokernel_${name} PRIVATE
-    -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${AUTOKERNEL_WERROR}>:-Werror>)
-  target_link_libraries(autokernel_${name} PUBLIC ${ARGN})
+# Lets `target` and its users include include/autokernel/NAME, and no other part of include/.
+function(publish_headers target scope name)
+  set(root ${PROJECT_BINARY_DIR}/modules/${name}/include)
+  file(MAKE_DIRECTORY ${root}/autokernel)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include/autokernel/${name} ${root}/autokernel/${name} SYMBOLIC)
+  target_include_directories(${target} ${scope} ${root})
 endfunction()
 
-add_module(support src/support
-  $<IF:$<BOOL:${AUTOKERNEL_PORTABLE}>,fmt::fmt-header-only,fmt::fmt>
-  nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads)
-add_module(edit src/edit autokernel_support)
-add_module(model src/model autokernel_support CURL::libcurl)
-add_module(harness harness autokernel_support cuda_headers ${CMAKE_DL_LIBS})
-add_module(store src/store autokernel_harness)
-add_module(export src/export autokernel_harness)
-add_module(loop src/loop autokernel_edit autokernel_model autokernel_store)
-add_module(report src/report autokernel_store)
-add_module(cli src/cli autokernel_export autokernel_loop autokernel_report CLI11::CLI11)
+# One library per folder. It sees the headers of the modules that it USES and of no other, so an
+# include that points the wrong way does not compile.
+function(add_module folder)
+  cmake_parse_arguments(MODULE "" "" "USES;LIBRARIES" ${ARGN})
+  cmake_path(GET folder FILENAME name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_library(autokernel_${name} STATIC ${sources})
+  publish_headers(autokernel_${name} PUBLIC ${name})
+  target_compile_options(autokernel_${name} PRIVATE
+    -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${AUTOKERNEL_WERROR}>:-Werror>)
+  list(TRANSFORM MODULE_USES PREPEND autokernel_)
+  target_link_libraries(autokernel_${name} PUBLIC ${MODULE_USES} ${MODULE_LIBRARIES})
+endfunction()
 
-embed_folders(autokernel_support kernels prompts harness include/autokernel/device
-  include/autokernel/harness src/export/templates src/report/style src/model/data src/support
-  include/autokernel/support)
+add_module(src/support LIBRARIES $<IF:$<BOOL:${AUTOKERNEL_PORTABLE}>,fmt::fmt-header-only,fmt::fmt>
+  nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads ${CMAKE_DL_LIBS})
+
+add_module(harness/core USES support)
+publish_headers(autokernel_core PUBLIC kernel)
+add_module(harness/backend USES core LIBRARIES cuda_headers)
+add_module(harness/compile USES backend)
+add_module(harness/spec USES compile)
+add_module(harness/oracle USES spec)
+add_module(harness/measure USES oracle)
+add_module(harness/judge USES measure)
+
+add_module(src/edit USES support)
+add_module(src/model USES support LIBRARIES CURL::libcurl)
+add_module(src/store USES spec)
+add_module(src/report USES store)
+add_module(src/export USES judge)
+add_module(src/loop USES edit judge model store)
+add_module(src/cli USES export loop report LIBRARIES CLI11::CLI11)
+
+embed_folders(autokernel_support kernels prompts harness include src/export/templates
+  src/model/data src/report/style src/support)
 target_compile_definitions(autokernel_support PUBLIC AUTOKERNEL_VERSION="${PROJECT_VERSION}")
 
 add_executable(autokernel src/main.cpp)

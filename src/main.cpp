@@ -1,7 +1,7 @@
 #include <string_view>
 
 #include "autokernel/cli/command_line.hpp"
-#include "autokernel/harness/judge.hpp"
+#include "autokernel/judge/judge.hpp"
 
 int main(int argc, char** argv) {
   // The harness starts this binary as its worker, which must inherit no setup.

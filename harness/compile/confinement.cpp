@@ -1,4 +1,4 @@
-#include "autokernel/harness/confinement.hpp"
+#include "autokernel/compile/confinement.hpp"
 
 #include <fcntl.h>
 #include <linux/landlock.h>
@@ -12,7 +12,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "autokernel/harness/rejection.hpp"
+#include "autokernel/core/rejection.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/text.hpp"
 

@@ -1,4 +1,4 @@
-#include "autokernel/harness/cubin.hpp"
+#include "autokernel/compile/cubin.hpp"
 
 #include <elf.h>
 #include <fmt/format.h>
@@ -8,7 +8,7 @@
 #include <cstring>
 #include <set>
 
-#include "autokernel/harness/rejection.hpp"
+#include "autokernel/core/rejection.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/hash.hpp"
 #include "autokernel/support/text.hpp"

@@ -1,4 +1,4 @@
-#include "autokernel/harness/disk_cache.hpp"
+#include "autokernel/compile/disk_cache.hpp"
 
 #include <sys/stat.h>
 #include <unistd.h>

@@ -1,8 +1,8 @@
 #include <cstdlib>
 #include <regex>
 
-#include "autokernel/harness/compiler.hpp"
-#include "autokernel/harness/toolkit_search.hpp"
+#include "autokernel/compile/compiler.hpp"
+#include "autokernel/compile/toolkit_search.hpp"
 #include "autokernel/support/embedded.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/process.hpp"
@@ -43,8 +43,8 @@ CompileOutput compile_for_host(const CompileInput& input) {
   SourceTree files = input.files;
   files["autokernel/entry.cu"] = input.entry;
   files["autokernel/host_runtime.hpp"] =
-      embedded_file("include/autokernel/device/host_runtime.hpp");
-  files.merge(embedded_tree("harness/device/host"));
+      embedded_file("include/autokernel/kernel/host_runtime.hpp");
+  files.merge(embedded_tree("harness/compile/host_include"));
   for (const char* name : {"cuda.h", "cuda_runtime.h", "cuda_runtime_api.h"})
     files.emplace(name, "");
   for (const auto& [name, text] : files) {

@@ -1,8 +1,9 @@
+#include <nlohmann/json.hpp>
 #include <regex>
 
-#include "autokernel/harness/compiler.hpp"
-#include "autokernel/harness/confinement.hpp"
-#include "autokernel/harness/toolkit_search.hpp"
+#include "autokernel/compile/compiler.hpp"
+#include "autokernel/compile/confinement.hpp"
+#include "autokernel/compile/toolkit_search.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/process.hpp"
 #include "autokernel/support/text.hpp"
@@ -56,6 +57,22 @@ std::vector<fs::path> what_nvcc_reads(const fs::path& nvcc) {
 }
 
 }  // namespace
+
+std::string Toolkit::why_no_nvcc() const {
+  if (nvcc_version.empty()) return "nvcc was not found. Put it on PATH.";
+  // The driver may be unable to load the code of another major version.
+  if (std::stoi(nvcc_version) == std::stoi(nvrtc_version)) return "";
+  return fmt::format("nvcc is {} and NVRTC {}. Put NVRTC's own nvcc first on PATH.", nvcc_version,
+                     nvrtc_version);
+}
+
+void to_json(nlohmann::json& json, const Toolkit& toolkit) {
+  json = {{"nvrtc_version", toolkit.nvrtc_version},
+          {"nvrtc_path", toolkit.nvrtc_path},
+          {"include_folder", toolkit.include_folder},
+          {"confines_compiler", toolkit.confines_compiler},
+          {"nvcc_version", toolkit.nvcc_version}};
+}
 
 std::string nvcc_version() {
   const std::optional<fs::path> nvcc = find_nvcc();

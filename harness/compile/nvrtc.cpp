@@ -3,13 +3,13 @@
 
 #include <vector>
 
-#include "autokernel/harness/compiler.hpp"
-#include "autokernel/harness/confinement.hpp"
-#include "autokernel/harness/cuda_driver.hpp"
-#include "autokernel/harness/nvrtc_headers.hpp"
-#include "autokernel/harness/shared_library.hpp"
-#include "autokernel/harness/toolkit_search.hpp"
+#include "autokernel/backend/cuda_driver.hpp"
+#include "autokernel/compile/compiler.hpp"
+#include "autokernel/compile/confinement.hpp"
+#include "autokernel/compile/toolkit_search.hpp"
 #include "autokernel/support/error.hpp"
+#include "autokernel/support/shared_library.hpp"
+#include "nvrtc_headers.hpp"
 
 namespace autokernel {
 namespace {

@@ -1,4 +1,4 @@
-#include "autokernel/harness/nvrtc_headers.hpp"
+#include "nvrtc_headers.hpp"
 
 #include <fmt/format.h>
 
@@ -31,7 +31,7 @@ std::string with_int64_as_long(const std::string& header) {
 }  // namespace
 
 void write_standard_headers(const fs::path& folder) {
-  SourceTree headers = embedded_tree("harness/device/nvrtc");
+  SourceTree headers = embedded_tree("harness/compile/nvrtc_include");
   // NVRTC has built in all that device code can use of these.
   for (const char* name : {"assert.h", "cuda.h", "cuda_runtime_api.h", "stdio.h", "stdlib.h"})
     headers[name] = "#include <stddef.h>\n";

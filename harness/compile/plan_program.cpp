@@ -1,6 +1,6 @@
 // Translates the PTX of a plan into the steps of plan_machine.hpp. Calls are inlined.
 // https://docs.nvidia.com/cuda/parallel-thread-execution/#instruction-set
-#include "autokernel/harness/plan_program.hpp"
+#include "autokernel/compile/plan_program.hpp"
 
 #include <algorithm>
 #include <cstdint>
@@ -13,8 +13,8 @@
 #include <utility>
 #include <vector>
 
-#include "autokernel/harness/loaded_kernel.hpp"
-#include "autokernel/harness/rejection.hpp"
+#include "autokernel/compile/compiler.hpp"
+#include "autokernel/core/rejection.hpp"
 #include "autokernel/support/text.hpp"
 
 namespace autokernel {

@@ -1,4 +1,4 @@
-#include "autokernel/harness/ptx_globals.hpp"
+#include "autokernel/compile/ptx_globals.hpp"
 
 #include <algorithm>
 #include <cctype>

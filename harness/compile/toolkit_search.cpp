@@ -1,4 +1,4 @@
-#include "autokernel/harness/toolkit_search.hpp"
+#include "autokernel/compile/toolkit_search.hpp"
 
 #include <pwd.h>
 #include <unistd.h>
@@ -10,7 +10,7 @@
 #include <sstream>
 #include <string>
 
-#include "autokernel/harness/cuda_driver.hpp"
+#include "autokernel/backend/cuda_driver.hpp"
 #include "autokernel/support/error.hpp"
 
 namespace autokernel {

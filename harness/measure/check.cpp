@@ -1,13 +1,13 @@
 #include <algorithm>
 #include <numeric>
 
-#include "../domain/survey.hpp"
-#include "../domain/twists.hpp"
-#include "autokernel/harness/rejection.hpp"
-#include "autokernel/harness/self_test.hpp"
-#include "autokernel/harness/stages.hpp"
-#include "autokernel/harness/workload.hpp"
+#include "autokernel/core/rejection.hpp"
+#include "autokernel/measure/self_test.hpp"
+#include "autokernel/measure/stages.hpp"
+#include "domain/survey.hpp"
+#include "domain/twists.hpp"
 #include "failing_case.hpp"
+#include "workload.hpp"
 
 namespace autokernel {
 namespace {

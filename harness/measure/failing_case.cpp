@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "autokernel/harness/target_shape.hpp"
+#include "autokernel/spec/target_shape.hpp"
 
 namespace ak {
 NLOHMANN_JSON_SERIALIZE_ENUM(TwistKind, {{TwistKind::set, "set"},

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "autokernel/harness/workload.hpp"
+#include "workload.hpp"
 
 // One trial as a line of JSON, so that what one kernel failed can be put to every later one.
 namespace autokernel {

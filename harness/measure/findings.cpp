@@ -1,5 +1,5 @@
 // Reasons give shares and never counts, which could give a hidden size away.
-#include "autokernel/harness/findings.hpp"
+#include "findings.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -8,7 +8,7 @@
 #include <bit>
 #include <cmath>
 
-#include "autokernel/harness/rejection.hpp"
+#include "autokernel/core/rejection.hpp"
 #include "autokernel/support/error.hpp"
 
 namespace autokernel {

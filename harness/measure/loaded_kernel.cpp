@@ -1,8 +1,8 @@
-#include "autokernel/harness/loaded_kernel.hpp"
+#include "autokernel/measure/loaded_kernel.hpp"
 
 #include <fmt/format.h>
 
-#include "autokernel/harness/rejection.hpp"
+#include "autokernel/core/rejection.hpp"
 
 namespace autokernel {
 

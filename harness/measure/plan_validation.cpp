@@ -1,6 +1,6 @@
-#include "autokernel/device/plan_rules.hpp"
-#include "autokernel/harness/loaded_kernel.hpp"
-#include "autokernel/harness/rejection.hpp"
+#include "autokernel/core/rejection.hpp"
+#include "autokernel/kernel/plan_rules.hpp"
+#include "autokernel/measure/loaded_kernel.hpp"
 #include "autokernel/support/text.hpp"
 
 namespace autokernel {

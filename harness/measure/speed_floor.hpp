@@ -2,8 +2,8 @@
 
 #include <string_view>
 
-#include "autokernel/harness/machine.hpp"
-#include "autokernel/harness/verdict.hpp"
+#include "autokernel/core/machine.hpp"
+#include "autokernel/core/verdict.hpp"
 
 namespace autokernel {
 

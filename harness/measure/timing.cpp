@@ -3,14 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "autokernel/harness/keep_rule.hpp"
-#include "autokernel/harness/rejection.hpp"
-#include "autokernel/harness/stages.hpp"
-#include "autokernel/harness/worker_client.hpp"
-#include "autokernel/harness/workload.hpp"
+#include "autokernel/core/rejection.hpp"
+#include "autokernel/measure/stages.hpp"
 #include "autokernel/support/error.hpp"
 #include "interruptions.hpp"
 #include "speed_floor.hpp"
+#include "workload.hpp"
 
 namespace autokernel {
 namespace {
@@ -259,7 +257,6 @@ TimedRun time_kernels(const TargetKernels& target, const TimingJob& job,
   TimedRun run = time_sizes(target, job, report);
   report("measuring the card's limits");
   hold_to_the_floor(target, *job.candidate, run);
-  if (job.parent != nullptr) run.speedup = overall_speedup(run.sizes);
   return run;
 }
 

@@ -1,11 +1,11 @@
-#include "autokernel/harness/workload.hpp"
+#include "workload.hpp"
 
 #include <algorithm>
 #include <cstddef>
 
-#include "autokernel/harness/findings.hpp"
-#include "autokernel/harness/rejection.hpp"
-#include "autokernel/harness/target_shape.hpp"
+#include "autokernel/core/rejection.hpp"
+#include "autokernel/spec/target_shape.hpp"
+#include "findings.hpp"
 
 namespace autokernel {
 namespace {

@@ -29,8 +29,8 @@ def run_tool(*command: str | Path) -> None:
 def build_probes(folder: Path, capability: int) -> Path:
     headers = folder / "autokernel"
     headers.mkdir(parents=True, exist_ok=True)
-    shutil.copy(ROOT / "harness/device/tensor_rate.cuh", headers)
-    shutil.copy(ROOT / "include/autokernel/device/judge_layout.hpp", headers)
+    shutil.copy(ROOT / "harness/oracle/cuda/tensor_rate.cuh", headers)
+    shutil.copy(ROOT / "include/autokernel/core/judge_layout.hpp", headers)
     architecture = f"{capability}a" if capability == 90 else str(capability)
     library = folder / "libprobes.so"
     run_tool(

@@ -1,8 +1,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "autokernel/harness/keep_rule.hpp"
-#include "autokernel/harness/shipped.hpp"
+#include "autokernel/judge/keep_rule.hpp"
+#include "autokernel/spec/shipped.hpp"
 #include "autokernel/support/error.hpp"
 #include "describe.hpp"
 #include "setup.hpp"

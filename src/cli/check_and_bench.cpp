@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "autokernel/harness/shipped.hpp"
+#include "autokernel/spec/shipped.hpp"
 #include "describe.hpp"
 #include "setup.hpp"
 #include "workers.hpp"

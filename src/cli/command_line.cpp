@@ -7,13 +7,13 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
-#include "autokernel/cli/flag_values.hpp"
-#include "autokernel/cli/launcher_flag.hpp"
 #include "autokernel/export/model_config.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/stop.hpp"
 #include "commands.hpp"
 #include "console.hpp"
+#include "flag_values.hpp"
+#include "launcher_flag.hpp"
 #include "setup.hpp"
 #include "workers.hpp"
 

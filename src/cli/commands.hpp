@@ -5,10 +5,10 @@
 #include <vector>
 
 #include "autokernel/cli/command_line.hpp"
-#include "autokernel/harness/machine.hpp"
-#include "autokernel/harness/target.hpp"
+#include "autokernel/core/machine.hpp"
 #include "autokernel/loop/limits.hpp"
 #include "autokernel/model/provider.hpp"
+#include "autokernel/spec/target.hpp"
 
 namespace autokernel {
 

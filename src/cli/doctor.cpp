@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
-#include "autokernel/harness/judge.hpp"
-#include "autokernel/harness/shipped.hpp"
+#include "autokernel/judge/judge.hpp"
+#include "autokernel/spec/shipped.hpp"
 #include "autokernel/support/error.hpp"
 #include "commands.hpp"
 #include "console.hpp"

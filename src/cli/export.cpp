@@ -3,11 +3,11 @@
 #include <optional>
 
 #include "autokernel/export/bundle.hpp"
-#include "autokernel/harness/build.hpp"
-#include "autokernel/harness/shipped.hpp"
-#include "autokernel/harness/target_folder.hpp"
+#include "autokernel/judge/build.hpp"
 #include "autokernel/loop/lineage.hpp"
 #include "autokernel/loop/retraction.hpp"
+#include "autokernel/spec/shipped.hpp"
+#include "autokernel/spec/target_folder.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/text.hpp"
 #include "describe.hpp"

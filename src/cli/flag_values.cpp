@@ -1,4 +1,4 @@
-#include "autokernel/cli/flag_values.hpp"
+#include "flag_values.hpp"
 
 #include <algorithm>
 #include <charconv>

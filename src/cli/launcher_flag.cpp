@@ -1,4 +1,4 @@
-#include "autokernel/cli/launcher_flag.hpp"
+#include "launcher_flag.hpp"
 
 #include <unistd.h>
 #include <wordexp.h>

@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "autokernel/harness/shipped.hpp"
 #include "autokernel/loop/knobs.hpp"
 #include "autokernel/loop/lineage.hpp"
 #include "autokernel/loop/search.hpp"
 #include "autokernel/report/report.hpp"
+#include "autokernel/spec/shipped.hpp"
 #include "autokernel/support/error.hpp"
 #include "describe.hpp"
 #include "run_plan.hpp"

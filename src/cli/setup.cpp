@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <set>
 
-#include "autokernel/harness/target_folder.hpp"
-#include "autokernel/harness/target_names.hpp"
 #include "autokernel/loop/knobs.hpp"
 #include "autokernel/loop/lineage.hpp"
+#include "autokernel/spec/target_folder.hpp"
+#include "autokernel/spec/target_names.hpp"
 #include "autokernel/support/error.hpp"
 #include "describe.hpp"
 #include "workers.hpp"

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "autokernel/harness/judge.hpp"
+#include "autokernel/judge/judge.hpp"
 #include "autokernel/loop/lab.hpp"
 #include "commands.hpp"
 #include "console.hpp"

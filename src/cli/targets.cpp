@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "autokernel/harness/self_test.hpp"
-#include "autokernel/harness/shipped.hpp"
-#include "autokernel/harness/target_folder.hpp"
+#include "autokernel/measure/self_test.hpp"
+#include "autokernel/spec/shipped.hpp"
+#include "autokernel/spec/target_folder.hpp"
 #include "autokernel/support/error.hpp"
 #include "describe.hpp"
 #include "setup.hpp"

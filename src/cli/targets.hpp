@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "autokernel/harness/judge.hpp"
+#include "autokernel/judge/judge.hpp"
 
 namespace autokernel {
 

@@ -1,16 +1,16 @@
-#include "autokernel/edit/apply_changes.hpp"
+#include "apply_changes.hpp"
 
 #include <algorithm>
 #include <map>
 #include <set>
 #include <utility>
 
-#include "autokernel/edit/apply_hunk.hpp"
-#include "autokernel/edit/file_names.hpp"
-#include "autokernel/edit/formats.hpp"
-#include "autokernel/edit/line_text.hpp"
-#include "autokernel/edit/mismatch.hpp"
+#include "apply_hunk.hpp"
 #include "autokernel/support/text.hpp"
+#include "file_names.hpp"
+#include "formats.hpp"
+#include "line_text.hpp"
+#include "mismatch.hpp"
 
 namespace autokernel::edit {
 namespace {

@@ -1,12 +1,12 @@
-#include "autokernel/edit/apply_hunk.hpp"
+#include "apply_hunk.hpp"
 
 #include <algorithm>
 #include <utility>
 
-#include "autokernel/edit/line_text.hpp"
-#include "autokernel/edit/mismatch.hpp"
-#include "autokernel/edit/placement.hpp"
-#include "autokernel/edit/repairs.hpp"
+#include "line_text.hpp"
+#include "mismatch.hpp"
+#include "placement.hpp"
+#include "repairs.hpp"
 
 namespace autokernel::edit {
 namespace {

@@ -1,11 +1,11 @@
-#include "autokernel/edit/document.hpp"
+#include "document.hpp"
 
 #include <algorithm>
 #include <iterator>
 #include <utility>
 
-#include "autokernel/edit/line_text.hpp"
 #include "autokernel/support/text.hpp"
+#include "line_text.hpp"
 
 namespace autokernel::edit {
 namespace {

@@ -5,12 +5,12 @@
 #include <unordered_set>
 #include <utility>
 
-#include "autokernel/edit/apply_changes.hpp"
-#include "autokernel/edit/formats.hpp"
+#include "apply_changes.hpp"
 #include "autokernel/edit/line_diff.hpp"
-#include "autokernel/edit/line_text.hpp"
-#include "autokernel/edit/reply.hpp"
 #include "autokernel/support/text.hpp"
+#include "formats.hpp"
+#include "line_text.hpp"
+#include "reply.hpp"
 
 namespace autokernel::edit {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "autokernel/edit/edit.hpp"
 #include "autokernel/edit/line_diff.hpp"
-#include "autokernel/edit/line_text.hpp"
+#include "line_text.hpp"
 
 namespace autokernel {
 namespace {

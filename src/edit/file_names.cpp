@@ -1,9 +1,9 @@
-#include "autokernel/edit/file_names.hpp"
+#include "file_names.hpp"
 
 #include <algorithm>
 
-#include "autokernel/edit/line_text.hpp"
 #include "autokernel/support/text.hpp"
+#include "line_text.hpp"
 
 namespace autokernel::edit {
 namespace {

@@ -1,4 +1,4 @@
-#include "autokernel/edit/line_text.hpp"
+#include "line_text.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -1,11 +1,11 @@
-#include "autokernel/edit/mismatch.hpp"
+#include "mismatch.hpp"
 
 #include <algorithm>
 #include <cstring>
 #include <unordered_map>
 
-#include "autokernel/edit/line_text.hpp"
 #include "autokernel/support/text.hpp"
+#include "line_text.hpp"
 
 namespace autokernel::edit {
 namespace {

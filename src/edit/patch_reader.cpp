@@ -2,10 +2,10 @@
 #include <charconv>
 #include <utility>
 
-#include "autokernel/edit/file_names.hpp"
-#include "autokernel/edit/formats.hpp"
-#include "autokernel/edit/line_text.hpp"
 #include "autokernel/support/text.hpp"
+#include "file_names.hpp"
+#include "formats.hpp"
+#include "line_text.hpp"
 
 // Unified diffs and OpenAI patches differ only in their headers, so one reader takes both. The
 // counts in "@@" lines are too often wrong to say where a hunk ends.

@@ -1,10 +1,10 @@
-#include "autokernel/edit/placement.hpp"
+#include "placement.hpp"
 
 #include <algorithm>
 #include <iterator>
 
-#include "autokernel/edit/line_text.hpp"
 #include "autokernel/support/text.hpp"
+#include "line_text.hpp"
 
 namespace autokernel::edit {
 namespace {

@@ -1,12 +1,12 @@
-#include "autokernel/edit/repairs.hpp"
+#include "repairs.hpp"
 
 #include <algorithm>
 #include <cctype>
 #include <unordered_set>
 
-#include "autokernel/edit/line_text.hpp"
-#include "autokernel/edit/mismatch.hpp"
 #include "autokernel/support/text.hpp"
+#include "line_text.hpp"
+#include "mismatch.hpp"
 
 namespace autokernel::edit {
 namespace {

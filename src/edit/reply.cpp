@@ -1,14 +1,14 @@
-#include "autokernel/edit/reply.hpp"
+#include "reply.hpp"
 
 #include <algorithm>
 #include <optional>
 #include <utility>
 
-#include "autokernel/edit/file_names.hpp"
-#include "autokernel/edit/formats.hpp"
-#include "autokernel/edit/line_text.hpp"
-#include "autokernel/edit/thinking.hpp"
 #include "autokernel/support/text.hpp"
+#include "file_names.hpp"
+#include "formats.hpp"
+#include "line_text.hpp"
+#include "thinking.hpp"
 
 namespace autokernel::edit {
 namespace {

@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "autokernel/edit/formats.hpp"
 #include "autokernel/edit/line_diff.hpp"
-#include "autokernel/edit/line_text.hpp"
 #include "autokernel/support/text.hpp"
+#include "formats.hpp"
+#include "line_text.hpp"
 
 namespace autokernel::edit {
 namespace {

@@ -1,10 +1,10 @@
-#include "autokernel/edit/thinking.hpp"
+#include "thinking.hpp"
 
 #include <algorithm>
 #include <array>
 
-#include "autokernel/edit/line_text.hpp"
 #include "autokernel/support/text.hpp"
+#include "line_text.hpp"
 
 // A server that does not know a model's template passes its thinking on as text.
 namespace autokernel::edit {

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "autokernel/edit/file_names.hpp"
-#include "autokernel/edit/formats.hpp"
-#include "autokernel/edit/line_text.hpp"
 #include "autokernel/support/text.hpp"
+#include "file_names.hpp"
+#include "formats.hpp"
+#include "line_text.hpp"
 
 namespace autokernel::edit {
 namespace {

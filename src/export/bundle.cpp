@@ -9,11 +9,11 @@
 #include <cctype>
 #include <cstring>
 
-#include "autokernel/harness/build.hpp"
-#include "autokernel/harness/plan_program.hpp"
-#include "autokernel/harness/rejection.hpp"
-#include "autokernel/harness/target_folder.hpp"
-#include "autokernel/harness/toolkit_search.hpp"
+#include "autokernel/compile/plan_program.hpp"
+#include "autokernel/compile/toolkit_search.hpp"
+#include "autokernel/core/rejection.hpp"
+#include "autokernel/judge/build.hpp"
+#include "autokernel/spec/target_folder.hpp"
 #include "autokernel/support/embedded.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/text.hpp"
@@ -191,7 +191,7 @@ SourceTree bundle_files(const Bundle& bundle) {
   add_templates(files, is_generic ? "generic" : target.name,
                 is_generic ? "my_op" : default_bundle_name(target), bundle.name, values);
   for (const std::string header : {"plan_machine.hpp", "plan_rules.hpp"}) {
-    files["src/autokernel/" + header] = embedded_file("include/autokernel/device/" + header);
+    files["src/autokernel/" + header] = embedded_file("include/autokernel/kernel/" + header);
   }
   for (const auto& [path, text] : contract_headers(bundle.target)) files["src/" + path] = text;
   for (const auto& [path, text] : bundle.kernel) files["kernel/" + path] = text;

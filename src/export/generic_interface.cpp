@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "autokernel/harness/target_shape.hpp"
+#include "autokernel/spec/target_shape.hpp"
 #include "autokernel/support/embedded.hpp"
 
 namespace autokernel {
@@ -124,9 +124,9 @@ SourceTree generic_support_files(const Target& target, const std::string& packag
   SourceTree files = {
       {package + "/signature.json", signature_json(target)},
       {"src/host/autokernel/host_runtime.hpp",
-       embedded_file("include/autokernel/device/host_runtime.hpp")},
+       embedded_file("include/autokernel/kernel/host_runtime.hpp")},
   };
-  for (const auto& [path, text] : embedded_tree("harness/device/host"))
+  for (const auto& [path, text] : embedded_tree("harness/compile/host_include"))
     files["src/host/" + path] = text;
   const SourceTree contract = contract_headers(target);
   for (const auto& [path, text] : target_headers(target)) {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "autokernel/harness/target.hpp"
+#include "autokernel/spec/target.hpp"
 #include "autokernel/support/text_template.hpp"
 
 // The C and Python interface that any target gets, from what its target.json says.

@@ -1,7 +1,7 @@
-#include "autokernel/loop/contender.hpp"
+#include "contender.hpp"
 
-#include "autokernel/loop/merge.hpp"
 #include "autokernel/loop/threads.hpp"
+#include "merge.hpp"
 
 namespace autokernel {
 namespace {

@@ -1,4 +1,4 @@
-#include "autokernel/loop/conversation.hpp"
+#include "conversation.hpp"
 
 #include <utility>
 

@@ -1,4 +1,4 @@
-#include "autokernel/loop/history.hpp"
+#include "history.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

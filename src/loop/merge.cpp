@@ -1,4 +1,4 @@
-#include "autokernel/loop/merge.hpp"
+#include "merge.hpp"
 
 #include <algorithm>
 

@@ -4,14 +4,14 @@
 #include <list>
 #include <utility>
 
-#include "autokernel/loop/profiling.hpp"
-#include "autokernel/loop/prompt_room.hpp"
 #include "autokernel/loop/queue.hpp"
-#include "autokernel/loop/requests.hpp"
 #include "autokernel/loop/search.hpp"
 #include "autokernel/loop/threads.hpp"
-#include "autokernel/loop/tuning.hpp"
 #include "autokernel/support/error.hpp"
+#include "profiling.hpp"
+#include "prompt_room.hpp"
+#include "requests.hpp"
+#include "tuning.hpp"
 
 namespace autokernel {
 namespace {

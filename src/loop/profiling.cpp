@@ -1,4 +1,4 @@
-#include "autokernel/loop/profiling.hpp"
+#include "profiling.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

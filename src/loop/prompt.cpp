@@ -5,14 +5,14 @@
 
 #include <algorithm>
 
-#include "autokernel/loop/history.hpp"
 #include "autokernel/loop/lineage.hpp"
-#include "autokernel/loop/profiling.hpp"
 #include "autokernel/store/figures.hpp"
 #include "autokernel/support/embedded.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/text.hpp"
 #include "autokernel/support/text_template.hpp"
+#include "history.hpp"
+#include "profiling.hpp"
 
 namespace autokernel {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <chrono>
 
-#include "autokernel/loop/conversation.hpp"
 #include "autokernel/loop/lineage.hpp"
 #include "autokernel/loop/threads.hpp"
 #include "autokernel/support/text.hpp"
+#include "conversation.hpp"
 
 namespace autokernel {
 namespace {

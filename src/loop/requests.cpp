@@ -1,4 +1,4 @@
-#include "autokernel/loop/requests.hpp"
+#include "requests.hpp"
 
 #include <utility>
 

@@ -1,4 +1,4 @@
-#include "autokernel/loop/tuning.hpp"
+#include "tuning.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

@@ -1,5 +1,5 @@
 #include "autokernel/model/listings.hpp"
-#include "autokernel/model/protocol.hpp"
+#include "protocol.hpp"
 
 namespace autokernel::model {
 namespace {

@@ -1,4 +1,4 @@
-#include "autokernel/model/catalog.hpp"
+#include "catalog.hpp"
 
 #include <fmt/format.h>
 
@@ -6,8 +6,8 @@
 #include <cctype>
 #include <vector>
 
-#include "autokernel/model/json_fields.hpp"
 #include "autokernel/support/text.hpp"
+#include "json_fields.hpp"
 
 namespace autokernel::model {
 namespace {

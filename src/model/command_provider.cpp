@@ -1,8 +1,8 @@
-#include "autokernel/model/providers.hpp"
-#include "autokernel/model/secrets.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/process.hpp"
 #include "autokernel/support/text.hpp"
+#include "providers.hpp"
+#include "secrets.hpp"
 
 namespace autokernel::model {
 namespace {

@@ -1,14 +1,14 @@
-#include "autokernel/model/endpoint.hpp"
+#include "endpoint.hpp"
 
 #include <algorithm>
 #include <cstdlib>
 #include <initializer_list>
 #include <optional>
 
-#include "autokernel/model/http.hpp"
 #include "autokernel/model/listings.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/text.hpp"
+#include "http.hpp"
 
 namespace autokernel::model {
 namespace {

@@ -3,9 +3,9 @@
 #include <regex>
 #include <vector>
 
-#include "autokernel/model/providers.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/text.hpp"
+#include "providers.hpp"
 
 namespace autokernel::model {
 namespace {

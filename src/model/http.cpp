@@ -1,4 +1,4 @@
-#include "autokernel/model/http.hpp"
+#include "http.hpp"
 
 #include <arpa/inet.h>
 #include <curl/curl.h>

@@ -6,14 +6,14 @@
 #include <mutex>
 #include <utility>
 
-#include "autokernel/model/catalog.hpp"
 #include "autokernel/model/listings.hpp"
-#include "autokernel/model/pacer.hpp"
-#include "autokernel/model/providers.hpp"
-#include "autokernel/model/reply_reader.hpp"
-#include "autokernel/model/secrets.hpp"
-#include "autokernel/model/tariff.hpp"
 #include "autokernel/support/error.hpp"
+#include "catalog.hpp"
+#include "pacer.hpp"
+#include "providers.hpp"
+#include "reply_reader.hpp"
+#include "secrets.hpp"
+#include "tariff.hpp"
 
 namespace autokernel::model {
 namespace {

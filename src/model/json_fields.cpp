@@ -1,4 +1,4 @@
-#include "autokernel/model/json_fields.hpp"
+#include "json_fields.hpp"
 
 namespace autokernel::model {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "autokernel/model/json_fields.hpp"
 #include "autokernel/support/embedded.hpp"
+#include "json_fields.hpp"
 
 namespace autokernel::model {
 namespace {

@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "autokernel/model/listings.hpp"
-#include "autokernel/model/protocol.hpp"
 #include "autokernel/support/hash.hpp"
 #include "autokernel/support/text.hpp"
+#include "protocol.hpp"
 
 namespace autokernel::model {
 namespace {

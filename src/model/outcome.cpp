@@ -1,4 +1,4 @@
-#include "autokernel/model/outcome.hpp"
+#include "outcome.hpp"
 
 #include <fmt/format.h>
 
@@ -9,8 +9,8 @@
 #include <initializer_list>
 #include <vector>
 
-#include "autokernel/model/json_fields.hpp"
 #include "autokernel/support/text.hpp"
+#include "json_fields.hpp"
 
 namespace autokernel::model {
 namespace {

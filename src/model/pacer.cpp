@@ -1,4 +1,4 @@
-#include "autokernel/model/pacer.hpp"
+#include "pacer.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 
-#include "autokernel/model/endpoint.hpp"
-#include "autokernel/model/providers.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/text.hpp"
+#include "endpoint.hpp"
+#include "providers.hpp"
 
 namespace autokernel {
 namespace {

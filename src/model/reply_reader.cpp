@@ -1,4 +1,4 @@
-#include "autokernel/model/reply_reader.hpp"
+#include "reply_reader.hpp"
 
 #include <fmt/format.h>
 

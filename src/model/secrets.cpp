@@ -1,4 +1,4 @@
-#include "autokernel/model/secrets.hpp"
+#include "secrets.hpp"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "autokernel/model/sse.hpp"
+#include "sse.hpp"
 
 #include <algorithm>
 #include <utility>

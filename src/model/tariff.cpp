@@ -1,4 +1,4 @@
-#include "autokernel/model/tariff.hpp"
+#include "tariff.hpp"
 
 #include <algorithm>
 #include <charconv>

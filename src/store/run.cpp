@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "autokernel/harness/target_folder.hpp"
+#include "autokernel/spec/target_folder.hpp"
 #include "autokernel/store/night.hpp"
 #include "autokernel/support/text.hpp"
 #include "records.hpp"

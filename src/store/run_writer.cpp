@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "autokernel/harness/target_folder.hpp"
+#include "autokernel/spec/target_folder.hpp"
 #include "records.hpp"
 
 namespace autokernel {

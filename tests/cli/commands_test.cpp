@@ -3,10 +3,10 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
-#include "autokernel/cli/flag_values.hpp"
 #include "autokernel/store/run_writer.hpp"
 #include "autokernel/support/error.hpp"
 #include "product.hpp"
+#include "src/cli/flag_values.hpp"
 
 namespace autokernel {
 namespace {

@@ -1,5 +1,5 @@
 // The mistakes that a first --launcher invites.
-#include "autokernel/cli/launcher_flag.hpp"
+#include "src/cli/launcher_flag.hpp"
 
 #include "product.hpp"
 

@@ -7,12 +7,12 @@
 #include <mutex>
 #include <random>
 
-#include "autokernel/loop/conversation.hpp"
 #include "autokernel/loop/lineage.hpp"
 #include "autokernel/store/night.hpp"
 #include "loop/fakes.hpp"
 #include "product.hpp"
 #include "reply_server.hpp"
+#include "src/loop/conversation.hpp"
 
 namespace autokernel {
 namespace {

@@ -1,7 +1,7 @@
 // A user's own target, from its scaffold to its export.
 #include <nlohmann/json.hpp>
 
-#include "autokernel/harness/target_folder.hpp"
+#include "autokernel/spec/target_folder.hpp"
 #include "product.hpp"
 
 namespace autokernel {

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "autokernel/export/bundle.hpp"
-#include "autokernel/harness/build.hpp"
+#include "autokernel/judge/build.hpp"
 #include "cli/product.hpp"
 
 namespace autokernel {

@@ -2,7 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "autokernel/export/bundle.hpp"
-#include "autokernel/harness/target_folder.hpp"
+#include "autokernel/spec/target_folder.hpp"
 #include "cli/product.hpp"
 
 namespace autokernel {

@@ -1,11 +1,12 @@
-#include "autokernel/harness/plan_program.hpp"
+#include "autokernel/compile/plan_program.hpp"
+#include "autokernel/backend/device.hpp"
 
 #include <gmock/gmock.h>
 
 #include <random>
 
-#include "autokernel/harness/build.hpp"
-#include "autokernel/harness/rejection.hpp"
+#include "autokernel/core/rejection.hpp"
+#include "autokernel/judge/build.hpp"
 #include "autokernel/support/files.hpp"
 #include "plans/arithmetic.hpp"
 

@@ -1,7 +1,7 @@
 // The built-in targets other than gqa-attn, on a GPU.
 #include <regex>
 
-#include "autokernel/harness/self_test.hpp"
+#include "autokernel/measure/self_test.hpp"
 #include "gpu_fixture.hpp"
 #include "harness/target_cases.hpp"
 

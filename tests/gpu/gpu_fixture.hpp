@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "autokernel/harness/judge.hpp"
+#include "autokernel/judge/judge.hpp"
 
 namespace autokernel {
 

@@ -4,8 +4,8 @@
 #include <regex>
 #include <thread>
 
-#include "autokernel/harness/keep_rule.hpp"
-#include "autokernel/harness/shipped.hpp"
+#include "autokernel/judge/keep_rule.hpp"
+#include "autokernel/spec/shipped.hpp"
 #include "autokernel/support/process.hpp"
 #include "gpu_fixture.hpp"
 #include "harness/kernel_cases.hpp"

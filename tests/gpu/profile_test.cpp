@@ -1,5 +1,5 @@
-#include "autokernel/harness/shipped.hpp"
-#include "autokernel/harness/toolkit_search.hpp"
+#include "autokernel/compile/toolkit_search.hpp"
+#include "autokernel/spec/shipped.hpp"
 #include "gpu_fixture.hpp"
 
 namespace autokernel {

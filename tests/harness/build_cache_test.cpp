@@ -1,4 +1,4 @@
-#include "autokernel/harness/build_cache.hpp"
+#include "harness/judge/build_cache.hpp"
 
 #include <gmock/gmock.h>
 #include <sched.h>

@@ -1,5 +1,5 @@
 // The built-in targets other than gqa-attn, on the CPU device.
-#include "autokernel/harness/build.hpp"
+#include "autokernel/judge/build.hpp"
 #include "autokernel/support/process.hpp"
 #include "harness/target_cases.hpp"
 

@@ -7,12 +7,13 @@
 #include <random>
 #include <set>
 
-#include "autokernel/harness/build.hpp"
-#include "autokernel/harness/compiler.hpp"
-#include "autokernel/harness/confinement.hpp"
-#include "autokernel/harness/rejection.hpp"
-#include "autokernel/harness/shipped.hpp"
-#include "autokernel/harness/toolkit_search.hpp"
+#include "autokernel/compile/compiler.hpp"
+#include "autokernel/compile/confinement.hpp"
+#include "autokernel/compile/cubin.hpp"
+#include "autokernel/compile/toolkit_search.hpp"
+#include "autokernel/core/rejection.hpp"
+#include "autokernel/judge/build.hpp"
+#include "autokernel/spec/shipped.hpp"
 #include "harness/kernel_cases.hpp"
 
 namespace autokernel {

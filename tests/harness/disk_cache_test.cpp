@@ -1,11 +1,11 @@
-#include "autokernel/harness/disk_cache.hpp"
+#include "autokernel/compile/disk_cache.hpp"
 
 #include <gtest/gtest.h>
 
 #include <cstdlib>
 #include <random>
 
-#include "autokernel/harness/build.hpp"
+#include "autokernel/judge/build.hpp"
 #include "autokernel/support/hash.hpp"
 
 namespace autokernel {

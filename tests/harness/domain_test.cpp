@@ -1,9 +1,9 @@
 // How the harness covers a target's domain, on the CPU device.
 #include <random>
 
-#include "../../harness/domain/survey.hpp"
-#include "../../harness/measure/failing_case.hpp"
-#include "autokernel/harness/build.hpp"
+#include "autokernel/judge/build.hpp"
+#include "harness/measure/domain/survey.hpp"
+#include "harness/measure/failing_case.hpp"
 #include "harness/target_cases.hpp"
 
 namespace autokernel {

@@ -1,6 +1,6 @@
 // The whole harness, through its workers, on the CPU device.
-#include "autokernel/harness/worker_client.hpp"
 #include "autokernel/support/process.hpp"
+#include "harness/judge/worker_client.hpp"
 #include "harness/kernel_cases.hpp"
 #include "harness/reference_checks.hpp"
 

@@ -8,7 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "autokernel/edit/edit.hpp"
-#include "autokernel/harness/judge.hpp"
+#include "autokernel/judge/judge.hpp"
 #include "autokernel/support/embedded.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/text.hpp"

@@ -1,6 +1,8 @@
 // The second build of a kernel. Only a GPU can run it.
-#include "autokernel/harness/build.hpp"
-#include "autokernel/harness/toolkit_search.hpp"
+#include "autokernel/compile/cubin.hpp"
+#include "autokernel/compile/plan_program.hpp"
+#include "autokernel/compile/toolkit_search.hpp"
+#include "autokernel/judge/build.hpp"
 #include "harness/kernel_cases.hpp"
 
 namespace autokernel {

@@ -2,9 +2,9 @@
 #include <cmath>
 #include <cstring>
 
-#include "autokernel/harness/build.hpp"
-#include "autokernel/harness/workload.hpp"
+#include "autokernel/judge/build.hpp"
 #include "autokernel/support/process.hpp"
+#include "harness/measure/workload.hpp"
 #include "harness/target_cases.hpp"
 
 namespace autokernel {

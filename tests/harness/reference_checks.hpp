@@ -4,10 +4,10 @@
 #include <cmath>
 #include <cstring>
 
-#include "autokernel/harness/build.hpp"
-#include "autokernel/harness/rejection.hpp"
-#include "autokernel/harness/workload.hpp"
+#include "autokernel/core/rejection.hpp"
+#include "autokernel/judge/build.hpp"
 #include "harness/kernel_cases.hpp"
+#include "harness/measure/workload.hpp"
 
 // gqa-attn's inputs and reference, read back from the device and worked out again on the host.
 namespace autokernel {

@@ -6,15 +6,15 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
-#include "../../harness/measure/interruptions.hpp"
-#include "../../harness/measure/speed_floor.hpp"
-#include "autokernel/harness/findings.hpp"
-#include "autokernel/harness/keep_rule.hpp"
-#include "autokernel/harness/loaded_kernel.hpp"
-#include "autokernel/harness/rejection.hpp"
-#include "autokernel/harness/shipped.hpp"
-#include "autokernel/harness/worker_client.hpp"
+#include "autokernel/core/rejection.hpp"
+#include "autokernel/judge/keep_rule.hpp"
+#include "autokernel/measure/loaded_kernel.hpp"
+#include "autokernel/spec/shipped.hpp"
 #include "autokernel/support/error.hpp"
+#include "harness/judge/worker_client.hpp"
+#include "harness/measure/findings.hpp"
+#include "harness/measure/interruptions.hpp"
+#include "harness/measure/speed_floor.hpp"
 
 namespace autokernel {
 namespace {

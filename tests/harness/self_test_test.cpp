@@ -1,5 +1,5 @@
 // The harness's test of a target, on the CPU device.
-#include "autokernel/harness/self_test.hpp"
+#include "autokernel/measure/self_test.hpp"
 
 #include "kernel_cases.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "autokernel/harness/shipped.hpp"
+#include "autokernel/spec/shipped.hpp"
 #include "harness/kernel_cases.hpp"
 
 // The targets under tests/target_kernels, for the CPU's suite and the GPU's.

@@ -1,10 +1,10 @@
 // Targets as users write them: folders, and the mistakes in their files.
-#include "autokernel/harness/target_folder.hpp"
+#include "autokernel/spec/target_folder.hpp"
 
 #include <random>
 
-#include "autokernel/harness/shipped.hpp"
-#include "autokernel/harness/target_shape.hpp"
+#include "autokernel/spec/shipped.hpp"
+#include "autokernel/spec/target_shape.hpp"
 #include "kernel_cases.hpp"
 
 namespace autokernel {

@@ -1,4 +1,4 @@
-#include "autokernel/harness/toolkit_search.hpp"
+#include "autokernel/compile/toolkit_search.hpp"
 
 #include <gmock/gmock.h>
 

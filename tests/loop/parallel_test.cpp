@@ -1,8 +1,8 @@
 #include <atomic>
 #include <random>
 
-#include "autokernel/loop/merge.hpp"
 #include "search_fixture.hpp"
+#include "src/loop/merge.hpp"
 
 namespace autokernel {
 namespace {

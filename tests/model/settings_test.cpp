@@ -1,9 +1,9 @@
 // Hosted addresses appear here only as strings: nothing in this file sends a request.
 
 #include "autokernel/model/listings.hpp"
-#include "autokernel/model/protocol.hpp"
-#include "autokernel/model/tariff.hpp"
 #include "model_test.hpp"
+#include "src/model/protocol.hpp"
+#include "src/model/tariff.hpp"
 
 namespace autokernel::model {
 namespace {

@@ -1,11 +1,11 @@
 #include <random>
 
-#include "autokernel/model/pacer.hpp"
-#include "autokernel/model/reply_reader.hpp"
-#include "autokernel/model/tariff.hpp"
 #include "autokernel/support/text.hpp"
 #include "model_test.hpp"
 #include "responses.hpp"
+#include "src/model/pacer.hpp"
+#include "src/model/reply_reader.hpp"
+#include "src/model/tariff.hpp"
 
 namespace autokernel::model {
 namespace {

@@ -5,7 +5,7 @@ set_target_properties(stub_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(remote_tests ${sources})
 add_dependencies(remote_tests autokernel toy_autokernel stub_driver)
-target_include_directories(remote_tests PRIVATE ..)
+target_include_directories(remote_tests PRIVATE .. ../..)
 target_compile_options(remote_tests PRIVATE -O0)
 target_compile_definitions(remote_tests PRIVATE AUTOKERNEL_BINARY_DIR="${PROJECT_BINARY_DIR}"
   AUTOKERNEL_STUB_DRIVER_DIR="$<TARGET_FILE_DIR:stub_driver>")

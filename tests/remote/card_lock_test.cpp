@@ -6,8 +6,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "autokernel/harness/worker_client.hpp"
 #include "autokernel/support/error.hpp"
+#include "harness/judge/worker_client.hpp"
 
 namespace autokernel {
 namespace {

@@ -1,7 +1,7 @@
 // The real harness on the CPU device, behind launchers that misbehave.
-#include "autokernel/cli/launcher_flag.hpp"
-#include "autokernel/harness/judge.hpp"
+#include "autokernel/judge/judge.hpp"
 #include "cli/product.hpp"
+#include "src/cli/launcher_flag.hpp"
 
 namespace autokernel {
 namespace {

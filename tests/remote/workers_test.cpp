@@ -2,11 +2,11 @@
 // The DISABLED_ test measures; run it with --gtest_also_run_disabled_tests.
 #include <random>
 
-#include "autokernel/cli/flag_values.hpp"
-#include "autokernel/cli/launcher_flag.hpp"
 #include "autokernel/loop/lineage.hpp"
 #include "cli/product.hpp"
 #include "loop/fakes.hpp"
+#include "src/cli/flag_values.hpp"
+#include "src/cli/launcher_flag.hpp"
 
 namespace autokernel {
 namespace {

@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "autokernel/harness/target_folder.hpp"
+#include "autokernel/spec/target_folder.hpp"
 #include "autokernel/store/run_writer.hpp"
 #include "autokernel/support/text.hpp"
 

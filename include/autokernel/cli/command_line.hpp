@@ -1,6 +1,6 @@
 #pragma once
 
-#include "autokernel/harness/judge.hpp"
+#include "autokernel/judge/judge.hpp"
 #include "autokernel/model/provider.hpp"
 
 namespace autokernel {

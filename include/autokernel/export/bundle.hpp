@@ -3,9 +3,9 @@
 #include <optional>
 #include <string>
 
-#include "autokernel/device/plan_machine.hpp"
-#include "autokernel/harness/cubin.hpp"
-#include "autokernel/harness/judge.hpp"
+#include "autokernel/compile/cubin.hpp"
+#include "autokernel/judge/judge.hpp"
+#include "autokernel/kernel/plan_machine.hpp"
 
 // A kernel with all that it needs to be used without autokernel.
 namespace autokernel {

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "autokernel/harness/target.hpp"
+#include "autokernel/spec/target.hpp"
 
 namespace autokernel {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "autokernel/harness/judge.hpp"
+#include "autokernel/judge/judge.hpp"
 
 namespace autokernel {
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "autokernel/harness/verdict.hpp"
+#include "autokernel/core/verdict.hpp"
 #include "autokernel/support/source_tree.hpp"
 
 namespace autokernel {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "autokernel/harness/judge.hpp"
+#include "autokernel/judge/judge.hpp"
 #include "autokernel/store/retraction.hpp"
 
 // Taking back a kernel that had passed. These use the folder alone, so any thread may call them.

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "autokernel/harness/machine.hpp"
-#include "autokernel/harness/verdict.hpp"
+#include "autokernel/core/machine.hpp"
+#include "autokernel/core/verdict.hpp"
 #include "autokernel/support/files.hpp"
 
 // Any process or thread may add a retraction to a run folder, without its lock.

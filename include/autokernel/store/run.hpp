@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "autokernel/harness/profile.hpp"
-#include "autokernel/harness/target.hpp"
+#include "autokernel/core/profile.hpp"
+#include "autokernel/spec/target.hpp"
 #include "autokernel/store/experiment.hpp"
 #include "autokernel/store/retraction.hpp"
 #include "autokernel/support/files.hpp"

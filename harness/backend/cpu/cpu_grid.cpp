@@ -1,0 +1,179 @@
+#include "cpu_grid.hpp"
+
+#include <sys/mman.h>
+#include <ucontext.h>
+
+#include <algorithm>
+#include <array>
+#include <csetjmp>
+#include <cstring>
+#include <deque>
+#include <utility>
+
+#include "autokernel/support/error.hpp"
+
+// swapcontext makes a system call per switch, which is 20 times too slow for a shuffle, and the
+// fortified longjmp refuses to change stacks. This is the plain one.
+extern "C" [[noreturn]] void unchecked_longjmp(std::jmp_buf target, int value) __asm__("_longjmp");
+
+namespace autokernel {
+namespace {
+
+constexpr unsigned kWarpLanes = 32;
+
+/// The callee reads only its own struct's part of this, in every ABI that CUDA runs on.
+struct Argument {
+  std::array<char, 768> bytes;
+};
+
+struct Fiber {
+  enum class State { ready, meeting_warp, meeting_block, done };
+  std::jmp_buf place;
+  State state = State::done;
+  ak::HostIndex thread{};
+};
+
+class Scheduler {
+ public:
+  static Scheduler& instance() {
+    static Scheduler scheduler;
+    return scheduler;
+  }
+
+  void run(void* kernel, const ak::LaunchConfig& config, std::string_view argument,
+           std::span<char> static_shared) {
+    kernel_ = reinterpret_cast<void (*)(Argument)>(kernel);
+    argument.copy(argument_.bytes.data(), argument_.bytes.size());
+    const ak::HostIndex grid = runtime.grid_dim = to_index(config.grid);
+    const ak::HostIndex block = runtime.block_dim = to_index(config.block);
+    threads_ = block.x * block.y * block.z;
+    while (fibers_.size() < threads_) add_fiber();
+    for (unsigned i = 0; i < threads_; ++i) fibers_[i].thread = position(i, block);
+    for (long long i = 0; i < config.grid.x * config.grid.y * config.grid.z; ++i) {
+      runtime.block = position(i, grid);
+      // NaNs, as uninitialised shared memory might hold.
+      std::memset(shared_.data(), 0xFF, config.shared_bytes);
+      std::memset(static_shared.data(), 0xFF, static_shared.size());
+      run_block();
+    }
+  }
+
+  ak::HostRuntime runtime{
+      .meet_block = [](int vote) { return instance().meet_block(vote); },
+      .meet_warp = [](unsigned long long value) { return instance().meet_warp(value); }};
+
+ private:
+  Scheduler() { runtime.dynamic_shared = shared_.data(); }
+
+  static ak::HostIndex to_index(const ak::Dim& dim) {
+    return {static_cast<unsigned>(dim.x), static_cast<unsigned>(dim.y),
+            static_cast<unsigned>(dim.z)};
+  }
+
+  static ak::HostIndex position(long long flat, const ak::HostIndex& shape) {
+    return to_index({flat % shape.x, flat / shape.x % shape.y, flat / shape.x / shape.y});
+  }
+
+  /// Fibers and their stacks last as long as the process, so starting a thread costs one switch.
+  void add_fiber() {
+    constexpr std::size_t kStackBytes = 1 << 20;
+    constexpr std::size_t kGuardBytes = 64 << 10;
+    void* stack = mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (stack == MAP_FAILED) throw Error("out of memory for the CPU device's stacks. Free some.");
+    mprotect(stack, kGuardBytes, PROT_NONE);
+    ucontext_t context;
+    getcontext(&context);
+    // Stacks that all began at the same offset in a page would share their cache sets.
+    const std::size_t stagger = fibers_.size() % 64 * 832;
+    context.uc_stack = {.ss_sp = stack, .ss_size = kStackBytes - stagger};
+    makecontext(&context, serve, 0);
+    current_ = &fibers_.emplace_back();
+    if (_setjmp(scheduler_place_) == 0) setcontext(&context);
+  }
+
+  [[noreturn]] static void serve() {
+    for (Scheduler& self = instance();;) {
+      self.suspend(Fiber::State::done);
+      self.kernel_(self.argument_);
+    }
+  }
+
+  void suspend(Fiber::State state) {
+    current_->state = state;
+    if (_setjmp(current_->place) == 0) unchecked_longjmp(scheduler_place_, 1);
+  }
+
+  void resume(unsigned index) {
+    current_ = &fibers_[index];
+    runtime.thread = current_->thread;
+    runtime.lane = index % kWarpLanes;
+    if (_setjmp(scheduler_place_) == 0) unchecked_longjmp(current_->place, 1);
+  }
+
+  int meet_block(int vote) {
+    votes_ += vote != 0;
+    suspend(Fiber::State::meeting_block);
+    return last_votes_;
+  }
+
+  /// Two tables take turns, so a lane that runs ahead cannot overwrite what another has yet to
+  /// read.
+  const unsigned long long* meet_warp(unsigned long long value) {
+    auto& lanes = lane_values_[turn_];
+    lanes[runtime.lane] = value;
+    suspend(Fiber::State::meeting_warp);
+    return lanes.data();
+  }
+
+  /// Returns once every lane has ended or waits for the block.
+  void run_warp(unsigned first) {
+    for (bool any_met = true; any_met; turn_ ^= 1) {
+      any_met = false;
+      for (unsigned i = first; i < std::min(first + kWarpLanes, threads_); ++i) {
+        const Fiber::State& state = fibers_[i].state;
+        if (state == Fiber::State::ready || state == Fiber::State::meeting_warp) resume(i);
+        any_met |= state == Fiber::State::meeting_warp;
+      }
+    }
+  }
+
+  void run_block() {
+    for (unsigned i = 0; i < threads_; ++i) fibers_[i].state = Fiber::State::ready;
+    for (bool any_met = true; any_met;) {
+      for (unsigned first = 0; first < threads_; first += kWarpLanes) run_warp(first);
+      last_votes_ = std::exchange(votes_, 0);
+      any_met = false;
+      for (unsigned i = 0; i < threads_; ++i) {
+        if (fibers_[i].state != Fiber::State::meeting_block) continue;
+        fibers_[i].state = Fiber::State::ready;
+        any_met = true;
+      }
+    }
+  }
+
+  void (*kernel_)(Argument) = nullptr;
+  Argument argument_{};
+  unsigned threads_ = 0;
+  std::deque<Fiber> fibers_;
+  Fiber* current_ = nullptr;
+  std::jmp_buf scheduler_place_{};
+  int votes_ = 0;
+  int last_votes_ = 0;
+  int turn_ = 0;
+  std::array<std::array<unsigned long long, kWarpLanes>, 2> lane_values_{};
+  alignas(1024) std::array<char, kCpuSharedBytes> shared_{};
+};
+
+}  // namespace
+
+ak::HostRuntime& host_runtime() {
+  return Scheduler::instance().runtime;
+}
+
+void run_grid(void* kernel, const ak::LaunchConfig& config, std::string_view argument,
+              std::span<char> static_shared) {
+  Scheduler::instance().run(kernel, config, argument, static_shared);
+}
+
+}  // namespace autokernel

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <utility>
+
+#include "autokernel/core/rejection.hpp"
+#include "autokernel/measure/self_test.hpp"
+
+// The two halves of the self-test. Both throw Rejection.
+namespace autokernel {
+
+template <typename... Args>
+[[noreturn]] void blame_target(fmt::format_string<Args...> format, Args&&... args) {
+  throw Rejection(Outcome::violation, format, std::forward<Args>(args)...);
+}
+
+/// What describe() and hidden_size() say must be sound, and agree with target.json.
+void check_descriptions(const TargetKernels& kernels, std::uint64_t seed,
+                        const StageReport& report);
+
+/// compare_outputs() must accept the kernel's outputs, and reject spoiled copies of them.
+void check_comparison(const TargetKernels& kernels, const LoadedKernel& kernel, std::uint64_t seed,
+                      const StageReport& report);
+
+}  // namespace autokernel

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "autokernel/measure/loaded_kernel.hpp"
+
+namespace autokernel {
+
+/// A change to some of the inputs that the target has filled in.
+struct Twist {
+  unsigned tensors = 0;  ///< One bit for each.
+  ak::ValueChange change;
+};
+
+/// What one run of a kernel is given and how closely its result is looked at.
+struct Trial {
+  std::uint64_t seed = 0;
+  int round = ak::kPlainRound;
+  bool thorough = false;
+  bool same_inputs = false;  ///< Every call gets equal inputs, and must give equal outputs.
+  /// Outputs start as finite values instead of NaN, so a kernel cannot count on either.
+  bool stale_outputs = false;
+  /// These inputs start in the L2 cache. Everything else starts outside it.
+  std::vector<std::size_t> cached_inputs;
+  Seconds pause{0};           ///< Idle time before the first call.
+  bool just_written = false;  ///< The L2 is left as filling the inputs left it, with no pause.
+  std::optional<Twist> twist;
+};
+
+struct TrialResult {
+  ak::Findings findings{};
+  std::optional<double> call_us;  ///< Unset if the clock cannot be trusted.
+  double worst_error = 0;         ///< Set by `run`.
+};
+
+/// Guarded tensors for a case, in as many copies as calls will follow each other. Checks and
+/// timing both run through here, so a kernel cannot tell them apart and no call goes unverified.
+class Workload {
+ public:
+  /// Calls of one kernel, each on a copy of its own.
+  struct Calls {
+    int count = 0;
+    std::unique_ptr<Sequence> sequence;  ///< Null to see what the target makes of no call.
+  };
+
+  Workload(const TargetKernels& target, Case size, int copies, long long scratch_bytes);
+
+  /// 1 if the case's tensors are in pieces, else `wanted`.
+  static int possible_copies(const Case& size, int wanted);
+
+  Calls record(const LoadedKernel& kernel, const ak::Plan& plan, int count) const;
+
+  /// Makes inputs, runs the calls and verifies them. Throws Rejection.
+  TrialResult run(const Calls& calls, const Trial& trial) const;
+
+  /// As `run`, but wrong outputs are only reported.
+  TrialResult observe(const Calls& calls, const Trial& trial) const;
+
+  /// Makes inputs and runs one call, the only work that a profiler counts.
+  void call_for_profiler(const LoadedKernel& kernel, const ak::Plan& plan) const;
+
+  /// As the kernel sees it, so inputs are read-only.
+  ak::Address kernel_address(std::size_t tensor, int copy) const;
+
+ private:
+  struct Tensor {
+    ak::Extent extent;
+    long long copy_stride_bytes = 0;
+    std::unique_ptr<Buffer> buffer;
+
+    /// One row of blocks for each of `count` copies, or for each piece.
+    std::pair<ak::SpanRequest, int> rows(int count) const;
+  };
+
+  Tensor allocate(const ak::Extent& extent, int copies, long long alignment) const;
+  std::vector<KernelLaunch> launches_of(const LoadedKernel& kernel, const ak::Plan& plan,
+                                        int count) const;
+  ak::TrialRequest request_for(const Trial& trial) const;
+  void prepare(int count, const Trial& trial) const;
+  void apply(const Twist& twist, int count, std::uint64_t seed) const;
+  void add_checksum(std::size_t tensor, ak::Address begin, int count, const Trial& trial) const;
+  unsigned input_checksum(int count, const Trial& trial) const;
+  ak::Findings examine(int count, const Trial& trial) const;
+  void examine_output(std::size_t tensor, int count, const Trial& trial) const;
+  void check_margins(const Tensor& tensor, int count) const;
+
+  const TargetKernels& target_;
+  Device& device_;
+  Case size_;
+  std::vector<Tensor> tensors_;
+  Tensor scratch_;
+  Tensor counters_;
+  std::unique_ptr<Buffer> findings_;
+};
+
+}  // namespace autokernel

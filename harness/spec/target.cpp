@@ -1,0 +1,283 @@
+// Reads target.json.
+#include "autokernel/spec/target.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "autokernel/core/judge_layout.hpp"
+#include "autokernel/spec/json_field.hpp"
+#include "autokernel/spec/target_names.hpp"
+#include "autokernel/spec/target_shape.hpp"
+#include "autokernel/support/error.hpp"
+#include "autokernel/support/text.hpp"
+
+namespace autokernel {
+namespace {
+
+/// Raised only when an older reader would misread a target.
+constexpr int kTargetFormat = 1;
+constexpr std::size_t kMostEntries = 64;
+constexpr std::size_t kMostDimensions = 8;
+constexpr std::int64_t kLargestInt = std::numeric_limits<int>::max();
+constexpr std::int64_t kLargestField = 1LL << 48;
+
+template <typename Map>
+std::vector<std::string> keys_of(const Map& map) {
+  std::vector<std::string> keys;
+  keys.reserve(map.size());
+  for (const auto& [key, value] : map) keys.push_back(key);
+  return keys;
+}
+
+std::int64_t integer_or(const JsonField& object, const std::string& key, std::int64_t fallback,
+                        std::int64_t least, std::int64_t most) {
+  const std::optional<JsonField> field = object.find(key);
+  return field ? field->integer(least, most) : fallback;
+}
+
+/// What to use instead of the parameter's chosen value; unset if its rule allows that.
+std::optional<std::string> better_parameter(const JsonField& rule, const Parameters& chosen) {
+  const std::int64_t value = chosen.at(rule.key());
+  if (const auto list = rule.find("values")) {
+    std::vector<std::int64_t> values;
+    for (const JsonField& entry : list->elements(1, kMostEntries)) {
+      values.push_back(entry.integer(-kLargestInt, kLargestInt));
+    }
+    if (std::ranges::count(values, value) == 0) return fmt::format("{}", fmt::join(values, " or "));
+  }
+  const std::int64_t least =
+      integer_or(rule, "min", rule.find("values") ? -kLargestInt : 1, -kLargestInt, kLargestInt);
+  const std::int64_t most = integer_or(rule, "max", kLargestInt, least, kLargestInt);
+  if (value < least || value > most) return fmt::format("a value from {} to {}", least, most);
+
+  const std::optional<JsonField> step = rule.find("multiple_of");
+  if (!step) return std::nullopt;
+  const std::string other = step->is_text() ? step->text() : "";
+  if (!other.empty() && !chosen.contains(other)) {
+    step->refuse("names no parameter. " + suggest_one_of(other, keys_of(chosen)));
+  }
+  const std::int64_t divisor = other.empty() ? step->integer(1, kLargestInt) : chosen.at(other);
+  if (divisor <= 0 || value % divisor == 0) return std::nullopt;
+  return fmt::format("a multiple of {}{}", other.empty() ? "" : other + '=', divisor);
+}
+
+Parameters choose_parameters(const JsonField& json, const Parameters& overrides, NameScope& scope) {
+  const std::optional<JsonField> object = json.find("parameters");
+  const auto rules = object ? object->members(0, kMostEntries) : std::vector<JsonField>();
+  Parameters chosen;
+  std::vector<std::string> names;
+  for (const JsonField& rule : rules) {
+    rule.allow_only({"default", "values", "min", "max", "multiple_of"});
+    names.push_back(scope.identifier(rule, rule.key()));
+    chosen[rule.key()] = rule.at("default", "128").integer(-kLargestInt, kLargestInt);
+  }
+  for (const JsonField& rule : rules) {
+    if (const auto better = better_parameter(rule, chosen)) {
+      rule.refuse(fmt::format("has a default that breaks its own rule. Use {}.", *better));
+    }
+  }
+  for (const auto& [name, value] : overrides) {
+    if (!chosen.contains(name)) {
+      throw Error("the target has no parameter '{}'. It has {}.", single_line(name),
+                  names.empty() ? "none" : fmt::format("{}", fmt::join(names, ", ")));
+    }
+    chosen[name] = value;
+  }
+  for (const JsonField& rule : rules) {
+    if (const auto better = better_parameter(rule, chosen)) {
+      throw Error("{}={} is not supported. Use {}.", rule.key(), chosen[rule.key()], *better);
+    }
+  }
+  return chosen;
+}
+
+std::optional<std::pair<double, double>> parse_scales(const JsonField& field) {
+  const std::vector<JsonField> ends = field.elements(0, 2);
+  if (ends.empty()) return std::nullopt;
+  const double least = ends.front().number();
+  const double most = ends.back().number();
+  if (ends.size() == 2 && least >= 1e-30 && least <= 1 && most >= 1 && most <= 1e30) {
+    return {{least, most}};
+  }
+  field.refuse(
+      "must be a factor from 1e-30 to 1 and one from 1 to 1e30, such as [1e-6, 1e3]. With [], the "
+      "harness leaves the tensor's values alone.");
+}
+
+TensorInfo parse_tensor(const JsonField& entry, const Target& target, NameScope& scope) {
+  entry.allow_only({"name", "type", "output", "shape", "scales"});
+  const JsonField name = entry.at("name", R"("x")");
+  const JsonField type = entry.at("type", R"("bf16")");
+  const std::optional<JsonField> output = entry.find("output");
+  TensorInfo tensor{scope.identifier(name, name.text()), type.text(), output && output->flag()};
+  // The harness scans outputs for NaN.
+  const auto types =
+      tensor.is_output ? std::vector<std::string>{"bf16", "f32"} : keys_of(element_types());
+  if (std::ranges::count(types, tensor.type) == 0) {
+    type.refuse(fmt::format("is \"{}\", which an {} cannot be. Use one of: {}.",
+                            shorten(tensor.type, 60), tensor.is_output ? "output" : "input",
+                            fmt::join(types, ", ")));
+  }
+  if (const auto shape = entry.find("shape")) {
+    for (const JsonField& dimension : shape->elements(1, kMostDimensions)) {
+      tensor.shape.push_back(parse_dimension(dimension, target));
+    }
+  }
+  if (const auto scales = entry.find("scales")) tensor.scales = parse_scales(*scales);
+  return tensor;
+}
+
+std::vector<TensorInfo> parse_tensors(const JsonField& list, const Target& target) {
+  // A tensor is a member of ak::Call and ak::Trial, and an argument beside the size's fields.
+  std::set<std::string> taken = {"scratch", "counters", "args",     "size",     "problem",
+                                 "seed",    "round",    "thorough", "findings", "report"};
+  taken.insert(target.size_fields.begin(), target.size_fields.end());
+  NameScope scope(taken);
+  std::vector<TensorInfo> tensors;
+  for (const JsonField& entry : list.elements(2, ak::kMaxTensors)) {
+    tensors.push_back(parse_tensor(entry, target, scope));
+  }
+  if (std::ranges::none_of(tensors, &TensorInfo::is_output)) {
+    list.refuse(R"(has no output. Give the tensor that kernels write "output": true.)");
+  }
+  if (std::ranges::all_of(tensors, &TensorInfo::is_output)) {
+    list.refuse(R"(has no input. Take "output" off the tensors that kernels read.)");
+  }
+  return tensors;
+}
+
+std::vector<SizeLimit> parse_size_limits(const std::optional<JsonField>& rules,
+                                         const Target& target) {
+  if (rules) rules->allow_only(target.size_fields);
+  std::vector<SizeLimit> limits(target.size_fields.size());
+  for (std::size_t i = 0; i < limits.size(); ++i) {
+    SizeLimit& limit = limits[i];
+    limit.min = is_in_a_shape(target, i) ? 1 : 0;
+    const std::optional<JsonField> rule = rules ? rules->find(target.size_fields[i]) : std::nullopt;
+    if (!rule) continue;
+    rule->allow_only({"min", "max", "multiple_of"});
+    limit.min = integer_or(*rule, "min", limit.min, limit.min, kLargestField);
+    limit.max = integer_or(*rule, "max", limit.max, limit.min, kLargestField);
+    limit.multiple_of = integer_or(*rule, "multiple_of", 1, 1, kLargestInt);
+  }
+  for (const TensorInfo& tensor : target.tensors) {
+    for (const Dimension& dimension : tensor.shape) {
+      if (!dimension.field) continue;
+      std::int64_t& step = limits[*dimension.field].multiple_of;
+      step = std::min(std::lcm(step, dimension.denominator), kLargestInt);
+    }
+  }
+  for (SizeLimit& limit : limits) {
+    limit.min = (limit.min + limit.multiple_of - 1) / limit.multiple_of * limit.multiple_of;
+  }
+  return limits;
+}
+
+NamedSize parse_size(const JsonField& entry, const Target& target, NameScope& scope) {
+  std::vector<std::string> keys = target.size_fields;
+  keys.emplace_back("name");
+  entry.allow_only(keys);
+  NamedSize size{scope.label(entry.at("name", R"("small")"))};
+  for (std::size_t i = 0; i < target.size_fields.size(); ++i) {
+    size.fields.push_back(integer_or(entry, keys[i], target.size_defaults[i], 0, kLargestField));
+  }
+  if (const auto limit = broken_size_limit(target, size.fields)) {
+    entry.refuse(fmt::format("is not allowed: {}. Change the size, or size_limits.", *limit));
+  }
+  return size;
+}
+
+SizeSet parse_size_set(const JsonField& json, const std::string& device, const Target& target) {
+  const std::string example = R"([{"name": "small"}])";
+  const JsonField object = json.at(device, R"({"scored": )" + example + '}');
+  object.allow_only({"scored", "off_grid"});
+  NameScope scope;
+  SizeSet set;
+  for (const JsonField& entry : object.at("scored", example).elements(1, kMostEntries)) {
+    set.scored.push_back(parse_size(entry, target, scope));
+  }
+  if (const auto list = object.find("off_grid")) {
+    for (const JsonField& entry : list->elements(0, kMostEntries)) {
+      set.off_grid.push_back(parse_size(entry, target, scope));
+    }
+  }
+  return set;
+}
+
+std::vector<InputFamily> parse_families(const JsonField& json) {
+  const JsonField list =
+      json.at("families", R"([{"id": "normal", "name": "normal values", "tolerance": 0.01}])");
+  NameScope scope;
+  std::vector<InputFamily> families;
+  for (const JsonField& entry : list.elements(1, ak::kMaxFamilies)) {
+    entry.allow_only({"id", "name", "tolerance"});
+    const JsonField id = entry.at("id", R"("normal")");
+    const JsonField tolerance = entry.at("tolerance", "0.01");
+    if (tolerance.number() < 0 || tolerance.number() >= 1) {
+      tolerance.refuse(fmt::format("is {}. Use a fraction from 0 to under 1: 0.01 means 1%.",
+                                   tolerance.number()));
+    }
+    families.push_back({scope.identifier(id, id.text()),
+                        entry.at("name", R"("normal values")").text(), tolerance.number()});
+  }
+  return families;
+}
+
+std::vector<HiddenSizeKind> parse_hidden_sizes(const JsonField& json) {
+  const JsonField list = json.at("hidden_sizes", R"([{"id": "odd", "name": "an odd length"}])");
+  NameScope scope;
+  std::vector<HiddenSizeKind> kinds;
+  for (const JsonField& entry : list.elements(1, kMostEntries)) {
+    entry.allow_only({"id", "name"});
+    const JsonField id = entry.at("id", R"("odd")");
+    kinds.push_back(
+        {scope.identifier(id, id.text()), entry.at("name", R"("an odd length")").text()});
+  }
+  return kinds;
+}
+
+std::string parse_target_name(const JsonField& field) {
+  if (is_target_name(field.text())) return field.text();
+  field.refuse(
+      fmt::format("\"{}\" cannot name a folder and a library. Use up to {} lower-case letters, "
+                  "digits and inner hyphens, starting with a letter.",
+                  shorten(field.text(), 60), kLongestTargetName));
+}
+
+}  // namespace
+
+Target parse_target(const SourceTree& files, const Parameters& overrides, const fs::path& folder) {
+  const JsonField json(files.at("target.json"), (folder / "target.json").string());
+  // First, since a later format may have other keys.
+  if (const auto format = json.find("format");
+      format && format->integer(1, kLargestInt) > kTargetFormat) {
+    format->refuse(fmt::format(
+        "is past {}, the last that this autokernel reads. Update autokernel.", kTargetFormat));
+  }
+  json.allow_only({"format", "name", "summary", "parameters", "tensors", "size_fields",
+                   "size_limits", "gpu", "cpu", "families", "hidden_sizes"});
+  json.at("format", std::to_string(kTargetFormat));
+
+  NameScope shape_words({"name"});
+  Target target{.name = parse_target_name(json.at("name", R"("my-op")")),
+                .summary = json.at("summary", R"("What it computes, in a line")").text(),
+                .files = files,
+                .parameters = choose_parameters(json, overrides, shape_words)};
+  for (const JsonField& field :
+       json.at("size_fields", R"({"rows": 1})").members(1, ak::kMaxSizeFields)) {
+    target.size_fields.push_back(shape_words.identifier(field, field.key()));
+    target.size_defaults.push_back(field.integer(0, kLargestField));
+  }
+  target.tensors = parse_tensors(json.at("tensors", R"([{"name": "x", "type": "bf16"}])"), target);
+  target.size_limits = parse_size_limits(json.find("size_limits"), target);
+  target.gpu_sizes = parse_size_set(json, "gpu", target);
+  target.cpu_sizes = parse_size_set(json, "cpu", target);
+  target.families = parse_families(json);
+  target.hidden_sizes = parse_hidden_sizes(json);
+  return target;
+}
+
+}  // namespace autokernel

@@ -1,0 +1,184 @@
+#include "autokernel/spec/target_folder.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <regex>
+
+#include "autokernel/compile/confinement.hpp"
+#include "autokernel/core/rejection.hpp"
+#include "autokernel/spec/target_names.hpp"
+#include "autokernel/support/embedded.hpp"
+#include "autokernel/support/error.hpp"
+#include "autokernel/support/text.hpp"
+
+namespace autokernel {
+namespace {
+
+constexpr std::size_t kTargetFileLimitBytes = 128 << 10;
+constexpr std::size_t kTargetLimitFiles = 32;
+
+constexpr std::array<std::pair<std::string_view, std::string_view>, 4> kRequiredTargetFiles = {{
+    {"target.json", "the tensors, sizes and tolerances"},
+    {"target.cu", "the inputs and the reference"},
+    {"problem.cuh", "the ak::Problem that kernels are given"},
+    {"note.md", "what the model is told about the operation"},
+}};
+
+bool is_builtin_name(const std::string& name) {
+  return std::ranges::count(builtin_target_names(), name) != 0;
+}
+
+bool is_target_file(const fs::path& path) {
+  const std::string name = path.filename();
+  return name == "target.json" || name == "note.md" || is_kernel_file_name(name);
+}
+
+std::string read_target_file(const fs::path& path) {
+  // A link in a folder from elsewhere could put a file of this machine into a prompt.
+  if (fs::is_symlink(path) || !fs::is_regular_file(path)) {
+    throw Error("{} is not a plain file. Put a copy there.", path.string());
+  }
+  std::string text = read_text(path, kTargetFileLimitBytes);
+  if (!text.empty() && !text.ends_with('\n')) text += '\n';
+  if (!is_kernel_file_name(path.filename().string())) return text;
+  try {
+    check_directives({{path.string(), text}});
+  } catch (const Rejection& rejection) {
+    throw Error("{}", replace_all(rejection.what(), "the kernel's own", "the target's own"));
+  }
+  return text;
+}
+
+SourceTree read_target_files(const fs::path& folder) {
+  std::error_code error;
+  SourceTree files;
+  for (const auto& entry : fs::directory_iterator(folder, error)) {
+    if (!is_target_file(entry.path())) continue;
+    if (files.size() == kTargetLimitFiles) {
+      throw Error("the target in {} is past the limit of {} files. Keep only its source there.",
+                  folder.string(), kTargetLimitFiles);
+    }
+    files[entry.path().filename()] = read_target_file(entry.path());
+  }
+  if (error) {
+    throw Error("cannot read the target folder {}: {}. Name a folder that holds target.json.",
+                folder.string(), error.message());
+  }
+  for (const auto& [name, content] : kRequiredTargetFiles) {
+    if (const auto file = files.find(std::string(name));
+        file != files.end() && !trim(file->second).empty()) {
+      continue;
+    }
+    throw Error(
+        "{} is missing or empty. It holds {}; `autokernel targets new DIR` writes an example.",
+        (folder / name).string(), content);
+  }
+  return files;
+}
+
+std::map<std::string, SourceTree> read_target_kernels(const fs::path& folder) {
+  std::error_code missing;
+  std::map<std::string, SourceTree> kernels;
+  for (const auto& entry : fs::directory_iterator(folder, missing)) {
+    const std::string name = entry.path().filename();
+    if (entry.is_directory() && is_target_name(name)) kernels[name] = read_kernel_folder(entry);
+  }
+  if (!kernels.contains("naive")) {
+    throw Error("{} is missing. Write a plain, portable kernel there for runs to start from.",
+                (folder / "naive" / kKernelEntryFile).string());
+  }
+  return kernels;
+}
+
+/// "My SwiGLU" gives "my-swiglu".
+std::string target_name_for(const fs::path& folder) {
+  const std::string folder_name =
+      (fs::absolute(folder) / "").lexically_normal().parent_path().filename();
+  std::string name;
+  for (const unsigned char letter : folder_name.substr(0, kLongestTargetName)) {
+    name += std::isalnum(letter) != 0 ? static_cast<char>(std::tolower(letter)) : ' ';
+  }
+  name = replace_all(trim(single_line(name)), " ", "-");
+  if (is_builtin_name(name)) return "my-" + name;
+  return is_target_name(name) ? name : "my-op";
+}
+
+}  // namespace
+
+std::vector<std::string> builtin_target_names() {
+  return embedded_subfolders("harness/targets");
+}
+
+Target builtin_target(const std::string& name, const Parameters& overrides) {
+  if (!is_builtin_name(name)) {
+    throw Error("there is no target '{}'. Use --target {}, or the path of a target's folder.",
+                single_line(name), fmt::join(builtin_target_names(), ", --target "));
+  }
+  Target target = parse_target(embedded_tree("harness/targets/" + name), overrides, name);
+  target.is_builtin = true;
+  for (const std::string& kernel : embedded_subfolders("kernels/" + name)) {
+    target.kernels[kernel] = embedded_tree(fmt::format("kernels/{}/{}", name, kernel));
+  }
+  return target;
+}
+
+std::optional<fs::path> target_folder_named(const std::string& name_or_path) {
+  std::error_code ignored;
+  const fs::path path = name_or_path;
+  if (is_builtin_name(name_or_path)) {
+    if (!fs::exists(path / "target.json", ignored)) return std::nullopt;
+    throw Error(
+        "{0} is both a built-in target and a folder here. Write --target ./{0} for the folder, or "
+        "rename it.",
+        name_or_path);
+  }
+  if (!fs::exists(path, ignored)) return std::nullopt;
+  if (path.filename() != "target.json") return path;
+  return path.has_parent_path() ? path.parent_path() : ".";
+}
+
+Target load_target(const std::string& name_or_path, const Parameters& overrides) {
+  const std::optional<fs::path> folder = target_folder_named(name_or_path);
+  return folder ? read_target_folder(*folder, overrides) : builtin_target(name_or_path, overrides);
+}
+
+Target read_target_folder(const fs::path& folder, const Parameters& overrides) {
+  Target target = parse_target(read_target_files(folder), overrides, folder);
+  target.kernels = read_target_kernels(folder / "kernels");
+  return target;
+}
+
+SourceTree target_folder_files(const Target& target) {
+  SourceTree files = target.files;
+  for (const auto& [name, text] : target.kernels.at("naive")) files["kernels/naive/" + name] = text;
+  return files;
+}
+
+bool equals_a_builtin(const Target& target) {
+  return target.files == embedded_tree("harness/targets/" + target.name);
+}
+
+std::string hash_target(const Target& target) {
+  return hash_tree(target.files);
+}
+
+Target scaffold_target(const fs::path& folder, const Target& model) {
+  std::error_code ignored;
+  if (fs::exists(folder, ignored) &&
+      !(fs::is_directory(folder, ignored) && fs::is_empty(folder, ignored))) {
+    throw Error("{} is not an empty folder. Name a new one.", folder.string());
+  }
+  SourceTree files = target_folder_files(model);
+  std::string& json = files.at("target.json");
+  json = std::regex_replace(json, std::regex(fmt::format(R"("name"\s*:\s*"{}")", model.name)),
+                            fmt::format(R"("name": "{}")", target_name_for(folder)),
+                            std::regex_constants::format_first_only);
+  for (const auto& [name, text] : files) write_file(folder / name, text);
+  return read_target_folder(folder);
+}
+
+}  // namespace autokernel

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <set>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "autokernel/compile/compiler.hpp"
+#include "autokernel/core/machine.hpp"
+#include "autokernel/core/profile.hpp"
+#include "autokernel/core/stage.hpp"
+#include "autokernel/core/verdict.hpp"
+#include "autokernel/judge/launcher.hpp"
+#include "autokernel/spec/target.hpp"
+#include "autokernel/support/stop.hpp"
+
+namespace autokernel {
+
+/// In the text of the Error that `compare` throws if the parent fails. A launcher carries only
+/// text.
+inline constexpr const char* kParentFailure = "the kernel to beat failed";
+
+/// The locked harness. `seed` picks the hidden sizes and all inputs, so use a new one each time.
+/// A kernel's failure is a verdict. Calls throw Error only if the harness or the machine failed,
+/// and Stopped.
+class Judge {
+ public:
+  virtual ~Judge() = default;
+
+  virtual const Machine& machine() const = 0;
+
+  /// Compiles, inspects and checks over the whole domain. On a GPU it then looks for races in
+  /// nvcc's build too, if there is an nvcc.
+  virtual Verdict check(const SourceTree& kernel, std::uint64_t seed) = 0;
+
+  /// check, then one timed run of the kernel alone. `sustained` leaves out the rests
+  /// between samples, so the card reaches its power limit.
+  virtual Verdict bench(const SourceTree& kernel, std::uint64_t seed, bool sustained) = 0;
+
+  /// check and the keep rule against `parent`: `passed` means faster in two separate runs.
+  /// A candidate whose code hash is the parent's or in `judged_code` is a duplicate.
+  virtual Verdict compare(const SourceTree& candidate, const SourceTree& parent, std::uint64_t seed,
+                          const std::set<std::string>& judged_code) = 0;
+
+  /// Every later check starts with these values of Verdict::failing_case. It replaces the last
+  /// list.
+  virtual void always_check(const std::vector<std::string>& /*failing_cases*/) {}
+
+  /// A hint that these kernels come next, the likeliest first, so that they can be compiled side by
+  /// side. It replaces the last hint.
+  virtual void prepare(const std::vector<SourceTree>& /*kernels*/) {}
+
+  /// One call of a kernel that has passed, at each of these scored sizes, under Nsight Compute.
+  virtual Profile profile(const SourceTree& /*kernel*/, const std::vector<std::string>& /*sizes*/) {
+    return {};
+  }
+};
+
+struct JudgeOptions {
+  DeviceId device;
+  StageReport on_stage;
+  /// Starts a worker; see run_worker.
+  std::vector<std::string> worker_command = {"/proc/self/exe", "worker"};
+  Seconds compile_timeout{120};
+  Seconds call_timeout{60};  ///< For one call of a kernel, with its check.
+  std::uint64_t compile_memory_bytes = 8ULL << 30;
+  std::optional<Launcher> launcher;  ///< With one, all compiling and measuring is done behind it.
+  std::stop_token cancel;            ///< Ends the work as a stop request does.
+};
+
+/// Probes the device. Throws Error if it, its driver or NVRTC is missing.
+std::unique_ptr<Judge> make_judge(const Target& target, JudgeOptions options);
+
+using JudgeFactory = std::unique_ptr<Judge> (*)(const Target&, JudgeOptions);
+
+/// Compiles and inspects for a compute capability, with no device.
+Verdict compile_only(const Target& target, const SourceTree& kernel, int capability,
+                     const JudgeOptions& options = {});
+
+/// `runs` timed runs of `candidate` against `parent` in one worker, without the checks before them
+/// and even where the two are the same code. It is for studying the timing itself.
+Verdict time_repeatedly(const Target& target, const SourceTree& candidate, const SourceTree& parent,
+                        int runs, std::uint64_t seed, const JudgeOptions& options);
+
+/// Throws Error, naming the fix, if the device cannot be used.
+Machine probe_machine(const JudgeOptions& options);
+
+/// Whether an NVIDIA driver is installed and sees a GPU.
+bool has_gpu(const JudgeOptions& options = {});
+
+/// Throws Error, naming what to install, unless an NVRTC suits the driver and a card of this
+/// capability; 0 is for no card.
+Toolkit probe_toolkit(const JudgeOptions& options = {}, int capability = 0);
+
+/// The body of `autokernel worker`: one job from standard input. Returns the exit code.
+int run_worker();
+
+/// The body of `autokernel remote-worker`, which a launcher starts. Returns the exit code.
+int run_remote_worker(JudgeFactory factory = make_judge);
+
+}  // namespace autokernel

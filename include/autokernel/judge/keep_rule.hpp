@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "autokernel/core/verdict.hpp"
+
+namespace autokernel {
+
+struct Estimate {
+  double mean = 0;
+  double margin = 0;  ///< To the one-sided 99% bound, on either side.
+};
+
+/// The mean of the sizes' mean log speed-ups. Each size needs two pairs or more.
+Estimate estimate(const std::vector<const SizeTiming*>& sizes);
+
+struct RunDecision {
+  bool passed = false;
+  std::string reason;
+};
+
+/// A run passes if the one-sided 99% bound on the mean log speed-up is above zero, the gain is at
+/// least 0.5% over the scored sizes that the change affects, and no size, scored or off the grid,
+/// is clearly more than 2% slower.
+RunDecision decide(const TimedRun& run);
+
+/// See TimedRun::speedup.
+double overall_speedup(const std::vector<SizeTiming>& sizes);
+
+}  // namespace autokernel
