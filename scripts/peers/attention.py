@@ -6,7 +6,7 @@ import math
 import statistics
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 import torch
@@ -21,6 +21,18 @@ OURS, FLASH, CUDNN = "ours", "FlashAttention-2", "cuDNN"
 L2_MULTIPLE = 8  # The input sets of a size total this many times the L2.
 DECODE_PASSES = 8  # Over the sets in one sample, so that the clock's own 4 us do not show.
 TOLERANCE = 0.02  # Of a row's norm: either side may be 1% from the exact answer.
+
+# Batch, queries and keys between the target's own sizes: decode, appends, then short prefills.
+SWEEP = [
+    *((1, 1, keys) for keys in (256, 2048, 8192, 65536)),
+    *((2, 1, 4096), (4, 1, 8192), (12, 1, 8192), (16, 1, 2048), (17, 1, 4096)),
+    *((33, 1, 1024), (64, 1, 1024), (100, 1, 512), (256, 1, 512), (256, 1, 128)),
+    *((1, queries, 32768) for queries in (16, 64, 128, 256)),
+    *((1, 4, 8192), (8, 4, 4096), (64, 4, 1024), (8, 8, 4096), (1, 16, 2048)),
+    *((12, 16, 4096), (1, 64, 2048), (4, 128, 4096), (1, 1024, 8192)),
+    *((1, tokens, tokens) for tokens in (16, 128, 512, 1024)),
+    *((256, 16, 16), (256, 32, 32), (64, 64, 64), (16, 256, 256), (8, 1024, 1024)),
+]
 
 Attention = Callable[[Tensor, Tensor, Tensor], Tensor]
 
@@ -50,6 +62,10 @@ class Result:
     size: Size
     us: dict[str, float] = field(default_factory=dict)
     differences: dict[str, float] = field(default_factory=dict)  # Of each peer from ours.
+
+
+def sweep_sizes() -> list[dict[str, Any]]:
+    return [asdict(Size("{}x{}_on_{}".format(*shape), False, *shape)) for shape in SWEEP]
 
 
 def peer(backend: SDPBackend, size: Size) -> Attention:
