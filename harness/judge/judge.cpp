@@ -180,12 +180,14 @@ class WorkerJudge : public Judge {
     const Toolkit toolkit = probe_toolkit(options_, machine_.capability);
     if (const std::string why = toolkit.why_no_nvcc(); !why.empty()) {
       verdict.export_check = kExportUnchecked + why;
+      verdict.skipped_nvcc_build = true;
       return;
     }
     const KernelBuild built = build_as_exported(target_, kernel, machine_, options_);
     if (built.verdict.outcome != Outcome::passed) {
       verdict.export_check =
           fmt::format("{}nvcc cannot compile it: {}", kExportUnchecked, built.verdict.reason);
+      verdict.skipped_nvcc_build = true;
       return;
     }
     try {

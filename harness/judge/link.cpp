@@ -55,6 +55,11 @@ class Launch {
           name, describe_end());
     }
     if (answer_.contains("result")) return answer_["result"];
+    if (answer_.contains("rival")) {
+      Verdict verdict = answer_["rival"].at(0);
+      verdict.failing_case = answer_["rival"].at(1);
+      throw RivalFailure(verdict);
+    }
     if (answer_.contains("unusable")) throw Unreachable("`{}`: {}", name, text_of("unusable"));
     if (answer_.contains("error")) throw Error("`{}`: {}", name, text_of("error"));
     throw Error("the worker behind `{}` was lost while {} ({}).", name, stage_, describe_end());

@@ -43,6 +43,7 @@ class RemoteJudge : public Judge {
     const nlohmann::json answer = ask(job, details);
     Verdict verdict = answer;
     verdict.failing_case = answer.at("failing_case");
+    verdict.skipped_nvcc_build = answer.at("skipped_nvcc_build");
     return verdict;
   }
 

@@ -98,6 +98,7 @@ nlohmann::json answer_request(const nlohmann::json& request, JudgeFactory factor
                               : judge->compare(kernel, parent, seed, request.at("judged_code"));
   nlohmann::json answer = verdict;
   answer["failing_case"] = verdict.failing_case;
+  answer["skipped_nvcc_build"] = verdict.skipped_nvcc_build;
   return answer;
 }
 
@@ -114,6 +115,8 @@ int run_remote_worker(JudgeFactory factory) {
     throw_if_stopped();
     tell_driver("result", result);
     return 0;
+  } catch (const RivalFailure& failure) {
+    tell_driver("rival", {failure.verdict, failure.verdict.failing_case});
   } catch (const Unreachable& error) {
     tell_driver("unusable", error.what());
   } catch (const std::exception& error) {

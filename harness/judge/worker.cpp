@@ -23,12 +23,13 @@ void send(const char* key, const nlohmann::json& value) {
   std::fflush(stdout);
 }
 
-void send_stage(const std::string& stage) {
-  send("stage", stage);
+void send_stage(const Stage& stage) {
+  send("actor", stage.actor);
+  send("stage", stage.words);
 }
 
 std::unique_ptr<Device> open_device(const nlohmann::json& job) {
-  send_stage(kStartingStage);
+  send_stage({"opening the device", Stage::Actor::machine});
   const DeviceId id{job.at("device")};
   if (id.is_cpu()) return open_cpu();
   return open_gpu(id.index, job.at("job") == "profile" ? Inputs::writable : Inputs::read_only);
@@ -41,7 +42,9 @@ void wait_for_turn_on_card(const nlohmann::json& job) {
   if (id.is_cpu()) return;
   if (const std::optional<fs::path> path = card_lock_path(id.index)) {
     const bool is_alone = job.at("job") == "profile" || job.at("runs").get<int>() > 0;
-    lock_card(*path, is_alone, [] { send_stage(kLockStage); });
+    lock_card(*path, is_alone, [] {
+      send_stage({"waiting for another worker to leave the GPU", Stage::Actor::machine});
+    });
   }
 }
 
@@ -52,7 +55,7 @@ CompileOutput compile_with(Compiler compiler, const CompileInput& input, int cap
 }
 
 nlohmann::json compile_job(const nlohmann::json& job) {
-  send_stage("compiling");
+  send_stage({"compiling", Stage::Actor::compiler});
   const auto memory_bytes = job.at("memory_bytes").get<rlim_t>();
   const rlimit memory{memory_bytes, memory_bytes};
   setrlimit(RLIMIT_AS, &memory);

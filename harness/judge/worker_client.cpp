@@ -38,10 +38,6 @@ std::vector<std::string> worker_environment(const Variables& own) {
   return variables;
 }
 
-bool is_before_any_kernel(const std::string& stage) {
-  return stage == kStartingStage || stage == kLockStage;
-}
-
 /// No fault of a kernel raises these.
 bool was_killed_from_outside(const ProcessResult& process) {
   constexpr std::array kSignals = {SIGKILL, SIGTERM, SIGINT, SIGHUP};
@@ -49,20 +45,20 @@ bool was_killed_from_outside(const ProcessResult& process) {
          std::ranges::count(kSignals, process.code) != 0;
 }
 
-Rejection blame_silence(const ProcessResult& process, const std::string& stage, Seconds patience) {
+Rejection blame_silence(const ProcessResult& process, const Stage& stage, Seconds patience) {
   const bool timed_out = process.end == ProcessResult::End::timed_out;
   const std::string how = timed_out ? "it did not answer"
                           : process.end == ProcessResult::End::signalled
                               ? strsignal(process.code)
                               : fmt::format("exit code {}", process.code);
   if (was_killed_from_outside(process)) {
-    throw Error("the harness's worker was ended from outside while {} ({}).", stage, how);
+    throw Error("the harness's worker was ended from outside while {} ({}).", stage.words, how);
   }
-  if (is_before_any_kernel(stage)) {
+  if (stage.actor == Stage::Actor::machine) {
     throw Error("the harness's worker failed to start ({}). Run `autokernel doctor`. {}", how,
                 shorten(single_line(process.errors), 300));
   }
-  if (stage == "compiling") {
+  if (stage.actor == Stage::Actor::compiler) {
     if (timed_out) {
       return Rejection(Outcome::timeout, "Compiling took over {:g} s. Unroll and instantiate less.",
                        patience.count());
@@ -76,20 +72,21 @@ Rejection blame_silence(const ProcessResult& process, const std::string& stage, 
         Outcome::timeout,
         "While {}: The kernel did not finish within {:g} s. Look for a barrier that not "
         "all threads reach or a wait that never ends.",
-        stage, patience.count());
+        stage.words, patience.count());
   }
-  return Rejection(Outcome::crashed, "While {}: The kernel crashed ({}).{}", stage, how,
+  return Rejection(Outcome::crashed, "While {}: The kernel crashed ({}).{}", stage.words, how,
                    process.code == SIGSEGV
                        ? " Look for an access outside a tensor or scratch, or a write to an input."
                        : "");
 }
 
-Rejection read_rejection(const nlohmann::json& rejection, const std::string& stage) {
+Rejection read_rejection(const nlohmann::json& rejection, const Stage& stage) {
   const auto reason = rejection.at("reason").get<std::string>();
-  if (stage == kStartingStage) {
+  if (stage.actor == Stage::Actor::machine) {
     throw Error("the harness's own kernels failed: {} Check the card with nvidia-smi.", reason);
   }
-  return {parse_outcome(rejection.at("outcome").get<std::string>()), "While {}: {}", stage, reason};
+  return {parse_outcome(rejection.at("outcome").get<std::string>()), "While {}: {}", stage.words,
+          reason};
 }
 
 }  // namespace
@@ -98,7 +95,8 @@ nlohmann::json run_job(const nlohmann::json& job, const JudgeOptions& options, S
                        const Variables& variables) {
   nlohmann::json request = job;
   request["harness_hash"] = harness_hash();
-  std::string stage = kStartingStage;
+  Stage stage("opening the device", Stage::Actor::machine);
+  Stage::Actor next_actor = Stage::Actor::candidate;
   std::string failing_case;
   nlohmann::json answer = nlohmann::json::object();
   const auto on_line = [&](std::string_view line, Seconds& time_left) {
@@ -108,13 +106,17 @@ nlohmann::json run_job(const nlohmann::json& job, const JudgeOptions& options, S
       failing_case = message["case"];
       return;
     }
+    if (message.contains("actor")) {
+      next_actor = message["actor"];
+      return;
+    }
     if (!message.contains("stage")) {
       answer = std::move(message);
       return;
     }
-    if (message["stage"] != stage && options.on_stage) options.on_stage(message["stage"]);
-    stage = message["stage"];
-    time_left = is_before_any_kernel(stage) ? kStartingPatience : patience;
+    if (message["stage"] != stage.words && options.on_stage) options.on_stage(message["stage"]);
+    stage = {message["stage"], next_actor};
+    time_left = stage.actor == Stage::Actor::machine ? kStartingPatience : patience;
   };
   const ProcessResult process = run_process({.command = options.worker_command,
                                              .environment = worker_environment(variables),
@@ -125,13 +127,14 @@ nlohmann::json run_job(const nlohmann::json& job, const JudgeOptions& options, S
 
   if (answer.contains("result")) return answer["result"];
   if (answer.contains("error")) {
-    throw Error("{}{}", stage == kStartingStage ? "" : "while " + stage + ": ",
+    throw Error("{}{}", stage.actor == Stage::Actor::machine ? "" : "while " + stage.words + ": ",
                 answer["error"].get<std::string>());
   }
   Rejection rejection = answer.contains("rejection") ? read_rejection(answer["rejection"], stage)
                                                      : blame_silence(process, stage, patience);
-  if (stage.starts_with(kParentStage)) {
-    throw Error("{}, as {}. {}", kParentFailure, to_string(rejection.outcome()), rejection.what());
+  if (stage.actor == Stage::Actor::rival) {
+    throw RivalFailure(
+        {.outcome = rejection.outcome(), .reason = rejection.what(), .failing_case = failing_case});
   }
   rejection.failing_case = failing_case;
   throw Rejection(rejection);

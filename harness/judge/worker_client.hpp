@@ -3,16 +3,13 @@
 #include <map>
 #include <nlohmann/json_fwd.hpp>
 
+#include "autokernel/core/stage.hpp"
 #include "autokernel/judge/judge.hpp"
 
 // A worker reads one job as JSON and writes JSON lines: any number of {"stage"} and {"case"}, then
 // one of
 // {"result"}, {"rejection"} and {"error"}.
 namespace autokernel {
-
-// In these stages a worker runs nothing of a candidate's, so a failure is the machine's.
-inline constexpr const char* kLockStage = "waiting for another worker to leave the GPU";
-inline constexpr const char* kStartingStage = "opening the device";
 
 using Variables = std::map<std::string, std::string>;
 

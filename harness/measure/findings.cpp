@@ -29,18 +29,23 @@ double worst_error_of(const ak::Findings& findings, std::size_t family) {
   return std::bit_cast<float>(findings.worst_error_bits[family]);
 }
 
-std::string failed_families(const ak::Findings& findings, const Target& target) {
+Rejection wrong_rows(const ak::Findings& findings, const Target& target) {
   std::vector<std::string> failures;
+  std::vector<std::string> ids;
   for (std::size_t i = 0; i < target.families.size(); ++i) {
     const double error = worst_error_of(findings, i);
     const InputFamily& family = target.families[i];
     if (error <= static_cast<float>(family.tolerance)) continue;
+    ids.push_back(family.id);
     failures.push_back(std::isinf(error)
                            ? fmt::format("NaN or overflow with {}", family.name)
                            : fmt::format("{:.3g}% error with {} (limit {:g}%)", error * 100,
                                          family.name, family.tolerance * 100));
   }
-  return fmt::format("{}", fmt::join(failures, "; "));
+  Rejection rejection(Outcome::incorrect, "{}: {}.", where_rows_are_wrong(findings),
+                      fmt::join(failures, "; "));
+  rejection.failed_families = ids;
+  return rejection;
 }
 
 }  // namespace
@@ -61,10 +66,7 @@ double judge_findings(const ak::Findings& findings, const Target& target) {
   if (findings.unwritten > 0) {
     throw Rejection(Outcome::incorrect, "Part of the output was never written.");
   }
-  if (findings.rows_wrong > 0) {
-    throw Rejection(Outcome::incorrect, "{}: {}.", where_rows_are_wrong(findings),
-                    failed_families(findings, target));
-  }
+  if (findings.rows_wrong > 0) throw wrong_rows(findings, target);
   if (findings.not_finite > 0) {
     throw Rejection(Outcome::incorrect, "A few output values are NaN or infinite.");
   }

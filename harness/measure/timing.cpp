@@ -45,7 +45,7 @@ double rounded(double value) {
 /// One of the kernels being timed at one size.
 struct Side {
   const LoadedKernel* kernel;
-  const char* stage;  ///< Its report, up to the size.
+  Stage stage;
   ak::Plan plan;
   double pilot_us = INFINITY;
   Workload::Calls calls;
@@ -56,8 +56,9 @@ class SizeTimer {
   SizeTimer(const TargetKernels& target, const TimingJob& job, const Case& size,
             const StageReport& report)
       : target_(target), job_(job), size_(size), report_(report) {
-    add_side(job.candidate, "timing ");
-    if (job.parent != nullptr) add_side(job.parent, kParentStage);
+    add_side(job.candidate, "timing " + size.label);
+    if (job.parent != nullptr)
+      add_side(job.parent, {"timing the parent at " + size.label, Stage::Actor::rival});
   }
 
   bool sides_do_the_same_work() const {
@@ -96,10 +97,8 @@ class SizeTimer {
  private:
   bool is_cpu() const { return target_.device().machine().is_cpu; }
 
-  void announce(const char* stage) const { report_(stage + size_.label); }
-
-  void add_side(const LoadedKernel* kernel, const char* stage) {
-    announce(stage);
+  void add_side(const LoadedKernel* kernel, const Stage& stage) {
+    report_(stage);
     sides_.push_back({kernel, stage, kernel->plan_for(size_)});
   }
 
@@ -134,7 +133,7 @@ class SizeTimer {
   /// of pairs, which it returns.
   int run_pilots(const Workload& workload, int copies) {
     for (Side& side : sides_) {
-      announce(side.stage);
+      report_(side.stage);
       side.calls = workload.record(*side.kernel, side.plan, 1);
     }
     for (int pilot = 0; pilot < kPilots; ++pilot) {
@@ -149,7 +148,7 @@ class SizeTimer {
       const double wanted = std::ceil(kSampleUs / (is_plain ? side.pilot_us : slow_us));
       const int count = static_cast<int>(std::min<double>(wanted, copies));
       if (count == 1) continue;
-      announce(side.stage);
+      report_(side.stage);
       side.calls = workload.record(*side.kernel, side.plan, count);
       sample(workload, side);
     }
@@ -160,7 +159,7 @@ class SizeTimer {
   /// kernel when a shortcut is safe.
   void check_as_timed(const Workload& workload, const Side& side) const {
     for (int round = 0; round < size_.described.description.hard_rounds; ++round) {
-      announce(side.stage);
+      report_(side.stage);
       const Trial trial{.seed = derive_seed(job_.seed, size_.label),
                         .round = round,
                         .pause = std::min(duration_of(side), kLongestPause)};
@@ -182,7 +181,7 @@ class SizeTimer {
     constexpr int kTries = 8;
     Seconds pause = job_.sustained ? Seconds(0) : duration_of(side);
     for (int attempt = 0; attempt < kTries; ++attempt) {
-      announce(side.stage);
+      report_(side.stage);
       const Trial trial{
           .seed = derive_seed(job_.seed, fmt::format("{} {}", size_.label, ++samples_)),
           .pause = std::min(pause, kLongestPause)};

@@ -10,9 +10,11 @@ namespace {
 class BuildingAhead : public testing::Test {
  protected:
   JudgeOptions compiler_that(const std::string& script) const {
-    return {.worker_command = {"sh", "-c",
-                               R"(cd "$0"; echo '{"stage": "compiling"}'; touch $$; )" + script,
-                               folder_.path()}};
+    return {
+        .worker_command = {
+            "sh", "-c",
+            R"(cd "$0"; echo '{"actor": 1}'; echo '{"stage": "compiling"}'; touch $$; )" + script,
+            folder_.path()}};
   }
 
   long compiles() const { return std::distance(fs::directory_iterator(folder_.path()), {}); }

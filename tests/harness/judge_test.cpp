@@ -80,7 +80,7 @@ TEST(Judge, DoesNotBlameACandidateForItsParent) {
   const auto judge = make_judge(small_target(), {.device = kCpu});
   for (const char* parent : {"memory/writes_past_the_output", "state/dirty_counters"}) {
     EXPECT_THAT([&] { judge->compare(naive(), KernelCase(parent).kernel(), kSeed, {}); },
-                testing::ThrowsMessage<Error>(HasSubstr("the kernel to beat failed")));
+                testing::ThrowsMessage<RivalFailure>(HasSubstr("the kernel to beat failed")));
   }
 }
 

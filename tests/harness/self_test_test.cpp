@@ -7,7 +7,7 @@ namespace autokernel {
 namespace {
 
 Verdict self_test_on_cpu(const Target& target, const SourceTree& kernel,
-                         StageReport on_stage = {}) {
+                         std::function<void(const std::string&)> on_stage = {}) {
   return make_judge(under_self_test(target),
                     {.device = {DeviceId::kCpu}, .on_stage = std::move(on_stage)})
       ->check(kernel, kSeed);

@@ -33,7 +33,7 @@ class CardLock : public testing::Test {
     EXPECT_EQ(flock(file_, kind), 0);
     bool has_waited = false;
     const auto on_stage = [&](const std::string& stage) {
-      if (stage != kLockStage) return;
+      if (!stage.starts_with("waiting")) return;
       has_waited = true;
       flock(file_, LOCK_UN);
     };

@@ -1,5 +1,3 @@
-#include <algorithm>
-#include <array>
 #include <bit>
 
 #include "../workload.hpp"
@@ -18,13 +16,6 @@ struct Coverage {
   std::set<std::pair<std::size_t, int>> parts;  ///< An output, and a quarter of it.
   std::set<std::string> families;
 };
-
-/// A verdict gives each failed family as "with NAME", and then a limit or a stop.
-bool names_family(const std::string& reason, const InputFamily& family) {
-  return std::ranges::any_of(std::array{" (limit", ";", "."}, [&](const char* ending) {
-    return reason.find(" with " + family.name + ending) != std::string::npos;
-  });
-}
 
 /// Stands where a kernel's launches would.
 class Substitute : public Sequence {
@@ -106,16 +97,14 @@ class OutputSpoiler {
   /// With every output absurd, the verdict names each family that a round reports.
   void cover_families(Coverage& coverage) const {
     for (int round = ak::kPlainRound; round < size_.described.description.hard_rounds; ++round) {
-      const auto reason = objection({.seed = seed_, .round = round, .thorough = true}, [&] {
+      const auto rejection = objection({.seed = seed_, .round = round, .thorough = true}, [&] {
         for (const auto& output : right_) make_absurd(output.first, 0, kOutputParts - 1);
       });
-      bool names_any = false;
-      for (const InputFamily& family : target_.target().families) {
-        if (!reason || !names_family(*reason, family)) continue;
-        coverage.families.insert(family.id);
-        names_any = true;
+      if (rejection && !rejection->failed_families.empty()) {
+        coverage.families.insert(rejection->failed_families.begin(),
+                                 rejection->failed_families.end());
+        continue;
       }
-      if (names_any) continue;
       blame_target(
           "in round {}, compare_outputs() reports no error under any family of target.json for an "
           "absurd output. Check the family and the error that it reports, and "
@@ -156,8 +145,7 @@ class OutputSpoiler {
   }
 
   /// Why the right outputs are incorrect after `spoil`; unset if they pass.
-  std::optional<std::string> objection(const Trial& trial,
-                                       const std::function<void()>& spoil) const {
+  std::optional<Rejection> objection(const Trial& trial, const std::function<void()>& spoil) const {
     report_("spoiling the outputs at " + size_.label);
     try {
       run_instead(trial, [&] {
@@ -169,7 +157,7 @@ class OutputSpoiler {
       return std::nullopt;
     } catch (const Rejection& rejection) {
       if (rejection.outcome() != Outcome::incorrect) throw;
-      return rejection.what();
+      return rejection;
     }
   }
 

@@ -18,7 +18,8 @@ class Rejection : public std::runtime_error {
 
   Outcome outcome() const { return outcome_; }
 
-  std::string failing_case;  ///< See Verdict.
+  std::string failing_case;                  ///< See Verdict.
+  std::vector<std::string> failed_families;  ///< Ids of the input families over their tolerance.
 
  private:
   Outcome outcome_;

@@ -77,9 +77,11 @@ struct Verdict {
   double seconds = 0;
   /// Whether nvcc's build passed or why it was not checked. Empty if it did not come to that.
   std::string export_check;
-  /// One line that says which check a wrong kernel failed, for Judge::always_check. It is no part
-  /// of the verdict's JSON.
+
+  // These two are not stored with the verdict.
+  /// One line that says which check a wrong kernel failed, for Judge::always_check.
   std::string failing_case;
+  bool skipped_nvcc_build = false;  ///< `export_check` then says why.
 
   bool failed_to_compile() const { return outcome == Outcome::compile_error; }
 };

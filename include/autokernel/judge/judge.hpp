@@ -12,7 +12,6 @@
 #include "autokernel/compile/compiler.hpp"
 #include "autokernel/core/machine.hpp"
 #include "autokernel/core/profile.hpp"
-#include "autokernel/core/stage.hpp"
 #include "autokernel/core/verdict.hpp"
 #include "autokernel/judge/launcher.hpp"
 #include "autokernel/spec/target.hpp"
@@ -20,13 +19,21 @@
 
 namespace autokernel {
 
-/// In the text of the Error that `compare` throws if the parent fails. A launcher carries only
-/// text.
 inline constexpr const char* kParentFailure = "the kernel to beat failed";
 
+/// The parent failed while it was timed, which is no verdict on the candidate.
+class RivalFailure : public Error {
+ public:
+  explicit RivalFailure(Verdict failure)
+      : Error("the kernel to beat failed, as {}. {}", to_string(failure.outcome), failure.reason),
+        verdict(std::move(failure)) {}
+
+  Verdict verdict;  ///< The parent's outcome, reason and failing case.
+};
+
 /// The locked harness. `seed` picks the hidden sizes and all inputs, so use a new one each time.
-/// A kernel's failure is a verdict. Calls throw Error only if the harness or the machine failed,
-/// and Stopped.
+/// A kernel's failure is a verdict. Any other culprit is thrown: RivalFailure for the parent,
+/// Unreachable for a launcher, and a plain Error for the machine. Calls also throw Stopped.
 class Judge {
  public:
   virtual ~Judge() = default;
@@ -62,7 +69,7 @@ class Judge {
 
 struct JudgeOptions {
   DeviceId device;
-  StageReport on_stage;
+  std::function<void(const std::string&)> on_stage;  ///< Gets Stage::words.
   /// Starts a worker; see run_worker.
   std::vector<std::string> worker_command = {"/proc/self/exe", "worker"};
   Seconds compile_timeout{120};
