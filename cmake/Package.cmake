@@ -4,7 +4,7 @@ include(GNUInstallDirs)
 install(TARGETS autokernel COMPONENT program)
 install(FILES scripts/completion.bash RENAME autokernel
   DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions COMPONENT program)
-install(FILES README.md TYPE DOC COMPONENT program OPTIONAL)
+install(FILES README.md CHANGELOG.md LICENSE TYPE DOC COMPONENT program OPTIONAL)
 install(DIRECTORY docs TYPE DOC COMPONENT program)
 
 # An installed binary must outlive the checkout that scripts/setup unpacked NVRTC into.

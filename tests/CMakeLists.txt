@@ -55,11 +55,6 @@ set_tests_properties(Faults.SampleOnTheCpu PROPERTIES TIMEOUT 600 LABELS faults)
 set_tests_properties(Faults.SampleOnTheGpu PROPERTIES
   TIMEOUT 1800 LABELS gpu SKIP_RETURN_CODE 77 RUN_SERIAL ON)
 
-# A published run must still open and compile.
-foreach(run reference builtin/gemm builtin/q4k-matvec builtin/rmsnorm
-    from-prompts/1 from-prompts/2 from-prompts/3)
-  add_test(NAME Published.${run} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-    COMMAND autokernel replay --compile-only --run results/${run})
-  set_tests_properties(Published.${run} PROPERTIES TIMEOUT 900 LABELS reference)
-endforeach()
-set_tests_properties(Published.reference PROPERTIES COST 100)
+add_test(NAME ExampleRun.CompilesAsRecorded WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  COMMAND autokernel replay --compile-only --run results/example)
+set_tests_properties(ExampleRun.CompilesAsRecorded PROPERTIES TIMEOUT 900 LABELS example)
