@@ -28,11 +28,7 @@ std::string coloured(std::string_view diff) {
     while (end < diff.size() && line_class(diff.substr(end)) == kind) {
       end = std::min(diff.find('\n', end), diff.size() - 1) + 1;
     }
-    html.append("<span class=\"")
-        .append(kind)
-        .append("\">")
-        .append(escaped(diff.substr(0, end)))
-        .append("</span>");
+    html += fmt::format(R"(<span class="{}">{}</span>)", kind, escaped(diff.substr(0, end)));
     diff.remove_prefix(end);
   }
   return html + "</pre>";

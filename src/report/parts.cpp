@@ -9,28 +9,8 @@
 namespace autokernel::report {
 
 std::string escaped(std::string_view text) {
-  const bool is_plain =
-      std::ranges::all_of(text, [](char c) { return (c >= ' ' && c <= '~') || c == '\n'; });
-  // Diffs make up most of a page, and nearly all are plain ASCII.
-  const std::string cleaned = is_plain ? "" : printable(text);
-  if (!is_plain) text = cleaned;
-
-  std::string html;
-  html.reserve(text.size() + text.size() / 8);
-  for (const char c : text) {
-    if (c == '&') {
-      html += "&amp;";
-    } else if (c == '<') {
-      html += "&lt;";
-    } else if (c == '>') {
-      html += "&gt;";
-    } else if (c == '"') {
-      html += "&quot;";
-    } else {
-      html += c;
-    }
-  }
-  return html;
+  const std::string html = replace_all(printable(text), "&", "&amp;");
+  return replace_all(replace_all(replace_all(html, "<", "&lt;"), ">", "&gt;"), "\"", "&quot;");
 }
 
 std::string escaped_line(std::string_view text, std::size_t limit_bytes) {

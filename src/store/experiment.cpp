@@ -1,5 +1,7 @@
 #include "autokernel/store/experiment.hpp"
 
+#include <fmt/chrono.h>
+
 #include <array>
 #include <cmath>
 #include <ctime>
@@ -84,11 +86,7 @@ std::optional<double> size_speedup(const SizeTiming& timing) {
 }
 
 std::string utc_now() {
-  const std::time_t now = std::time(nullptr);
-  std::tm parts{};
-  std::array<char, 32> text{};
-  std::strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&now, &parts));
-  return text.data();
+  return fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr)));
 }
 
 }  // namespace autokernel

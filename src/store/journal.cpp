@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstring>
 
 #include "records.hpp"
 
@@ -17,35 +16,8 @@ constexpr off_t kRoomBytes = 4 << 20;
 
 }  // namespace
 
-void to_json(nlohmann::json& json, const Exchange& exchange) {
-  json["prompt"] = exchange.prompt;
-  json["reply"] = exchange.reply;
-  json["failure"] = value_or_null(exchange.failure);
-  json["detail"] = exchange.detail;
-}
-
-void from_json(const nlohmann::json& json, Exchange& exchange) {
-  json.at("prompt").get_to(exchange.prompt);
-  json.at("reply").get_to(exchange.reply);
-  read_optional(json, "failure", exchange.failure);
-  json.at("detail").get_to(exchange.detail);
-}
-
-void to_json(nlohmann::json& json, const Journal& journal) {
-  json["draft"] = journal.draft;
-  json["origin"] = journal.origin;
-  json["kernel"] = value_or_null(journal.kernel);
-  json["edit_error"] = journal.edit_error;
-  json["exchanges"] = journal.exchanges;
-}
-
-void from_json(const nlohmann::json& json, Journal& journal) {
-  json.at("draft").get_to(journal.draft);
-  json.at("origin").get_to(journal.origin);
-  read_optional(json, "kernel", journal.kernel);
-  json.at("edit_error").get_to(journal.edit_error);
-  json.at("exchanges").get_to(journal.exchanges);
-}
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Exchange, prompt, reply, failure, detail)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Journal, draft, origin, kernel, edit_error, exchanges)
 
 fs::path pending_folder(const fs::path& run_folder, const std::string& slot) {
   return run_folder / kPendingFolder / slot;

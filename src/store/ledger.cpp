@@ -60,37 +60,27 @@ std::string tsv_cell(std::string_view text) {
   return '"' + replace_all(cell, "\"", "\"\"") + '"';
 }
 
-std::string Ledger::results_table() {
-  catch_up();
-  return header_row(run_.info) + rows_;
+std::string results_table(const Run& run) {
+  std::string table = header_row(run.info);
+  for (const Experiment& experiment : run.experiments)
+    table += experiment_row(run.info, experiment);
+  return table;
 }
 
-std::string Ledger::notes_page() {
-  catch_up();
+std::string notes_page(const Run& run) {
   std::string page =
       "# The model's notes\n\n"
       "This file is rebuilt after each experiment. Write your own advice in steer.md.\n\n";
-  if (!run_.digest.text.empty()) {
+  if (!run.digest.text.empty()) {
     page += fmt::format("## Digest up to experiment {}\n\n{}\n\n## Each experiment's note\n\n",
-                        run_.digest.through, run_.digest.text);
+                        run.digest.through, run.digest.text);
   }
-  return page + notes_;
-}
-
-void Ledger::catch_up() {
-  if (retractions_ != run_.retractions.size()) {
-    retractions_ = run_.retractions.size();
-    formatted_ = 0;
-    rows_.clear();
-    notes_.clear();
-  }
-  for (; formatted_ < run_.experiments.size(); ++formatted_) {
-    const Experiment& experiment = run_.experiments[formatted_];
-    rows_ += experiment_row(run_.info, experiment);
+  for (const Experiment& experiment : run.experiments) {
     if (experiment.note.empty()) continue;
-    notes_ += fmt::format("- {} ({}): {}\n", experiment.id, to_string(experiment.status),
-                          single_line(experiment.note));
+    page += fmt::format("- {} ({}): {}\n", experiment.id, to_string(experiment.status),
+                        single_line(experiment.note));
   }
+  return page;
 }
 
 }  // namespace autokernel

@@ -1,12 +1,10 @@
 #pragma once
 
-#include <nlohmann/json.hpp>
-#include <optional>
-
 #include "autokernel/store/experiment.hpp"
 #include "autokernel/store/run.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/files.hpp"
+#include "autokernel/support/json.hpp"
 
 // How the JSON files of a run folder are read and written.
 namespace autokernel {
@@ -29,22 +27,11 @@ void from_json(const nlohmann::json& json, Status& status);
 void from_json(const nlohmann::json& json, Usage& usage);
 void to_json(nlohmann::json& json, const RunInfo& info);
 void from_json(const nlohmann::json& json, RunInfo& info);
-void to_json(nlohmann::json& json, const Digest& digest);
-void from_json(const nlohmann::json& json, Digest& digest);
 void from_json(const nlohmann::json& json, Gain& gain);
 void to_json(nlohmann::json& json, const BestProfile& best);
 void from_json(const nlohmann::json& json, BestProfile& best);
 
-template <typename T>
-nlohmann::json value_or_null(const std::optional<T>& value) {
-  return value ? nlohmann::json(*value) : nlohmann::json();
-}
-
-template <typename T>
-void read_optional(const nlohmann::json& json, const char* key, std::optional<T>& value) {
-  const auto found = json.find(key);
-  if (found != json.end() && !found->is_null()) value = found->get<T>();
-}
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Digest, through, text, usage)
 
 /// Adds the format version.
 void write_record(const fs::path& path, nlohmann::json record);

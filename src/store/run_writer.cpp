@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "autokernel/spec/target_folder.hpp"
+#include "autokernel/store/ledger.hpp"
 #include "records.hpp"
 
 namespace autokernel {
@@ -158,8 +159,8 @@ void RunWriter::record_profile(BestProfile profile) {
 
 void RunWriter::write_ledger() {
   require_in_place();
-  write_file(run_.folder / "results.tsv", ledger_.results_table());
-  write_file(run_.folder / "notes.md", ledger_.notes_page());
+  write_file(run_.folder / "results.tsv", results_table(run_));
+  write_file(run_.folder / "notes.md", notes_page(run_));
 }
 
 std::optional<fs::path> RunWriter::write_best(const SourceTree& kernel,

@@ -1,6 +1,6 @@
 #include "autokernel/support/embedded.hpp"
 
-#include <algorithm>
+#include <set>
 
 // Laid out by cmake/Embed.cmake.
 extern "C" const char autokernel_embedded_table[];
@@ -38,17 +38,12 @@ SourceTree embedded_tree(std::string_view folder) {
 }
 
 std::vector<std::string> embedded_subfolders(std::string_view folder) {
-  std::vector<std::string> names;
+  std::set<std::string> names;
   for (const auto& [path, text] : embedded_tree(folder)) {
-    const std::size_t slash = path.find('/');
-    if (slash == std::string::npos) continue;
-    if (names.empty() || names.back() != path.substr(0, slash)) {
-      names.push_back(path.substr(0, slash));
-    }
+    if (const std::size_t slash = path.find('/'); slash != path.npos)
+      names.insert(path.substr(0, slash));
   }
-  // Paths sort differently from names: "a-b/" comes before "a/".
-  std::sort(names.begin(), names.end());
-  return names;
+  return {names.begin(), names.end()};
 }
 
 }  // namespace autokernel

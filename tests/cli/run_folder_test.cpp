@@ -4,6 +4,7 @@
 #include <span>
 
 #include "autokernel/loop/lab.hpp"
+#include "autokernel/store/ledger.hpp"
 #include "loop/fakes.hpp"
 #include "product.hpp"
 
@@ -47,8 +48,8 @@ class FormatOne : public RunFolder, public testing::WithParamInterface<const cha
 TEST_P(FormatOne, OpensWhole) {
   copy_fixture(GetParam());
   const auto run = read_run(path("r")).value();
-  EXPECT_EQ(Ledger(run).results_table(), read_text(path("r/results.tsv")));
-  EXPECT_EQ(Ledger(run).notes_page(), read_text(path("r/notes.md")));
+  EXPECT_EQ(results_table(run), read_text(path("r/results.tsv")));
+  EXPECT_EQ(notes_page(run), read_text(path("r/notes.md")));
   EXPECT_EQ(run.gain.has_value(), fs::exists(path("r/gain.json")));
   const int best = run.best().id;
   EXPECT_EQ(nlohmann::json::parse(output_of("autokernel status --run r --json"))["best_id"], best);
@@ -69,7 +70,7 @@ TEST_P(FormatOne, OpensWhole) {
               HasSubstr("is confirmed"));
   output_of("autokernel run --run r --allow-host-code --experiments 0");
   EXPECT_EQ(read_run(path("r"))->best().source_hash, run.best().source_hash);
-  EXPECT_THAT(read_text(path("r/results.tsv")), testing::StartsWith(Ledger(run).results_table()));
+  EXPECT_THAT(read_text(path("r/results.tsv")), testing::StartsWith(results_table(run)));
 }
 
 INSTANTIATE_TEST_SUITE_P(Runs, FormatOne,

@@ -103,7 +103,7 @@ TEST_F(Store, PassesOverCopiesAndFoldersWithoutAVerdict) {
 
 TEST_F(Store, LeavesUnmeasuredCellsEmpty) {
   keep_faster_large_size();
-  const auto rows = split_lines(Ledger(writer_->run()).results_table());
+  const auto rows = split_lines(results_table(writer_->run()));
   EXPECT_THAT(
       cells_of(rows.at(0)),
       ElementsAre("id", "utc", "parent", "status", "score", "speedup_1", "speedup_2", "hypothesis",

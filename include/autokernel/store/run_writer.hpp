@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "autokernel/store/journal.hpp"
-#include "autokernel/store/ledger.hpp"
 #include "autokernel/store/run.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/source_tree.hpp"
@@ -81,7 +80,6 @@ class RunWriter {
 
   RunLock lock_;
   Run run_;
-  Ledger ledger_{run_};
 };
 
 /// For the thread that has just received it, in the process that holds the RunWriter.
