@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "autokernel/model/listings.hpp"
 #include "protocol.hpp"
 
@@ -27,8 +29,11 @@ void read_messages_usage(const Json& usage, Metering& metering) {
     const auto value = count_field(usage, name);
     if (!value) return false;
     if (!metering.tokens) metering.tokens.emplace();
+    // After a fallback to another model, only the iterations cover every attempt.
+    std::int64_t sum = 0;
+    for (const Json& part : field(usage, "iterations")) sum += count_field(part, name).value_or(0);
     // Gateways fill in a zero for a count that they gave earlier.
-    (*metering.tokens).*count = *value > 0 ? *value : (*metering.tokens).*count;
+    if (*value + sum > 0) (*metering.tokens).*count = std::max(*value, sum);
     return true;
   };
   read("input_tokens", &TokenCounts::input);

@@ -1,6 +1,7 @@
 #include "catalog.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cctype>
@@ -48,11 +49,9 @@ std::string nearest_names(std::vector<std::string> names, const std::string& mod
     return std::ranges::mismatch(name, model).in1 - name.begin();
   };
   std::ranges::stable_sort(names, std::greater(), shared_start);
-  std::string text;
-  for (std::size_t i = 0; i < std::min(names.size(), kNamesShown); ++i) {
-    text += (i == 0 ? "" : ", ") + names[i];
-  }
-  return names.size() > kNamesShown ? text + " and more" : text;
+  const bool has_more = names.size() > kNamesShown;
+  if (has_more) names.resize(kNamesShown);
+  return fmt::format("{}{}", fmt::join(names, ", "), has_more ? " and more" : "");
 }
 
 ModelLookup find_in_list(const Json& list, Service service, const std::string& model,

@@ -18,19 +18,12 @@ constexpr std::size_t kHeaderLimit = 256;
 constexpr long kConnectSeconds = 15;
 constexpr int kStopCheckMilliseconds = 100;
 
+template <typename Handle, auto kFree>
 struct CurlDeleter {
-  void operator()(CURLU* url) const { curl_url_cleanup(url); }
-  void operator()(curl_slist* list) const { curl_slist_free_all(list); }
-  void operator()(char* text) const { curl_free(text); }
+  void operator()(Handle* handle) const { kFree(handle); }
 };
-
-// CURL and CURLM may both be void, so overloads cannot tell them apart.
-struct EasyDeleter {
-  void operator()(CURL* easy) const { curl_easy_cleanup(easy); }
-};
-struct MultiDeleter {
-  void operator()(CURLM* multi) const { curl_multi_cleanup(multi); }
-};
+template <typename Handle, auto kFree>
+using CurlOwner = std::unique_ptr<Handle, CurlDeleter<Handle, kFree>>;
 
 void require_curl(bool succeeded, const char* call) {
   if (!succeeded) throw Error("{} failed. Check the libcurl installation and free memory.", call);
@@ -39,7 +32,7 @@ void require_curl(bool succeeded, const char* call) {
 std::string url_part(CURLU* url, CURLUPart part) {
   char* text = nullptr;
   if (curl_url_get(url, part, &text, 0) != CURLUE_OK) return {};
-  return std::unique_ptr<char, CurlDeleter>(text).get();
+  return CurlOwner<char, curl_free>(text).get();
 }
 
 /// Uses curl's multi interface, whose bounded polls let a stop request through.
@@ -165,15 +158,15 @@ class Transfer {
   bool has_hung_up_ = false;
   std::exception_ptr exception_;
   std::array<char, CURL_ERROR_SIZE> error_text_{};
-  std::unique_ptr<curl_slist, CurlDeleter> headers_;
-  std::unique_ptr<CURLM, MultiDeleter> multi_{curl_multi_init()};
-  std::unique_ptr<CURL, EasyDeleter> easy_{curl_easy_init()};
+  CurlOwner<curl_slist, curl_slist_free_all> headers_;
+  CurlOwner<CURLM, curl_multi_cleanup> multi_{curl_multi_init()};
+  CurlOwner<CURL, curl_easy_cleanup> easy_{curl_easy_init()};
 };
 
 }  // namespace
 
 std::optional<Url> parse_url(const std::string& text) {
-  const std::unique_ptr<CURLU, CurlDeleter> url(curl_url());
+  const CurlOwner<CURLU, curl_url_cleanup> url(curl_url());
   require_curl(url != nullptr, "curl_url");
   if (text.find_first_of("?# ") != std::string::npos ||
       curl_url_set(url.get(), CURLUPART_URL, text.c_str(), CURLU_DISALLOW_USER) != CURLUE_OK) {

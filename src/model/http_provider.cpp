@@ -2,6 +2,7 @@
 #include <array>
 #include <bit>
 #include <charconv>
+#include <cstdint>
 #include <limits>
 #include <mutex>
 #include <utility>
@@ -196,9 +197,19 @@ class HttpProvider : public Provider {
     if (response.has_stalled) request.patience = std::min(2 * request.patience, kMostPatience);
     Outcome outcome = response.is_success() ? reader.finish(response.transport_error)
                                             : classify_response(response);
+    // A server that is busy or objects has not begun. One that fails late may have been at work.
+    const int status = response.status;
+    outcome.metering.may_have_generated |=
+        request.took > options_.patience.free_failure && !outcome.metering.is_final &&
+        (response.is_success() || (status >= 500 && status != 503 && status != 529));
     const Charge charge = tariff_.charge(outcome.metering, bytes, request.cap);
     reservation.settle(charge.usd.value_or(0), charge.is_estimate);
     add_charge(request.reply, charge);
+    // A prompt is not too long if every one that the server has answered was longer.
+    const std::lock_guard lock(mutex_);
+    if (outcome.ending == Ending::prompt_too_long && bytes <= shortest_prompt_bytes_) {
+      outcome.ending = Ending::rejected;
+    }
     return outcome;
   }
 
@@ -262,6 +273,8 @@ class HttpProvider : public Provider {
     if (kind != Reply::Kind::complete) return reply;
     // What a later request had to change may have been a passing fault.
     if (!shortest_reply_tokens_) settings_ = request.settings;
+    shortest_prompt_bytes_ =
+        std::min(request.prompt.bytes(), shortest_prompt_bytes_.value_or(SIZE_MAX));
     has_answered_ = true;
     const std::int64_t length = tokens.output > 1 ? tokens.output : request.cap;
     shortest_reply_tokens_ = std::min(length, shortest_reply_tokens_.value_or(length));
@@ -318,7 +331,7 @@ class HttpProvider : public Provider {
         throw Error("{} rejected the key ({}). Put a valid key in {}.", url, words, variable);
       case Ending::forbidden:
         throw Error(
-            "{} denied access to {} ({}). Check what the key in {} may use, or change "
+            "{} denied access to {} ({}). Check the key in {} and what it may use, or change "
             "--model.",
             url, name, words, variable);
       case Ending::no_credit:
@@ -355,6 +368,7 @@ class HttpProvider : public Provider {
   RequestSettings settings_;
   bool has_answered_;
   std::optional<std::int64_t> shortest_reply_tokens_;
+  std::optional<std::size_t> shortest_prompt_bytes_;
   Seconds slowest_reply_{0};
   int failed_ticket_ = -1;
   int rejections_ = 0;

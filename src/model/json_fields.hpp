@@ -12,10 +12,14 @@ namespace autokernel::model {
 using Json = nlohmann::json;
 
 /// A value that is no object if `text` is not JSON.
-Json parse_json(std::string_view text);
+inline Json parse_json(std::string_view text) {
+  return Json::parse(text, nullptr, /*allow_exceptions=*/false);
+}
 
 /// Bytes that are not UTF-8 are replaced.
-std::string json_text(const Json& value);
+inline std::string json_text(const Json& value) {
+  return value.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+}
 
 /// Null unless `object` is an object that has the field.
 inline const Json& field(const Json& object, const char* name) {

@@ -4,8 +4,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
-#include <cmath>
 #include <initializer_list>
 #include <vector>
 
@@ -24,7 +22,6 @@ struct ErrorReport {
   int status = 0;
   std::string message;
   std::string words;  ///< The message and every type and code, in lower case.
-  bool is_json = false;
 
   bool mentions(Phrases phrases) const {
     return std::ranges::any_of(
@@ -72,7 +69,6 @@ ErrorReport read_error(int status, std::string_view body) {
   if (report.message.empty()) report.message = text_field(top, "error");
   if (report.message.empty()) report.message = trim(body);
   report.message.resize(std::min(report.message.size(), kErrorScanBytes));
-  report.is_json = top.is_object();
 
   // llama.cpp, vLLM and OpenRouter give the status of an error in a stream as its code.
   const std::int64_t code = count_field(error, "code").value_or(0);
@@ -88,7 +84,7 @@ ErrorReport read_error(int status, std::string_view body) {
 }
 
 bool says_credit_is_gone(const ErrorReport& error) {
-  if (error.mentions({"in_flight", "rate limit", "per min", "per-min"})) return false;
+  if (error.status != 402 && error.mentions({"rate limit", "per min", "per-min"})) return false;
   return error.status == 402 ||
          error.mentions({"<billing_error>", "reached your specified", "usage_limit_exceeded",
                          "no credit", "out of credit", "余额不足"}) ||
@@ -102,11 +98,11 @@ bool says_credit_is_gone(const ErrorReport& error) {
 
 bool says_key_is_gone(const ErrorReport& error) {
   const bool is_denial = error.status == 401 || error.status == 403;
-  return (error.status == 401 && error.is_json) || error.mentions({"<authentication_error>"}) ||
+  return error.mentions({"<authentication_error>"}) ||
          ((is_denial || error.mentions({"api key", "api_key"})) &&
-          error.says({"key"},
-                     {"invalid", "valid", "incorrect", "expired", "revoked", "disabled",
-                      "deactivated", "suspended", "leaked"},
+          error.says({"key", "token", "credential", "authentication"},
+                     {"invalid", "valid", "incorrect", "wrong", "bad", "expired", "revoked",
+                      "deleted", "disabled", "deactivated", "suspended", "leaked"},
                      4));
 }
 
@@ -124,20 +120,19 @@ bool says_prompt_is_too_long(const ErrorReport& error) {
 /// The words come before the status, because providers report lack of money as 400 and as 429.
 Ending ending_of(const ErrorReport& error) {
   const int status = error.status;
-  // A 5xx is the server's own trouble, and a page may say anything.
   const bool is_page = error.message.starts_with('<');
-  if (status < 500 && !is_page && says_credit_is_gone(error)) return Ending::no_credit;
-  if (status < 500 && !is_page && says_key_is_gone(error)) return Ending::bad_key;
+  // A 5xx is the server's own trouble, and a page may say anything.
+  const bool is_plain = status < 500 && !is_page && !error.mentions({"temporar", "unavailable"});
+  if (is_plain && says_credit_is_gone(error)) return Ending::no_credit;
+  if (is_plain && says_key_is_gone(error)) return Ending::bad_key;
   if ((!is_page || status == 413) && says_prompt_is_too_long(error)) return Ending::prompt_too_long;
   if (error.mentions({"<invalid_prompt>", "_policy>", "_policy_violation>", "<refusal>",
                       "<content_filter>"}) ||
       (status == 403 && !is_page && error.mentions({"moderation", "flagged"}))) {
     return Ending::refused;
   }
-  if (status == 402 || status == 408 || status == 409 || status == 429 || status >= 500) {
-    return Ending::unavailable;
-  }
-  if (status == 401 || status == 403 || status == 407 ||
+  if (status == 408 || status == 409 || status == 429 || status >= 500) return Ending::unavailable;
+  if ((status >= 401 && status <= 403) || status == 407 ||
       error.mentions({"<permission_error>", "data retention"})) {
     return Ending::forbidden;
   }
@@ -148,15 +143,6 @@ Ending ending_of(const ErrorReport& error) {
                                                                      : Ending::rejected;
 }
 
-/// Removes a number that is not negative from the front of `text`.
-std::optional<double> take_number(std::string_view& text) {
-  double number = 0;
-  const auto result = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (result.ec != std::errc() || !std::isfinite(number) || number < 0) return std::nullopt;
-  text.remove_prefix(result.ptr - text.data());
-  return number;
-}
-
 /// Reads "try again in 250ms", "... 1.5s" and "... 6m20s".
 std::optional<Seconds> wait_in_message(std::string_view words) {
   constexpr std::string_view kLead = "try again in ";
@@ -164,31 +150,27 @@ std::optional<Seconds> wait_in_message(std::string_view words) {
   if (start == std::string_view::npos) return std::nullopt;
   words.remove_prefix(start + kLead.size());
   std::optional<Seconds> wait;
-  while (const std::optional<double> number = take_number(words)) {
-    words = trim(words);
+  for (;;) {
+    const std::string_view digits = words.substr(0, words.find_first_not_of("0123456789."));
+    const std::optional<double> number = parse_amount(digits);
+    words = trim(words.substr(digits.size()));
     const double unit_seconds = words.starts_with("ms")  ? 0.001
                                 : words.starts_with('s') ? 1
                                 : words.starts_with('m') ? 60
                                 : words.starts_with('h') ? 3600
                                                          : 0;
-    if (unit_seconds == 0) break;
+    if (!number || unit_seconds == 0) return wait;
     wait = wait.value_or(Seconds(0)) + Seconds(*number * unit_seconds);
     words.remove_prefix(1);
   }
-  return wait;
-}
-
-std::optional<double> whole_number(std::string_view text) {
-  const std::optional<double> number = take_number(text);
-  return text.empty() ? number : std::nullopt;
 }
 
 std::optional<Seconds> wait_in_headers(const HttpResponse& response) {
-  if (const auto milliseconds = whole_number(response.header("retry-after-ms"))) {
+  if (const auto milliseconds = parse_amount(response.header("retry-after-ms"))) {
     return Seconds(*milliseconds / 1000);
   }
   const std::string value = response.header("retry-after");
-  if (const auto seconds = whole_number(value)) return Seconds(*seconds);
+  if (const auto seconds = parse_amount(value)) return Seconds(*seconds);
   if (const auto date = parse_http_date(value)) {
     return Seconds(std::max(std::difftime(*date, std::time(nullptr)), 0.0));
   }
@@ -224,13 +206,11 @@ Outcome classify_response(const HttpResponse& response) {
   if (response.header("x-should-retry") == "true" && outcome.ending == Ending::rejected) {
     outcome.ending = Ending::unavailable;
   }
-  // A rate limit may speak of a budget, but says when it ends.
-  if (response.status == 429 && outcome.ending == Ending::no_credit && outcome.retry_after &&
+  // A limit that says when it ends is no loss, whatever its words.
+  if (outcome.ending == Ending::no_credit && outcome.retry_after &&
       outcome.error_body.find("insufficient") == std::string::npos) {
     outcome.ending = Ending::unavailable;
   }
-  // OpenRouter's 402 is temporary only if it says how long to wait.
-  if (response.status == 402 && !outcome.retry_after) outcome.ending = Ending::no_credit;
   return outcome;
 }
 

@@ -37,6 +37,7 @@ struct Metering {
   bool may_have_generated = false;  ///< Thinking can be hidden, and is billed all the same.
   bool is_final = false;            ///< Nothing was generated after the output was counted.
   std::size_t generated_bytes = 0;  ///< Of text and of the thinking that was shown.
+  bool shows_thinking = false;
 };
 
 struct Outcome {

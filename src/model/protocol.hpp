@@ -15,8 +15,7 @@ struct RequestSettings {
   std::string effort;
   std::optional<int> max_output_tokens;
   bool uses_max_completion_tokens = false;  ///< Chat's newer name for the cap.
-  bool is_plain =
-      false;  ///< Leaves out the fields for counts and caches, which some servers refuse.
+  bool is_plain = false;                    ///< Without the fields for counts and caches.
 };
 
 /// What a stream has said so far.
@@ -33,6 +32,7 @@ struct Transcript {
     if (!is_thinking) text += piece;
     if (trim(piece).empty()) return;
     metering.generated_bytes += piece.size();
+    metering.shows_thinking |= is_thinking;
     metering.is_final = false;
   }
 };

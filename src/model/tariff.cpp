@@ -1,8 +1,6 @@
 #include "tariff.hpp"
 
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 #include <vector>
 
 #include "autokernel/model/listings.hpp"
@@ -12,6 +10,8 @@
 namespace autokernel {
 namespace model {
 namespace {
+
+constexpr Prices kLowestCrediblePrices{.input = 0.005, .output = 0.005};
 
 /// No token is shorter than a byte, and a chat template adds a few of its own.
 std::int64_t most_tokens(std::size_t prompt_bytes) {
@@ -27,14 +27,6 @@ double prompt_ceiling_usd(std::int64_t tokens, const Prices& prices) {
 bool can_cover(std::int64_t tokens, std::size_t bytes, std::int64_t most_bytes_per_token) {
   return bytes == 0 ||
          (tokens > 1 && static_cast<std::int64_t>(bytes) <= (tokens + 32) * most_bytes_per_token);
-}
-
-std::optional<double> parse_price(std::string_view text) {
-  double price = 0;
-  const char* end = text.data() + text.size();
-  const auto result = std::from_chars(text.data(), end, price);
-  const bool is_valid = result.ec == std::errc() && result.ptr == end;
-  return is_valid && std::isfinite(price) && price >= 0 ? std::optional(price) : std::nullopt;
 }
 
 }  // namespace
@@ -75,15 +67,17 @@ Charge Tariff::charge(const Metering& metering, std::size_t prompt_bytes, int ou
   Charge charge{metering.tokens};
   if (!metering.tokens && !metering.may_have_generated) return charge;
   TokenCounts tokens = metering.tokens.value_or(TokenCounts{});
-  // Tokens take 3 to 5 bytes. A prompt gets more leeway, since a server may have cut it.
+  // Tokens take 3 to 5 bytes. A prompt gets leeway, since a server may have cut it, and thinking
+  // gets none, since it is what servers leave out.
   const bool has_prompt = can_cover(prompt_tokens(tokens), prompt_bytes, 64);
-  const bool has_output =
-      !metering.may_have_generated ||
-      (metering.is_final && can_cover(tokens.output, metering.generated_bytes, 16));
+  const bool has_output = !metering.may_have_generated ||
+                          (metering.is_final && can_cover(tokens.output, metering.generated_bytes,
+                                                          metering.shows_thinking ? 6 : 16));
 
-  // A reported cost of nothing is more often a gateway that does not know the price.
+  // A reported cost of next to nothing is more often a gateway that does not know the price.
   const double reported_usd = metering.is_final ? metering.cost_usd.value_or(0) : 0;
-  const bool is_reported = reported_usd > 0 || (metering.cost_usd && model.ends_with(":free"));
+  const bool is_reported = reported_usd > cost_usd(tokens, kLowestCrediblePrices) ||
+                           (metering.cost_usd && model.ends_with(":free"));
   const std::optional<Prices> rates =
       prices(has_prompt ? prompt_tokens(tokens) : most_tokens(prompt_bytes));
   if (is_reported && (!rates || is_guess())) {
@@ -105,7 +99,7 @@ Charge Tariff::charge(const Metering& metering, std::size_t prompt_bytes, int ou
 Prices parse_prices(std::string_view text) {
   std::vector<std::optional<double>> prices;
   for (const std::string& part : split_lines(replace_all(text, ",", "\n") + "\n")) {
-    prices.push_back(model::parse_price(trim(part)));
+    prices.push_back(parse_amount(trim(part)));
   }
   if (prices.size() != 4 || std::ranges::count(prices, std::optional<double>()) > 0) {
     throw Error(

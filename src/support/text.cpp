@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cctype>
+#include <charconv>
+#include <cmath>
 
 namespace autokernel {
 namespace {
@@ -96,9 +98,15 @@ std::string_view trim(std::string_view text) {
 
 std::string lower_case(std::string_view text) {
   std::string result(text);
-  for (char& byte : result)
-    byte = static_cast<char>(std::tolower(static_cast<unsigned char>(byte)));
+  for (char& c : result) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   return result;
+}
+
+std::optional<double> parse_amount(std::string_view text) {
+  double amount = -1;
+  const char* end = text.data() + text.size();
+  const bool is_whole = std::from_chars(text.data(), end, amount).ptr == end;
+  return is_whole && std::isfinite(amount) && amount >= 0 ? std::optional(amount) : std::nullopt;
 }
 
 std::vector<std::string> split_lines(std::string_view text) {

@@ -157,6 +157,8 @@ TEST_P(Http, WaitsOutAnythingOnceItHasAnsweredAndPaysNothingForIt) {
   const Reply first = ask(*provider);
   const std::vector<RawResponse> faults{{400, R"({"error":{"message":"effort is not supported"}})"},
                                         {401, "<html>Proxy sign-in</html>"},
+                                        {401, R"({"error":{"message":"User not found."}})"},
+                                        {402, "<html>Deployment paused</html>"},
                                         {403, "<html>Your key is invalid here</html>"},
                                         {404, R"({"error":{"code":"model_not_found"}})"},
                                         {302, "", {{"location", "/login"}}},
@@ -172,6 +174,33 @@ TEST_P(Http, WaitsOutAnythingOnceItHasAnsweredAndPaysNothingForIt) {
   }
   server->add_fault(Fault::no_credit);
   EXPECT_THAT(error_of([&] { ask(*provider); }), HasSubstr("Add credit"));
+}
+
+TEST_P(Http, APromptIsNotTooLongIfLongerOnesWereAnswered) {
+  const auto provider = make_provider(options);
+  server->add_reply("first");
+  ask(*provider);
+  prompt.user += " and its history";
+  server->add_fault(Fault::prompt_too_long);
+  EXPECT_EQ(ask(*provider).kind, Reply::Kind::prompt_too_long);
+  prompt.user = "short";
+  server->add_fault(Fault::prompt_too_long);
+  server->add_reply("again");
+  EXPECT_EQ(ask(*provider).text, "again");
+}
+
+TEST_P(Http, AFailureThatComesLateMayHaveBeenBilled) {
+  options.patience.free_failure = Seconds(0);
+  const std::vector<std::pair<RawResponse, bool>> failures{
+      {{502, "<html>Bad gateway</html>"}, true},
+      {{200, "data: {\"error\":{\"code\":500}}\n\n"}, true},
+      {{429}, false},
+      {{503}, false}};
+  for (const auto& [failure, is_charged] : failures) {
+    server->add_raw(failure);
+    server->add_reply("whole");
+    EXPECT_EQ(ask().cost_usd > 0.64, is_charged) << failure.status;
+  }
 }
 
 TEST_P(Http, AServerThatHasGoneIsAnErrorOnlyBeforeANight) {

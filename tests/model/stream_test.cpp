@@ -234,11 +234,30 @@ TEST(Charge, AnUnlistedModelCostsWhatIsReportedOrElseTheMost) {
   };
   EXPECT_DOUBLE_EQ(usd(""), 3);
   EXPECT_DOUBLE_EQ(usd(R"(,"cost":0)"), 3);
+  EXPECT_DOUBLE_EQ(usd(R"(,"cost":1e-7)"), 3);
   EXPECT_DOUBLE_EQ(usd(R"(,"cost":0)", "vendor/model:free"), 0);
   EXPECT_DOUBLE_EQ(usd(R"(,"cost":0.03,"is_byok":true)"), 3);
   EXPECT_DOUBLE_EQ(
       usd(R"(,"cost":0,"is_byok":true,"cost_details":{"upstream_inference_cost":0.6})"), 0.6);
   EXPECT_DOUBLE_EQ(usd(R"(,"cost":0.6,"cost_details":{"upstream_inference_cost":0.6})"), 0.6);
+}
+
+TEST(Charge, CoversThinkingThatWasShownAndNotCounted) {
+  const std::string thinking =
+      R"({"choices":[{"delta":{"reasoning":")" + std::string(20'000, 'x') + R"("}}]})";
+  for (const auto& [counted, charged] : std::map<int, int>{{2000, 8000}, {5000, 5000}}) {
+    const std::string usage = fmt::format(R"({{"usage":{{"completion_tokens":{}}}}})", counted);
+    const Outcome outcome =
+        read_events(kOpenAiChat, {thinking, kHello, finish_chunk("stop"), usage});
+    EXPECT_EQ((Tariff{"m", Prices{.output = 1e6}}.charge(outcome.metering, 0, 8000).usd), charged);
+  }
+}
+
+TEST(Charge, CoversEveryAttemptOfAFallback) {
+  const Outcome outcome = read_events(
+      kAnthropicMessages, {R"({"type":"message_delta","usage":{"output_tokens":10,)"
+                           R"("iterations":[{"output_tokens":700},{"output_tokens":10}]}})"});
+  EXPECT_EQ(outcome.metering.tokens.value().output, 710);
 }
 
 TEST(ReplyReader, AnErrorBeforeAnyOutputIsAnOutage) {
@@ -290,6 +309,11 @@ TEST(Classify, TellsEachProvidersErrorsApart) {
       {429, R"("code":"project_spend_limit_exceeded")", Ending::no_credit},
       {429, R"("code":"organization_usage_limit_exceeded")", Ending::no_credit},
       {402, R"("metadata":{"limit_source":"openrouter_in_flight_budget"})", Ending::no_credit},
+      {402, R"("message":"Billing is temporarily down")", Ending::forbidden},
+      {401, R"("message":"User not found.")", Ending::forbidden},
+      {401, R"("type":"authentication_error","message":"Service unavailable")", Ending::forbidden},
+      {401, R"("message":"The token has expired")", Ending::bad_key},
+      {401, R"("code":"invalid_api_key")", Ending::bad_key},
       {500, R"("type":"exceed_context_size_error")", Ending::prompt_too_long},
       {400, R"("message":"Your input exceeds the context window")", Ending::prompt_too_long},
       {400, R"("metadata":{"error_type":"context_length_exceeded"})", Ending::prompt_too_long},

@@ -95,6 +95,7 @@ struct Patience {
   Seconds progress{900};      ///< For more of a reply. A model may think for minutes unseen.
   Seconds command{2 * 3600};  ///< For the `command` provider's program to finish.
   Seconds retry_unit{1};      ///< Tests shorten it.
+  Seconds free_failure{20};   ///< A failure that comes later may have ended a model's work.
 };
 
 /// Empty fields take the environment's value or the provider's default.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,6 +24,9 @@ std::string single_line(std::string_view text);
 std::string shorten(std::string_view text, std::size_t limit_bytes);
 
 std::string_view trim(std::string_view text);
+
+/// Unset unless all of `text` is a finite number that is not negative.
+std::optional<double> parse_amount(std::string_view text);
 
 /// Of ASCII letters only.
 std::string lower_case(std::string_view text);
