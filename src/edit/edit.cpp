@@ -17,6 +17,8 @@ namespace {
 
 // Bounds memory: an empty line is one byte of a reply, and a hundred once it is read.
 constexpr std::ptrdiff_t kReplyLimitLines = 200'000;
+// Bounds time: each is compared with the whole kernel.
+constexpr std::size_t kIllustrationLimit = 100;
 
 std::string checked_reply_text(std::string_view reply) {
   if (reply.size() <= kReplyLimitBytes) {
@@ -45,7 +47,7 @@ Edit read_edit(const Reply& reply, const SourceTree& kernel) {
   std::set<std::string> seen;
   bool is_second_proposal = false;
   for (const Block& block : reply.blocks) {
-    is_second_proposal |= block.follows_new_hypothesis && !edit.changes.empty();
+    is_second_proposal |= block.starts_anew && !edit.changes.empty();
     // An edit that is repeated as a summary is meant once.
     if (!seen.insert(block.path + '\n' + join_lines(block.lines)).second) continue;
     if (holds_patches(block)) {
@@ -60,8 +62,8 @@ Edit read_edit(const Reply& reply, const SourceTree& kernel) {
     // Thinking that has no marks shows as a proposal before the last.
     if (is_second_proposal) {
       throw Refusal(
-          "the reply has two hypotheses, each with an edit, so one may be a draft. Send one "
-          "hypothesis and its edit.");
+          "the reply has two hypotheses or two answers, each with an edit, so one may be a draft. "
+          "Send one hypothesis and its edit.");
     }
   }
   std::ranges::for_each(reply.prose, refuse_stray_edit);
@@ -84,6 +86,19 @@ void check_illustration(const Block& block, const SourceTree& before, const Sour
       "a block without a file's name looks like a new version of {0}. Put {0} alone on the line "
       "above it, or leave it out.",
       name);
+}
+
+/// "Find this block, replace it with that one" is an edit in words, unless another has made it.
+void check_illustrated_change(const Block& from, const Block& to, const SourceTree& after) {
+  const auto is_there = [&](const Block& block) {
+    const std::string text = join_lines(block.lines);
+    return std::ranges::any_of(
+        after, [&](const auto& file) { return contains_any(file.second, {trim(text)}); });
+  };
+  if (!contains_any(to.lead_in, {"replace", "with:", "to:", "after:", "becomes"})) return;
+  if (&to != &from + 1 || !is_there(from) || is_there(to)) return;
+  throw Refusal("the change of {} is only described, so nothing was applied. Put it in the diff.",
+                quote(join_lines(from.lines)));
 }
 
 void check_kernel_limits(const SourceTree& kernel) {
@@ -128,8 +143,16 @@ void check_new_lines(const SourceTree& before, const SourceTree& after) {
 
 SourceTree edited_kernel(const SourceTree& kernel, const Edit& edit) {
   SourceTree result = apply_changes(kernel, edit.changes);
-  for (const Block* block : edit.illustrations) check_illustration(*block, kernel, result);
   check_kernel_limits(result);
+  const std::vector<const Block*>& shown = edit.illustrations;
+  if (shown.size() > kIllustrationLimit) {
+    throw Refusal("the reply has over {} blocks that are no edits. Send fewer.",
+                  kIllustrationLimit);
+  }
+  for (std::size_t i = 0; i < shown.size(); ++i) {
+    check_illustration(*shown[i], kernel, result);
+    if (i > 0) check_illustrated_change(*shown[i - 1], *shown[i], result);
+  }
   check_new_lines(kernel, result);
   if (result == apply_changes(kernel, {})) {
     throw Refusal(

@@ -86,9 +86,7 @@ std::string describe_mismatch(const Document& document, const Hunk& hunk) {
   std::string text = fmt::format("its old lines are not in the file; the first to differ is {}. ",
                                  quote(wanted[differing]));
   const Lines new_side = hunk.new_side();
-  const bool adds_lines =
-      std::any_of(hunk.lines.begin(), hunk.lines.end(),
-                  [](const HunkLine& line) { return line.mark == Mark::added; });
+  const bool adds_lines = std::ranges::count(hunk.lines, Mark::added, &HunkLine::mark) > 0;
   if (const std::vector<Match> done = document.find(new_side); adds_lines && !done.empty()) {
     text += fmt::format("Its new text is already there, at line {}, so it may not be needed. ",
                         shown_number(document, done.front().first));

@@ -276,7 +276,13 @@ void refuse_stray_edit(std::string_view line) {
                          (!line.starts_with("- ") || line.starts_with("-  "));
   const bool is_code = is_marked && (code.find_last_of(";{}") == code.size() - 1 ||
                                      trim(code.substr(1)).starts_with('#'));
-  if (is_code || resembles_block_marker(line) ||
+  // A tool call that was written out as text, or a hunk of plain `diff`, such as "21,22c21".
+  const std::string_view command = strip(unquoted, "0123456789,");
+  const bool is_other_format =
+      contains_any(line, {"<search>", "<old_str", "\"old_str", "\"oldText\"", "<old>"}) ||
+      (command.size() == 1 && contains_any("acd", {command}) && is_digit(unquoted.front()) &&
+       is_digit(unquoted.back()));
+  if (is_code || is_other_format || resembles_block_marker(line) ||
       starts_with_any(unquoted, {"@@ -", "+++ b/", "*** Update File:", "<<<<<<<"})) {
     throw Refusal(
         "{} looks like part of an edit, but stands outside any that can be read, so nothing was "

@@ -8,7 +8,6 @@
 #include "file_names.hpp"
 #include "formats.hpp"
 #include "line_text.hpp"
-#include "thinking.hpp"
 
 namespace autokernel::edit {
 namespace {
@@ -68,6 +67,14 @@ bool is_heading(std::string_view line) {
          (text.ends_with(':') && !contains_any(text, {" "}));
 }
 
+/// Such as "<answer>", "</draft>" or "## Final response": a model's own marks for its thinking.
+bool may_end_thinking(std::string_view line) {
+  const std::string text = lower_case(strip(line, " #*_:[]"));
+  return starts_with_any(text, {"</", "<|", "<answer", "<final", "<response", "<solution"}) ||
+         (text.size() < 48 && contains_any(text, {"final "}) &&
+          contains_any(text, {"answer", "response", "solution", "version", "diff", "patch"}));
+}
+
 /// Only a line that could not belong to a hunk ends an edit that has no fence.
 bool ends_bare_edit(const std::string& line) {
   return !starts_with_any(line, {" ", "\t", "-", "+", "Subject:"}) &&
@@ -108,11 +115,12 @@ class ReplySplitter {
     }
     reply_.prose.push_back(line);
     path_above_ = path_on_line(line);
+    starts_anew_ |= may_end_thinking(line);
     if (const std::optional<Label> label = read_label(line)) {
       paragraph_ = label->is_hypothesis ? &reply_.hypothesis : &reply_.note;
       if (label->is_hypothesis && !reply_.hypothesis.empty()) {
         paragraph_ = nullptr;
-        has_new_hypothesis_ = !line.starts_with("Subject:");
+        starts_anew_ |= !line.starts_with("Subject:");
       }
       if (paragraph_ != nullptr) *paragraph_ = trim(label->text);
     } else if (!path_above_.empty() || is_heading(line)) {
@@ -150,7 +158,8 @@ class ReplySplitter {
 
   void add_block(Block block) {
     paragraph_ = nullptr;
-    block.follows_new_hypothesis = std::exchange(has_new_hypothesis_, false);
+    block.starts_anew = std::exchange(starts_anew_, false);
+    if (!reply_.prose.empty()) block.lead_in = lower_case(shorten(reply_.prose.back(), 200));
     reply_.blocks.push_back(std::move(block));
   }
 
@@ -158,7 +167,7 @@ class ReplySplitter {
   Reply reply_;
   std::string* paragraph_ = nullptr;  ///< The labelled text that further prose continues.
   std::string path_above_;
-  bool has_new_hypothesis_ = false;
+  bool starts_anew_ = false;
 };
 
 }  // namespace

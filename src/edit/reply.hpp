@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,7 +15,8 @@ struct Block {
   std::string path;  ///< Named just above the block or on its fence.
   bool is_fenced = true;
   bool is_labelled_diff = false;
-  bool follows_new_hypothesis = false;  ///< One that is not the reply's first.
+  bool starts_anew = false;  ///< After a second hypothesis, or what may be the end of thinking.
+  std::string lead_in;       ///< The prose just above it, in lower case.
 };
 
 struct Reply {
@@ -24,6 +26,9 @@ struct Reply {
   Lines prose;
   bool is_cut_off = false;
 };
+
+/// The reply without what the model marked as its thinking. Unset if it ends inside that.
+std::optional<std::string> without_thinking(std::string_view reply);
 
 /// Separates normalized text into labelled prose and blocks, dropping any thinking.
 Reply split_reply(std::string_view text);

@@ -1,10 +1,9 @@
-#include "thinking.hpp"
-
 #include <algorithm>
 #include <array>
 
 #include "autokernel/support/text.hpp"
 #include "line_text.hpp"
+#include "reply.hpp"
 
 // A server that does not know a model's template passes its thinking on as text.
 namespace autokernel::edit {
@@ -15,7 +14,7 @@ struct ThinkingMark {
   bool closes = false;
 };
 
-constexpr std::array<ThinkingMark, 12> kThinkingPhrases = {{
+constexpr auto kThinkingPhrases = std::to_array<ThinkingMark>({
     {"<|channel|>analysis"},  // gpt-oss, with its special tokens and without
     {"<|channel|>final<|message|>", true},
     {"<|channel|>final", true},
@@ -28,7 +27,17 @@ constexpr std::array<ThinkingMark, 12> kThinkingPhrases = {{
     {"Here is my response:", true},
     {"\u25C1think\u25B7"},  // Kimi
     {"\u25C1/think\u25B7", true},
-}};
+    {"Here are my reasoning steps:"},  // Apriel
+    {"[BEGIN FINAL RESPONSE]", true},
+    {"<|inner_prefix|>"},  // Apertus
+    {"<|inner_suffix|>", true},
+    {"&lt;think&gt;"},
+    {"&lt;/think&gt;", true},
+    {"<details type=\"reasoning\""},  // Chat front ends, which close these with </details>
+    {"<summary>Think"},
+    {"<summary>Thought"},
+    {"<summary>Reason"},
+});
 
 /// Such as <think>, [/THINK], </seed:think> or <|end_of_thought|>.
 std::optional<ThinkingMark> thinking_tag(std::string_view rest) {
@@ -44,7 +53,10 @@ std::optional<ThinkingMark> thinking_tag(std::string_view rest) {
   return ThinkingMark{rest.substr(0, end + 1), starts_with_any(name, {"/", "end_"})};
 }
 
-std::optional<ThinkingMark> thinking_mark(std::string_view rest) {
+std::optional<ThinkingMark> thinking_mark(std::string_view rest, std::string_view opening) {
+  if (starts_with_any(opening, {"<details", "<summary"}) && rest.starts_with("</details>")) {
+    return ThinkingMark{"</details>", true};
+  }
   for (const ThinkingMark& phrase : kThinkingPhrases) {
     if (rest.front() == phrase.text.front() && rest.starts_with(phrase.text)) return phrase;
   }
@@ -58,11 +70,13 @@ std::optional<std::string> without_thinking(std::string_view reply) {
   // Without its special tokens, gpt-oss runs the channel's name into its first sentence.
   bool is_thinking = reply.starts_with("analysis") && reply.find_first_of(" :\n") != 8;
   bool is_at_start = true;
+  std::string_view opening;
   for (std::string_view rest = reply; !rest.empty();) {
-    const std::optional<ThinkingMark> mark = thinking_mark(rest);
+    const std::optional<ThinkingMark> mark = thinking_mark(rest, opening);
     const bool is_quoted = !is_thinking && answer.ends_with('`') && !answer.ends_with("``");
     // Elsewhere in a line, <thought> may be a template's argument.
-    if (!mark || is_quoted || !(mark->closes || is_at_start || mark->text.starts_with("<|"))) {
+    if (!mark || is_quoted ||
+        !(mark->closes || is_at_start || starts_with_any(mark->text, {"<|", "<summary"}))) {
       if (!is_thinking) answer += rest.front();
       is_at_start = rest.front() == '\n' || (is_at_start && rest.front() == ' ');
       rest.remove_prefix(1);
@@ -71,13 +85,14 @@ std::optional<std::string> without_thinking(std::string_view reply) {
     // Many templates open the thinking in the prompt.
     if (mark->closes && !is_thinking) answer.clear();
     if (!is_thinking) answer += '\n';
+    if (mark->closes || !is_thinking) opening = mark->text;
     is_thinking = !mark->closes;
     is_at_start = true;
     rest.remove_prefix(mark->text.size());
   }
   if (is_thinking) return std::nullopt;
-  for (const std::string_view end_of_message : {"<|end|>", "<|return|>"}) {
-    answer = replace_all(answer, end_of_message, "\n");
+  for (const char* mark : {"<|end|>", "<|return|>", "<|START_RESPONSE|>", "<|END_RESPONSE|>"}) {
+    answer = replace_all(answer, mark, "\n");
   }
   return answer;
 }

@@ -44,6 +44,9 @@ TEST(Reply, DropsThinkingAndItsDrafts) {
       {"<|channel>thought", "<channel|>"},
       {"<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"},
       {"analysisWe need speed.", "assistantfinal"},
+      {"Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]"},
+      {"<|inner_prefix|>", "<|inner_suffix|>"},
+      {"&lt;think&gt;", "&lt;/think&gt;"},
       {"Thinking...", "...done thinking."}};
   for (const auto& [opening, closing] : marks) {
     const std::string thinking = "\nHypothesis: a draft\n" + draft + "No." + closing;
@@ -52,6 +55,12 @@ TEST(Reply, DropsThinkingAndItsDrafts) {
     EXPECT_EQ(apply_reply(opening + thinking + "Hypothesis: h", sample_kernel()).hypothesis, "h");
     expect_refused(opening + '\n' + draft, "cut off");
   }
+  for (const std::string opening :
+       {"<details type=\"reasoning\">\n", "<details><summary>Thinking</summary>\n"}) {
+    expect_applied(opening + draft + "</details>\n" + answer, kWiderTile);
+  }
+  expect_applied("<details>\n" + answer + "</details>\n", kWiderTile);
+  expect_applied("<|START_RESPONSE|>" + answer + "<|END_RESPONSE|>", kWiderTile);
   expect_applied(draft + "```\n</think>\n" + answer, kWiderTile);
   expect_applied("````thinking\n" + draft + "````\n" + answer, kWiderTile);
   expect_applied(std::string(trim(answer)) + "<|return|>", kWiderTile);
@@ -90,6 +99,12 @@ TEST(Reply, MayIllustrateWithCode) {
   }
   expect_applied(fenced_diff(kTileDiff) + "So:\n```\n" + kWiderTile.at("tile.cuh") + "```\n",
                  kWiderTile);
+}
+
+TEST(Reply, MayShowItsOwnChangeBeforeAndAfter) {
+  expect_applied(
+      "Before:\n```\nkTile = 64\n```\nAfter:\n```\nkTile = 128\n```\n" + fenced_diff(kTileDiff),
+      kWiderTile);
 }
 
 TEST(FileNames, MayBeDecoratedPrefixedOrMissing) {

@@ -49,6 +49,10 @@ TEST(Refusal, OfTwoProposalsOrOfAFileThatUndoesAnEdit) {
   const std::string tile = "tile.cuh\n```\n#pragma once\nconstexpr int kTile = 8;\n```\n";
   expect_refused("Hypothesis: a\n" + kernel_diff(kSumHunk) + "No.\nHypothesis: b\n" + tile,
                  "two hypotheses");
+  for (const char* mark :
+       {"<answer>\n", "</draft>\n", "## Final Response\n", "**Final diff:**\n"}) {
+    expect_refused(kernel_diff(kSumHunk) + mark + tile, "may be a draft");
+  }
   expect_refused(search_block("kTile = 64\n", "kTile = 32\n") + tile, "which that would undo");
   expect_refused(tile + replace_all(tile, "8", "16"), "which that would undo");
   expect_refused("Only in mine: new.cuh\n--- kernel.cu\n+++ kernel.cu\n" + kSumHunk, "diff -ruN");
@@ -73,6 +77,9 @@ TEST(Reply, IsAppliedWholeOrNotAtAll) {
       "<<<<<<< search\nOLD\n=======\nNEW\n>>>>>>> replace\n",
       "<<<<<<< HEAD\nOLD\n=======\nNEW\n>>>>>>> updated\n",
       "OLD\n=======\nNEW\n>>>>>>> REPLACE\n",
+      "7c7\n< OLD\n---\n> NEW\n",
+      "<edit><search>OLD</search><replace>NEW</replace></edit>\n",
+      "{\"old_string\": \"OLD\", \"new_string\": \"NEW\"}\n",
       "SEARCH:\nOLD\nREPLACE:\nNEW\n",
       "<search>\nOLD\n</search>\n<replace>\nNEW\n</replace>\n"};
   const std::vector<std::string> joints = {"", "\n", "\nThen this.\n", "```\n```\n",
@@ -102,6 +109,12 @@ TEST(Refusal, OfAnUnnamedNewFileBesideAnotherEdit) {
   expect_refused(search_block("kTile = 64\n", "kTile = 32\n") + "```\n" +
                      sample_with("sum = 0", "sum = 1").at("kernel.cu") + "```\n",
                  "new version of kernel.cu");
+}
+
+TEST(Refusal, OfAChangeThatIsOnlyDescribed) {
+  expect_refused(
+      kernel_diff(kSumHunk) + "Find:\n```\nkTile = 64\n```\nReplace with:\n```\nkTile = 8\n```\n",
+      "`kTile = 64` is only described");
 }
 
 TEST(Refusal, SaysWhenTheNewTextIsAlreadyThere) {
@@ -193,6 +206,9 @@ TEST(Limits, KeepRepetitiveInputQuick) {
                  kernel);
   expect_refused(kernel_diff(repeated("@@\n-y\n+y\n", 20'000)), "too many hunks", kernel);
   expect_refused(repeated("```\n", 100'000), "holds no edit");
+  std::string shown = kernel_diff("@@\n-y\n+z\n");
+  for (int i = 0; i < 20'000; ++i) shown += "```\n" + std::to_string(i) + "\n```\n";
+  expect_refused(shown, "Send fewer", kernel);
   expect_refused(repeated("\xEF\xBB\xBF", 600'000), "holds no edit");
   EXPECT_LT(watch.elapsed().count(), 20);
 }

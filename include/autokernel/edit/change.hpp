@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <optional>
 #include <span>
@@ -37,10 +38,18 @@ struct Hunk {
 
   Lines old_side() const { return lines_except(Mark::added); }
   Lines new_side() const { return lines_except(Mark::removed); }
-  bool has_change() const;
+  bool has_change() const {
+    return std::ranges::count(lines, Mark::kept, &HunkLine::mark) < std::ssize(lines);
+  }
 
  private:
-  Lines lines_except(Mark mark) const;
+  Lines lines_except(Mark mark) const {
+    Lines result;
+    for (const HunkLine& line : lines) {
+      if (line.mark != mark) result.push_back(line.text);
+    }
+    return result;
+  }
 };
 
 /// Paths are as the reply wrote them, not yet checked. Both are empty if it named no file.
