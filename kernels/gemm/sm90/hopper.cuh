@@ -2,11 +2,7 @@
 
 // Hopper's barriers, clusters and tensor copies, one wrapper per instruction.
 
-#include <autokernel/kernel.cuh>
-
-__device__ inline uint32_t shared_address(const void* pointer) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
+#include "ampere.cuh"
 
 // The same place in the shared memory of another block of the cluster.
 __device__ inline uint32_t address_in_block(const void* pointer, int rank) {
@@ -37,6 +33,10 @@ class Barrier {
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
 
+  __device__ void arrive() {
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address()) : "memory");
+  }
+
   __device__ void arrive_in_block(int rank) {
     asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in_block(this, rank))
                  : "memory");
@@ -63,6 +63,12 @@ class Barrier {
   uint64_t state_;
 };
 
+// Like __syncthreads(), for a part of the block.
+template <int kThreads>
+__device__ void sync_threads() {
+  asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
+}
+
 template <int kRegisters>
 __device__ void shrink_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
@@ -79,12 +85,6 @@ __device__ inline bool is_elected() {
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.b32 %0, 1, 0, p; }"
                : "=r"(elected));
   return elected != 0;
-}
-
-__device__ inline uint32_t pack_bf16(float low, float high) {
-  uint32_t pair;
-  asm volatile("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
 }
 
 __device__ inline void store_matrices(uint32_t address, const uint32_t (&from)[4]) {
@@ -119,6 +119,23 @@ __device__ void load_box(void* to, const ak::TensorMap& map, Corner at, Barrier&
         "h"(static_cast<uint16_t>((1 << kBlocks) - 1))
         : "memory");
   }
+}
+
+// Tells the L2 cache whether to drop a load's bytes before any others.
+__device__ inline uint64_t cache_policy(bool evict_first) {
+  uint64_t first, normal;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+  return evict_first ? first : normal;
+}
+
+__device__ inline void load_box(void* to, const ak::TensorMap& map, Corner at, Barrier& barrier,
+                                uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(shared_address(to)),
+      "l"(&map), "r"(at.column), "r"(at.row), "r"(barrier.address()), "l"(policy)
+      : "memory");
 }
 
 // Between a thread's ordinary accesses to shared memory and a tensor copy of the same bytes.

@@ -1,95 +1,72 @@
-// A matrix product for Hopper: one persistent block per multiprocessor, with a loading thread and
-// two warpgroups of workers. The tensor maps give zeros beyond the edges and drop what is stored
-// there.
+// A matrix product for Hopper. It has three paths, for few, some and many rows of a; this file
+// gives their shapes and chooses among them.
 #include <autokernel/kernel.cuh>
 
-#include "worker.cuh"
+#include "few_rows.cuh"
+#include "many_rows.cuh"
+#include "some_rows.cuh"
 
-constexpr int kLoaderWarps = 4;  // Registers are handed over a whole warpgroup at a time.
-constexpr int kThreads = (kLoaderWarps + kWorkerWarps) * 32;
-constexpr int kLoaderRegisters = 40;
-constexpr int kWorkerRegisters = 232;
+using Stream8 = FewRows<StreamShape{
+    .input_rows = 8, .weight_rows = 16, .step_columns = 128, .stages = 2, .warps = 8}>;
+using Stream16 = FewRows<StreamShape{
+    .input_rows = 16, .weight_rows = 16, .step_columns = 64, .stages = 3, .warps = 8}>;
 
-constexpr int kWide = 256;
-constexpr int kNarrow = 128;
+#define STREAM_ENTRY(Path, name)                                  \
+  extern "C" __global__ void __launch_bounds__(Path::kThreads, 1) \
+      name(const __grid_constant__ ak::Call call) {               \
+    Path::run(call);                                              \
+  }
+STREAM_ENTRY(Stream8, stream_8)
+STREAM_ENTRY(Stream16, stream_16)
+
+// Rows, columns and panels in a step. Two panels halve the barriers of a narrow tile, and let a
+// flat one read longer runs of b.
+#define FOR_EACH_TILE(DO)                                                                      \
+  DO(64, 32, 2)                                                                                \
+  DO(64, 64, 2)                                                                                \
+  DO(64, 96, 1)                                                                                \
+  DO(64, 128, 1) DO(64, 224, 2) DO(128, 96, 1) DO(128, 128, 1) DO(128, 160, 1) DO(128, 192, 1) \
+      DO(128, 224, 1) DO(128, 256, 1)
+
+#define MAPPED_ENTRY(name, ...)                                                                  \
+  extern "C" __global__ void __launch_bounds__(__VA_ARGS__::kThreads, 1)                         \
+      name(const __grid_constant__ ak::Call call, const __grid_constant__ ak::TensorMaps maps) { \
+    __VA_ARGS__::run(call, maps);                                                                \
+  }
+#define TILE_ENTRY(rows, columns, panels) \
+  MAPPED_ENTRY(tile_##rows##x##columns, SomeRows<rows, columns, panels>)
+FOR_EACH_TILE(TILE_ENTRY)
+
+using Wide = ManyRows<256>;
+using Narrow = ManyRows<128>;
 // The time that a narrow tile takes, in hundredths of a wide one's.
 constexpr int kNarrowCost = 58;
+MAPPED_ENTRY(persistent_wide, Wide)
+MAPPED_ENTRY(persistent_narrow, Narrow)
 
-constexpr int kPromotionBytes = 128;  // knob: 0 128 256
-
-__host__ __device__ inline ak::TensorMapConfig map_of(ak::Tensor tensor, long long rows,
-                                                      long long columns, int box_rows) {
-  return {.tensor = tensor,
-          .element_bytes = 2,
-          .rank = 2,
-          .dims = {columns, rows},
-          .stride_bytes = {2 * columns},
-          .box = {kPanelColumns, box_rows},
-          .swizzle_bytes = 128,
-          .l2_promotion_bytes = kPromotionBytes};
-}
-
-template <int kTileColumns>
-__host__ __device__ int rounds_of(const ak::Problem& problem, const ak::Gpu& gpu) {
-  const int clusters_at_once = gpu.multiprocessors < kCluster ? 1 : gpu.multiprocessors / kCluster;
-  return ak::ceil_div(Tiles<kTileColumns>(problem).count(), clusters_at_once);
-}
-
-template <int kTileColumns, ak::KernelName kName>
-__host__ __device__ void plan_tiles(const ak::Problem& problem, const ak::Gpu& gpu,
-                                    ak::Plan& plan) {
-  plan.add_tensor_map(map_of(ak::Tensor::a, problem.m, problem.k, kTileRows));
-  plan.add_tensor_map(map_of(ak::Tensor::b, problem.n, problem.k, kTileColumns / kCluster));
-  plan.add_tensor_map(map_of(ak::Tensor::c, problem.m, problem.n, 16));
-  // No more clusters than it takes to finish in as many rounds.
-  const int clusters =
-      ak::ceil_div(Tiles<kTileColumns>(problem).count(), rounds_of<kTileColumns>(problem, gpu));
-  plan.launch<kName>({.grid = clusters * kCluster,
-                      .block = kThreads,
-                      .shared_bytes = sizeof(Shared<kTileColumns>),
-                      .cluster = kCluster});
+// Replaces the plan if this path costs less than any before it.
+template <typename Path, ak::KernelName kName>
+__host__ __device__ void consider(const ak::Problem& problem, const ak::Gpu& gpu, ak::Plan& plan,
+                                  long long& least) {
+  if (Path::cost(problem, gpu) >= least) return;
+  least = Path::cost(problem, gpu);
+  plan.launch_count = plan.tensor_map_count = 0;
+  plan.launch<kName>(Path::configure(problem, gpu, plan));
 }
 
 __host__ __device__ void plan(const ak::Problem& problem, const ak::Gpu& gpu, ak::Plan& plan) {
-  if (kNarrowCost * rounds_of<kNarrow>(problem, gpu) < 100 * rounds_of<kWide>(problem, gpu)) {
-    plan_tiles<kNarrow, "gemm_narrow">(problem, gpu, plan);
+  if (problem.m <= 8) {
+    plan.launch<"stream_8">(Stream8::configure(problem, gpu));
+  } else if (Stream16::cut(problem, gpu).waves == 1) {
+    plan.launch<"stream_16">(Stream16::configure(problem, gpu));
+  } else if (problem.m <= 256 || SomeRows<128, 224, 1>::cut(problem, gpu).waves == 1) {
+    long long least = 1LL << 62;
+#define CONSIDER_TILE(rows, columns, panels) \
+  consider<SomeRows<rows, columns, panels>, "tile_" #rows "x" #columns>(problem, gpu, plan, least);
+    FOR_EACH_TILE(CONSIDER_TILE)
+  } else if (kNarrowCost * Narrow::rounds(problem, gpu) < 100 * Wide::rounds(problem, gpu)) {
+    plan.launch<"persistent_narrow">(Narrow::configure(problem, gpu, plan));
   } else {
-    plan_tiles<kWide, "gemm_wide">(problem, gpu, plan);
+    plan.launch<"persistent_wide">(Wide::configure(problem, gpu, plan));
   }
-}
-
-template <int kTileColumns>
-__device__ void multiply_tiles(const ak::Call& call, const ak::TensorMaps& maps) {
-  extern __shared__ __align__(1024) uint8_t memory[];
-  auto& shared = *reinterpret_cast<Shared<kTileColumns>*>(memory);
-  // Through a shuffle, which tells the compiler that all lanes agree.
-  const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
-  if (warp == 0 && is_elected()) shared.init_barriers();
-  if (warp == 1 && is_elected()) {
-    for (int map = kMapA; map <= kMapC; ++map) prefetch_map(maps.map[map]);
-  }
-  cluster_arrive();
-  cluster_wait();
-
-  if (warp < kLoaderWarps) {
-    shrink_registers<kLoaderRegisters>();
-    if (warp == 0 && is_elected()) load_tiles(call, maps, shared);
-  } else {
-    grow_registers<kWorkerRegisters>();
-    Worker<kTileColumns>(maps, shared, warp - kLoaderWarps).run(call);
-    // A block must outlive its neighbour's last arrival on its barriers.
-    cluster_arrive();
-    cluster_wait();
-  }
-}
-
-extern "C" __global__ void __launch_bounds__(kThreads, 1)
-    gemm_wide(const __grid_constant__ ak::Call call, const __grid_constant__ ak::TensorMaps maps) {
-  multiply_tiles<kWide>(call, maps);
-}
-
-extern "C" __global__ void __launch_bounds__(kThreads, 1)
-    gemm_narrow(const __grid_constant__ ak::Call call,
-                const __grid_constant__ ak::TensorMaps maps) {
-  multiply_tiles<kNarrow>(call, maps);
 }

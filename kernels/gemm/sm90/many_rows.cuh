@@ -1,0 +1,60 @@
+#pragma once
+
+// Many rows, where the tensor cores are the limit: one persistent block per multiprocessor, with a
+// loading thread and two warpgroups of workers. The tensor maps give zeros beyond the edges and
+// drop what is stored there.
+
+#include "worker.cuh"
+
+constexpr int kLoaderWarps = 4;  // Registers are handed over a whole warpgroup at a time.
+constexpr int kLoaderRegisters = 40;
+constexpr int kWorkerRegisters = 232;
+
+constexpr int kPromotionBytes = 128;  // knob: 0 128 256
+
+template <int kTileColumns>
+struct ManyRows {
+  static constexpr int kThreads = (kLoaderWarps + kWorkerWarps) * 32;
+
+  __host__ __device__ static int rounds(const ak::Problem& problem, const ak::Gpu& gpu) {
+    const int clusters_at_once =
+        gpu.multiprocessors < kCluster ? 1 : gpu.multiprocessors / kCluster;
+    return ak::ceil_div(Tiles<kTileColumns>(problem).count(), clusters_at_once);
+  }
+
+  __host__ __device__ static ak::LaunchConfig configure(const ak::Problem& problem,
+                                                        const ak::Gpu& gpu, ak::Plan& plan) {
+    const auto [m, n, k] = problem;
+    plan.add_tensor_map(map_of(ak::Tensor::a, m, k, kTileRows, kPromotionBytes));
+    plan.add_tensor_map(map_of(ak::Tensor::b, n, k, kTileColumns / kCluster, kPromotionBytes));
+    plan.add_tensor_map(map_of(ak::Tensor::c, m, n, 16, kPromotionBytes));
+    // No more clusters than it takes to finish in as many rounds.
+    const int clusters = ak::ceil_div(Tiles<kTileColumns>(problem).count(), rounds(problem, gpu));
+    return {.grid = clusters * kCluster,
+            .block = kThreads,
+            .shared_bytes = sizeof(Shared<kTileColumns>),
+            .cluster = kCluster};
+  }
+
+  __device__ static void run(const ak::Call& call, const ak::TensorMaps& maps) {
+    auto& shared = dynamic_shared<Shared<kTileColumns>>();
+    const int warp = uniform_warp();
+    if (warp == 0 && is_elected()) shared.ring.init_barriers(kWorkerWarps * kCluster);
+    if (warp == 1 && is_elected()) {
+      for (int map = kMapA; map <= kMapC; ++map) prefetch_map(maps.map[map]);
+    }
+    cluster_arrive();
+    cluster_wait();
+
+    if (warp < kLoaderWarps) {
+      shrink_registers<kLoaderRegisters>();
+      if (warp == 0 && is_elected()) load_tiles(call, maps, shared);
+    } else {
+      grow_registers<kWorkerRegisters>();
+      Worker<kTileColumns>(maps, shared, warp - kLoaderWarps).run(call);
+      // A block must outlive its neighbour's last arrival on its barriers.
+      cluster_arrive();
+      cluster_wait();
+    }
+  }
+};
