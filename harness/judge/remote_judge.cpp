@@ -64,7 +64,10 @@ class RemoteJudge : public Judge {
 }  // namespace
 
 nlohmann::json request_about(const Target& target, const std::string& job) {
-  return {{"job", job}, {"target_files", target.files}, {"parameters", target.parameters}};
+  return {{"job", job},
+          {"target_files", target.files},
+          {"ptx_headers", target.ptx_headers},
+          {"parameters", target.parameters}};
 }
 
 std::unique_ptr<Judge> make_remote_judge(const Target& target, const JudgeOptions& options) {

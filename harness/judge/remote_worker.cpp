@@ -79,7 +79,8 @@ nlohmann::json answer_request(const nlohmann::json& request, JudgeFactory factor
   if (job == "toolkit") return probe_toolkit(options, request.at("capability"));
   if (job == "machine") return probe_machine(options);
 
-  const Target target = parse_target(request.at("target_files"), request.at("parameters"));
+  Target target = parse_target(request.at("target_files"), request.at("parameters"));
+  target.ptx_headers = request.at("ptx_headers");
   const auto kernel = request.value("kernel", SourceTree{});
   const auto parent = request.value("parent", SourceTree{});
   const auto seed = request.value("seed", std::uint64_t{0});

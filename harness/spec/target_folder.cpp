@@ -20,6 +20,7 @@ namespace {
 
 constexpr std::size_t kTargetFileLimitBytes = 128 << 10;
 constexpr std::size_t kTargetLimitFiles = 32;
+constexpr const char* kPtxFolder = "autokernel/ptx/";
 
 constexpr std::array<std::pair<std::string_view, std::string_view>, 4> kRequiredTargetFiles = {{
     {"target.json", "the tensors, sizes and tolerances"},
@@ -53,8 +54,7 @@ std::string read_target_file(const fs::path& path) {
   return text;
 }
 
-SourceTree read_target_files(const fs::path& folder) {
-  std::error_code error;
+SourceTree read_source_files(const fs::path& folder, std::error_code& error) {
   SourceTree files;
   for (const auto& entry : fs::directory_iterator(folder, error)) {
     if (!is_target_file(entry.path())) continue;
@@ -64,6 +64,12 @@ SourceTree read_target_files(const fs::path& folder) {
     }
     files[entry.path().filename()] = read_target_file(entry.path());
   }
+  return files;
+}
+
+SourceTree read_target_files(const fs::path& folder) {
+  std::error_code error;
+  SourceTree files = read_source_files(folder, error);
   if (error) {
     throw Error("cannot read the target folder {}: {}. Name a folder that holds target.json.",
                 folder.string(), error.message());
@@ -94,6 +100,12 @@ std::map<std::string, SourceTree> read_target_kernels(const fs::path& folder) {
   return kernels;
 }
 
+SourceTree with_ptx_headers(const Target& target) {
+  SourceTree files = target.files;
+  for (const auto& [name, text] : target.ptx_headers) files[kPtxFolder + name] = text;
+  return files;
+}
+
 /// "My SwiGLU" gives "my-swiglu".
 std::string target_name_for(const fs::path& folder) {
   const std::string folder_name =
@@ -120,6 +132,7 @@ Target builtin_target(const std::string& name, const Parameters& overrides) {
   }
   Target target = parse_target(embedded_tree("harness/targets/" + name), overrides, name);
   target.is_builtin = true;
+  target.ptx_headers = shipped_ptx_headers();
   for (const std::string& kernel : embedded_subfolders("kernels/" + name)) {
     target.kernels[kernel] = embedded_tree(fmt::format("kernels/{}/{}", name, kernel));
   }
@@ -143,17 +156,22 @@ std::optional<fs::path> target_folder_named(const std::string& name_or_path) {
 
 Target load_target(const std::string& name_or_path, const Parameters& overrides) {
   const std::optional<fs::path> folder = target_folder_named(name_or_path);
-  return folder ? read_target_folder(*folder, overrides) : builtin_target(name_or_path, overrides);
+  if (!folder) return builtin_target(name_or_path, overrides);
+  Target target = read_target_folder(*folder, overrides);
+  if (target.ptx_headers.empty()) target.ptx_headers = shipped_ptx_headers();
+  return target;
 }
 
 Target read_target_folder(const fs::path& folder, const Parameters& overrides) {
   Target target = parse_target(read_target_files(folder), overrides, folder);
   target.kernels = read_target_kernels(folder / "kernels");
+  std::error_code missing;
+  target.ptx_headers = read_source_files(folder / kPtxFolder, missing);
   return target;
 }
 
 SourceTree target_folder_files(const Target& target) {
-  SourceTree files = target.files;
+  SourceTree files = with_ptx_headers(target);
   for (const auto& [name, text] : target.kernels.at("naive")) files["kernels/naive/" + name] = text;
   return files;
 }
@@ -163,15 +181,16 @@ bool equals_a_builtin(const Target& target) {
 }
 
 std::string hash_target(const Target& target) {
-  return hash_tree(target.files);
+  return hash_tree(with_ptx_headers(target));
 }
 
-Target scaffold_target(const fs::path& folder, const Target& model) {
+Target scaffold_target(const fs::path& folder, Target model) {
   std::error_code ignored;
   if (fs::exists(folder, ignored) &&
       !(fs::is_directory(folder, ignored) && fs::is_empty(folder, ignored))) {
     throw Error("{} is not an empty folder. Name a new one.", folder.string());
   }
+  model.ptx_headers.clear();  // A target of the user's follows the shipped ones.
   SourceTree files = target_folder_files(model);
   std::string& json = files.at("target.json");
   json = std::regex_replace(json, std::regex(fmt::format(R"("name"\s*:\s*"{}")", model.name)),

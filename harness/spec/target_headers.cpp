@@ -5,6 +5,7 @@
 
 #include "autokernel/spec/target.hpp"
 #include "autokernel/support/embedded.hpp"
+#include "autokernel/support/text.hpp"
 
 namespace autokernel {
 namespace {
@@ -71,15 +72,7 @@ std::string tolerance_function(const Target& target) {
       }));
 }
 
-}  // namespace
-
-const std::map<std::string, std::string>& element_types() {
-  static const std::map<std::string, std::string> types = {
-      {"bf16", "__nv_bfloat16"}, {"f32", "float"}, {"u8", "unsigned char"}};
-  return types;
-}
-
-SourceTree contract_headers(const Target& target) {
+SourceTree call_headers(const Target& target) {
   return {
       {"autokernel/kernel.cuh", embedded_file("include/autokernel/kernel/kernel.cuh")},
       {"autokernel/plan.hpp", embedded_file("include/autokernel/kernel/plan.hpp")},
@@ -91,8 +84,56 @@ SourceTree contract_headers(const Target& target) {
   };
 }
 
+const SourceTree& ptx_headers_of(const Target& target) {
+  return target.ptx_headers.empty() ? shipped_ptx_headers() : target.ptx_headers;
+}
+
+/// Each declaration under a comment of three slashes, without its body.
+std::string signatures_in(const std::string& header) {
+  std::string listing;
+  std::size_t body = 0;
+  for (std::size_t start = 0; (start = header.find("\n///", body)) != std::string::npos;) {
+    body = header.find(" {", start);
+    listing += replace_all(header.substr(start, body - start), "__device__ inline ", "") + ';';
+  }
+  return fmt::format("namespace ptx {{{}\n}}\n", replace_all(listing, "__device__ ", ""));
+}
+
+}  // namespace
+
+const std::map<std::string, std::string>& element_types() {
+  static const std::map<std::string, std::string> types = {
+      {"bf16", "__nv_bfloat16"}, {"f32", "float"}, {"u8", "unsigned char"}};
+  return types;
+}
+
+const SourceTree& shipped_ptx_headers() {
+  static const SourceTree headers = embedded_tree("include/autokernel/kernel/ptx");
+  return headers;
+}
+
+bool has_shipped_ptx_headers(const Target& target) {
+  return ptx_headers_of(target) == shipped_ptx_headers();
+}
+
+SourceTree contract_headers(const Target& target) {
+  SourceTree headers = call_headers(target);
+  for (const auto& [name, text] : ptx_headers_of(target)) headers["autokernel/ptx/" + name] = text;
+  return headers;
+}
+
+SourceTree headers_for_prompt(const Target& target, const Machine& machine) {
+  SourceTree headers = call_headers(target);
+  for (const auto& [name, text] : ptx_headers_of(target)) {
+    const bool can_run = name == "sm80.cuh" || (name == "sm90.cuh" && machine.capability >= 90) ||
+                         (name == "wgmma.cuh" && machine.capability == 90);
+    if (can_run && !machine.is_cpu) headers["autokernel/ptx/" + name] = signatures_in(text);
+  }
+  return headers;
+}
+
 SourceTree target_headers(const Target& target) {
-  SourceTree headers = contract_headers(target);
+  SourceTree headers = call_headers(target);
   headers["autokernel/judge_layout.hpp"] =
       embedded_file("include/autokernel/core/judge_layout.hpp");
   headers["autokernel/target.cuh"] = embedded_file("harness/oracle/cuda/target.cuh");

@@ -133,6 +133,7 @@ void require_host_code_consent(const Arguments& arguments, DeviceId device) {
 }
 
 bool is_vouched_for(const Arguments& arguments, const Run& run, int id) {
+  if (!has_shipped_ptx_headers(run.target())) return false;
   std::vector<SourceTree> known;
   const auto add_kernels = [&](const Target& target) {
     for (const auto& [name, kernel] : target.kernels) known.push_back(kernel);

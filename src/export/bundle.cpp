@@ -101,6 +101,7 @@ bool has_own_templates(const Target& target) {
   const Target builtin = builtin_target(target.name);
   const auto contract_of = [&builtin](Target other) {
     other.parameters = builtin.parameters;
+    other.ptx_headers = builtin.ptx_headers;
     return contract_headers(other);
   };
   return contract_of(target) == contract_of(builtin);

@@ -71,7 +71,7 @@ std::string system_part(const PromptSources& sources) {
        {"contract", trimmed(prompt_file("contract"))},
        {"target_note", trimmed(sources.target.note())},
        {"parameters", fmt::format("{}", fmt::join(parameters, ", "))},
-       {"headers", file_listing(contract_headers(sources.target))},
+       {"headers", file_listing(headers_for_prompt(sources.target, machine))},
        {"is_cpu", flag_value(machine.is_cpu)},
        {"is_gpu", flag_value(!machine.is_cpu)},
        {"card", machine.name},

@@ -297,12 +297,10 @@ INSTANTIATE_TEST_SUITE_P(Sm, Family, testing::Values(80, 86, 89, 90, 120),
 // With a uniform register in the shared address, ptxas 13.0 turns it into an illegal instruction.
 // Whether it uses one differs between NVRTC and an export's nvcc, so a check cannot rule it out.
 TEST(ShippedKernels, GiveCpAsyncNoCacheHint) {
-  for (const std::string& target : builtin_target_names()) {
-    for (const std::string& name : shipped_kernel_names(target)) {
-      for (const auto& [file, text] : embedded_tree(fmt::format("kernels/{}/{}", target, name))) {
-        EXPECT_THAT(text, testing::Not(testing::ContainsRegex("cp.async.c[ag][^;]*cache_hint")))
-            << target << '/' << name << '/' << file;
-      }
+  for (const SourceTree& files : {embedded_tree("kernels"), shipped_ptx_headers()}) {
+    for (const auto& [file, text] : files) {
+      EXPECT_THAT(text, testing::Not(testing::ContainsRegex("cp.async.c[ag][^;]*cache_hint")))
+          << file;
     }
   }
 }

@@ -51,6 +51,26 @@ TEST_F(TargetCopy, IsNotTrustedForABuiltinTargetsName) {
   EXPECT_FALSE(reopened().is_builtin);
 }
 
+TEST_F(TargetCopy, KeepsThePtxHeadersThatTheRunBeganWith) {
+  Target older = builtin_target("rmsnorm");
+  older.ptx_headers.at("sm80.cuh") += "// Since removed.\n";
+  start_run(older);
+  EXPECT_EQ(contract_headers(reopened()), contract_headers(older));
+  EXPECT_TRUE(reopened().is_builtin);
+  EXPECT_FALSE(has_shipped_ptx_headers(reopened()));
+  write_file(folder_ / "target/autokernel/ptx/sm80.cuh", shipped_ptx_headers().at("sm80.cuh"));
+  EXPECT_THAT([&] { reopened(); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("was changed")));
+}
+
+TEST_F(TargetCopy, GetsTheShippedPtxHeadersIfItHasNone) {
+  Target older = builtin_target("rmsnorm");
+  older.ptx_headers.clear();
+  start_run(older);
+  EXPECT_EQ(contract_headers(reopened()), contract_headers(builtin_target("rmsnorm")));
+  EXPECT_TRUE(has_shipped_ptx_headers(reopened()));
+}
+
 TEST_F(TargetCopy, IsTheBuiltinTargetInARunThatHasNone) {
   start_run(builtin_target("gqa-attn", {{"kv_heads", 4}}), false);
   EXPECT_THAT(read_file(folder_ / "run.json"), testing::Not(testing::HasSubstr("target_hash")));

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "autokernel/core/machine.hpp"
 #include "autokernel/support/source_tree.hpp"
 
 namespace autokernel {
@@ -69,6 +70,9 @@ struct Target {
   SourceTree files;
   std::map<std::string, SourceTree> kernels;  ///< That come with it: `naive`, and `smNN`.
   bool is_builtin = false;                    ///< Otherwise it is code that nobody has vouched for.
+  /// What its kernels include as <autokernel/ptx/NAME>, so that a run's copy of the target outlives
+  /// a change to the wrappers. If it is empty, they get the shipped ones.
+  SourceTree ptx_headers;
   Parameters parameters;
   std::vector<TensorInfo> tensors;
   std::vector<std::string> size_fields;
@@ -98,7 +102,17 @@ Target parse_target(const SourceTree& files, const Parameters& overrides,
 /// The headers that a kernel of this target can include, by the name it includes them with.
 SourceTree contract_headers(const Target& target);
 
-/// contract_headers, with what the target's own source can include.
+/// The PTX wrappers that this build ships.
+const SourceTree& shipped_ptx_headers();
+
+/// Otherwise the target's copy of them is code that nobody has vouched for.
+bool has_shipped_ptx_headers(const Target& target);
+
+/// contract_headers as a model sees them: the PTX wrappers only by signature and comment, and only
+/// those that the machine can run.
+SourceTree headers_for_prompt(const Target& target, const Machine& machine);
+
+/// What the target's own source can include, which is no PTX wrapper.
 SourceTree target_headers(const Target& target);
 
 /// The C++ type of each tensor type.

@@ -23,11 +23,11 @@ SourceTree target_folder_files(const Target& target);
 /// Whether the files that define the operation are those of a built-in target.
 bool equals_a_builtin(const Target& target);
 
-/// Over the files that define the operation, and not its kernels.
+/// Over the files that define the operation and its PTX headers, and not its kernels.
 std::string hash_target(const Target& target);
 
 /// `model` with only its naive kernel, named after `folder`, is written there to be edited. Throws
 /// Error unless the folder is missing or empty.
-Target scaffold_target(const fs::path& folder, const Target& model);
+Target scaffold_target(const fs::path& folder, Target model);
 
 }  // namespace autokernel

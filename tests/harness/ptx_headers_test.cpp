@@ -1,0 +1,102 @@
+#include <regex>
+
+#include "autokernel/compile/confinement.hpp"
+#include "autokernel/judge/judge.hpp"
+#include "harness/kernel_cases.hpp"
+
+namespace autokernel {
+namespace {
+
+using testing::HasSubstr;
+
+/// By the name of each header of wrappers.
+SourceTree listed_wrappers(const Machine& machine) {
+  SourceTree listed;
+  for (const auto& [path, text] : headers_for_prompt(load_target("rmsnorm"), machine)) {
+    if (path.starts_with("autokernel/ptx/")) listed[fs::path(path).stem()] = text;
+  }
+  return listed;
+}
+
+TEST(PtxHeaders, AreListedForTheCardsThatCanRunThem) {
+  using testing::ElementsAre;
+  using testing::Key;
+  EXPECT_THAT(listed_wrappers({.is_cpu = true, .capability = 80}), ElementsAre());
+  EXPECT_THAT(listed_wrappers({.capability = 86}), ElementsAre(Key("sm80")));
+  EXPECT_THAT(listed_wrappers({.capability = 90}),
+              ElementsAre(Key("sm80"), Key("sm90"), Key("wgmma")));
+  EXPECT_THAT(listed_wrappers({.capability = 120}), ElementsAre(Key("sm80"), Key("sm90")));
+}
+
+TEST(PtxHeaders, AreListedWholeByCommentAndSignature) {
+  const SourceTree listed = listed_wrappers({.capability = 90});
+  EXPECT_THAT(listed.at("sm80"), HasSubstr("groups.\ntemplate <int kPending>\n"
+                                           "void cp_async_wait_group();\n/// "));
+  const std::regex wrapper(R"(\n__device__ (?:inline )?(.*\())");
+  for (const auto& [name, listing] : listed) {
+    EXPECT_THAT(listing, testing::Not(testing::ContainsRegex("asm[ (]|https|#define"))) << name;
+    const std::string& header = shipped_ptx_headers().at(name + ".cuh");
+    for (std::sregex_iterator at(header.begin(), header.end(), wrapper), end; at != end; ++at) {
+      EXPECT_THAT(listing, HasSubstr(at->str(1)));
+    }
+  }
+}
+
+// A run's copy is read back under the rules for a target's files.
+TEST(PtxHeaders, HaveOnlyDirectivesThatATargetMay) {
+  EXPECT_NO_THROW(check_directives(shipped_ptx_headers()));
+}
+
+// The shipped kernels use the plain wrappers, but few of the forms that macros write.
+constexpr const char* kEveryForm = R"(
+#include <autokernel/ptx/wgmma.cuh>
+
+__host__ __device__ void plan(const ak::Problem&, const ak::Gpu&, ak::Plan& plan) {
+  plan.launch<"forms">({.grid = 1, .block = 128});
+}
+
+template <typename... Coordinates>
+__device__ void copy(const ak::TensorMap& map, Coordinates... at) {
+  __shared__ __align__(128) char box[128];
+  __shared__ ptx::Mbarrier barrier;
+  const uint64_t policy = ptx::createpolicy_evict_first();
+  ptx::tma_load(box, map, {at...}, barrier);
+  ptx::tma_load(box, map, {at...}, barrier, policy);
+  ptx::cp_async_bulk(box, &map, 128, barrier, policy);
+  ptx::tma_store(map, {at...}, box);
+#if __CUDA_ARCH__ == 900
+  ptx::tma_load_multicast(box, map, {at...}, barrier, 3);
+#endif
+}
+
+template <int kWidth, int... kOthers>
+__device__ void multiply() {
+  float d[kWidth / 2] = {};
+  ptx::wgmma_ss(d, 0, 0, false);
+  ptx::wgmma_rs<true>(d, {1, 2, 3, 4}, 0, true);
+  if constexpr (sizeof...(kOthers) != 0) multiply<kOthers...>();
+}
+
+extern "C" __global__ void forms(const __grid_constant__ ak::Call call,
+                                 const __grid_constant__ ak::TensorMaps maps) {
+  copy(maps.map[0], 1);
+  copy(maps.map[0], 1, 2);
+  copy(maps.map[0], 1, 2, 3);
+  copy(maps.map[0], 1, 2, 3, 4);
+  copy(maps.map[0], 1, 2, 3, 4, 5);
+#if __CUDA_ARCH__ == 900
+  multiply<8, 16, 32, 64, 96, 128, 160, 192, 224, 256>();
+#endif
+}
+)";
+
+TEST(PtxHeaders, CompileInEveryForm) {
+  for (const int capability : {90, 120}) {
+    const Verdict verdict =
+        compile_only(load_target("rmsnorm"), {{"kernel.cu", kEveryForm}}, capability);
+    EXPECT_EQ(verdict.reason, "") << capability << '\n' << verdict.compiler_log;
+  }
+}
+
+}  // namespace
+}  // namespace autokernel
