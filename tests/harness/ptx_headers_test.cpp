@@ -59,13 +59,13 @@ template <typename... Coordinates>
 __device__ void copy(const ak::TensorMap& map, Coordinates... at) {
   __shared__ __align__(128) char box[128];
   __shared__ ptx::Mbarrier barrier;
-  const uint64_t policy = ptx::createpolicy_evict_first();
   ptx::tma_load(box, map, {at...}, barrier);
-  ptx::tma_load(box, map, {at...}, barrier, policy);
-  ptx::cp_async_bulk(box, &map, 128, barrier, policy);
+  ptx::tma_load_evict_first(box, map, {at...}, barrier);
+  ptx::cp_async_bulk(box, &map, 128, barrier);
+  ptx::cp_async_bulk_evict_first(box, &map, 128, barrier);
   ptx::tma_store(map, {at...}, box);
 #if __CUDA_ARCH__ == 900
-  ptx::tma_load_multicast(box, map, {at...}, barrier, 3);
+  ptx::tma_load_multicast(box, map, {at...}, barrier, 2);
 #endif
 }
 

@@ -4,6 +4,7 @@
 // portable kernels use, in plain C++. A copy is made at once.
 
 #include <cuda_fp16.h>
+#include <string.h>
 
 #include <autokernel/kernel.cuh>
 
@@ -58,7 +59,7 @@ __device__ inline void mma_m16n8k32_u8(int4& d, uint4 a, uint2 b) {
 }
 
 __device__ inline void cp_async_if(void* to, const void* from, bool is_wanted) {
-  if (is_wanted) *static_cast<uint4*>(to) = *static_cast<const uint4*>(from);
+  if (is_wanted) memcpy(to, from, 16);
 }
 
 __device__ inline void cp_async_commit_group() {}

@@ -70,6 +70,28 @@ __device__ inline float2 cvt_f32_f16x2(uint32_t bits) {
 // https://docs.nvidia.com/cuda/parallel-thread-execution/#warp-level-matrix-fragment-mma-16816-float
 // https://docs.nvidia.com/cuda/parallel-thread-execution/#warp-level-matrix-fragment-mma-16832
 
+/// For lane 4g + t: 0 if this element of its accumulator is in row g, and 1 if in row g + 8.
+__device__ constexpr int half_of(int element) {
+  return element / 2 % 2;
+}
+
+/// Its column, less 2t.
+__device__ constexpr int column_of(int element) {
+  return element / 4 * 8 + element % 2;
+}
+
+/// The maximum over a quad: the four lanes that share an accumulator's row.
+__device__ inline float quad_max(float value) {
+  value = fmaxf(value, __shfl_xor_sync(~0U, value, 1));
+  return fmaxf(value, __shfl_xor_sync(~0U, value, 2));
+}
+
+/// The sum over a quad.
+__device__ inline float quad_sum(float value) {
+  value += __shfl_xor_sync(~0U, value, 1);
+  return value + __shfl_xor_sync(~0U, value, 2);
+}
+
 /// Loads four 8x8 matrices of 16-bit values. Lane 8m + r gives the address of row r of matrix m.
 __device__ inline void ldmatrix_x4(uint32_t (&to)[4], uint32_t address) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -139,8 +161,18 @@ __device__ inline void cp_async_zfill(uint32_t to, const void* from, bool is_pre
                : "memory");
 }
 
+/// The same choice by a predicate, which takes other instructions: zeros if `is_absent`.
+__device__ inline void cp_async_ignore_src(uint32_t to, const void* from, bool is_absent) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %2, 0;\n"
+      "cp.async.cg.shared.global [%0], [%1], 16, p; }" ::"r"(to),
+      "l"(from), "r"(int{is_absent})
+      : "memory");
+}
+
 /// As cp_async if `is_wanted`, by a predicate, where the compiler would put a branch around it.
-__device__ inline void cp_async_if(void* to, const void* from, bool is_wanted) {
+template <typename T>
+__device__ void cp_async_if(T* to, const T* from, bool is_wanted) {
   asm volatile(
       "{ .reg .pred p; setp.ne.b32 p, %2, 0;\n"
       "@p cp.async.cg.shared.global [%0], [%1], 16; }" ::"r"(shared_address(to)),
@@ -168,19 +200,12 @@ __device__ inline uint64_t createpolicy_evict_first() {
   return policy;
 }
 
-/// The L2 policy of a load that names none.
-__device__ inline uint64_t createpolicy_evict_normal() {
-  uint64_t policy;
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
-  return policy;
-}
-
-/// Loads read-only bytes under an L2 policy. The L2 cache fetches their whole line of 128.
-__device__ inline uint4 ld_global_nc(const uint4* from, uint64_t policy) {
+/// Loads read-only bytes under that policy. The L2 cache fetches their whole line of 128.
+__device__ inline uint4 ld_global_nc_evict_first(const uint4* from) {
   uint4 value;
   asm volatile("ld.global.nc.L2::cache_hint.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
                : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
-               : "l"(from), "l"(policy)
+               : "l"(from), "l"(createpolicy_evict_first())
                : "memory");
   return value;
 }

@@ -121,11 +121,11 @@ __device__ inline void st_async(uint32_t to, float4 value, uint32_t barrier) {
 
 // A tensor copy, with the box's coordinates between `head` and `tail`. They are operands 0 to 4, of
 // which those past kRank are unused.
+#define PTX_AT(i) "r"(i < kRank ? at[i % kRank] : 0)
 #define PTX_TENSOR_COPY_OF_RANK(rank, coordinates, head, tail, ...)                            \
   if constexpr (kRank == rank)                                                                 \
-  asm volatile("cp.async.bulk.tensor." #rank "d" head coordinates tail ::"r"(at[0]),           \
-               "r"(at[1 % kRank]), "r"(at[2 % kRank]), "r"(at[3 % kRank]), "r"(at[4 % kRank]), \
-               __VA_ARGS__                                                                     \
+  asm volatile("cp.async.bulk.tensor." #rank "d" head coordinates tail ::PTX_AT(0), PTX_AT(1), \
+               PTX_AT(2), PTX_AT(3), PTX_AT(4), __VA_ARGS__                                    \
                : "memory")
 #define PTX_TENSOR_COPY(...)                                   \
   static_assert(kRank <= 5);                                   \
@@ -148,20 +148,25 @@ __device__ void tma_load(void* to, const ak::TensorMap& map, const int (&at)[kRa
                   "r"(shared_address(&barrier)));
 }
 
-/// The same under an L2 policy.
+/// The same for bytes that are read once.
 template <int kRank>
-__device__ void tma_load(void* to, const ak::TensorMap& map, const int (&at)[kRank],
-                         Mbarrier& barrier, uint64_t policy) {
+__device__ void tma_load_evict_first(void* to, const ak::TensorMap& map, const int (&at)[kRank],
+                                     Mbarrier& barrier) {
   PTX_TENSOR_COPY(PTX_LOAD ".L2::cache_hint [%5], [%6, ", "], [%7], %8;", "r"(shared_address(to)),
-                  "l"(&map), "r"(shared_address(&barrier)), "l"(policy));
+                  "l"(&map), "r"(shared_address(&barrier)), "l"(createpolicy_evict_first()));
 }
 
-/// As tma_load, to the same place and mbarrier in each block whose rank's bit is set in `blocks`.
+/// As tma_load, to the same place and mbarrier in each of the cluster's first `blocks` blocks.
 template <int kRank>
 __device__ void tma_load_multicast(void* to, const ak::TensorMap& map, const int (&at)[kRank],
-                                   Mbarrier& barrier, uint16_t blocks) {
-  PTX_TENSOR_COPY(PTX_LOAD ".multicast::cluster [%5], [%6, ", "], [%7], %8;",
-                  "r"(shared_address(to)), "l"(&map), "r"(shared_address(&barrier)), "h"(blocks));
+                                   Mbarrier& barrier, int blocks) {
+  if (blocks == 1) {
+    tma_load(to, map, at, barrier);
+  } else {
+    PTX_TENSOR_COPY(PTX_LOAD ".multicast::cluster [%5], [%6, ", "], [%7], %8;",
+                    "r"(shared_address(to)), "l"(&map), "r"(shared_address(&barrier)),
+                    "h"(static_cast<uint16_t>((1 << blocks) - 1)));
+  }
 }
 
 /// Starts to store a box. What lies outside the tensor is dropped.
@@ -171,16 +176,24 @@ __device__ void tma_store(const ak::TensorMap& map, const int (&at)[kRank], cons
                   "r"(shared_address(from)));
 }
 
-/// Starts to load a multiple of 16 bytes under an L2 policy. They count on the mbarrier.
-__device__ inline void cp_async_bulk(void* to, const void* from, int bytes, Mbarrier& barrier,
-                                     uint64_t policy) {
+/// Starts to load a multiple of 16 bytes, with no tensor map. They count on the mbarrier.
+__device__ inline void cp_async_bulk(void* to, const void* from, int bytes, Mbarrier& barrier) {
+  asm volatile("cp.async.bulk" PTX_LOAD " [%0], [%1], %2, [%3];" ::"r"(shared_address(to)),
+               "l"(from), "r"(bytes), "r"(shared_address(&barrier))
+               : "memory");
+}
+
+/// The same for bytes that are read once.
+__device__ inline void cp_async_bulk_evict_first(void* to, const void* from, int bytes,
+                                                 Mbarrier& barrier) {
   asm volatile("cp.async.bulk" PTX_LOAD
                ".L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(shared_address(to)),
-               "l"(from), "r"(bytes), "r"(shared_address(&barrier)), "l"(policy)
+               "l"(from), "r"(bytes), "r"(shared_address(&barrier)), "l"(createpolicy_evict_first())
                : "memory");
 }
 
 #undef PTX_LOAD
+#undef PTX_AT
 #undef PTX_TENSOR_COPY_OF_RANK
 #undef PTX_TENSOR_COPY
 
