@@ -23,6 +23,20 @@ std::string entry_checksum(const std::string& key, const std::string& body) {
 
 }  // namespace
 
+void to_json(nlohmann::json& json, const CompileOutput& output) {
+  json = {encode_base64(output.binary), output.log, output.ptx};
+}
+
+void from_json(const nlohmann::json& json, CompileOutput& output) {
+  output = {decode_base64(json.at(0).get<std::string>()), json.at(1), json.at(2)};
+}
+
+DiskCache DiskCache::usual() {
+  if (DiskCache cache(default_folder()); cache.is_usable_) return cache;
+  static const TemporaryFolder until_exit;
+  return DiskCache(until_exit.path());
+}
+
 fs::path DiskCache::default_folder() {
   for (const auto& [variable, below] : {std::pair{"XDG_CACHE_HOME", "."}, {"HOME", ".cache"}}) {
     const char* base = std::getenv(variable);
@@ -48,10 +62,9 @@ std::optional<CompileOutput> DiskCache::find(const std::string& key) const {
     const std::string entry = read_file(path);
     const std::string body = entry.substr(kChecksumBytes);
     if (!entry.starts_with(entry_checksum(key, body))) return std::nullopt;
-    const nlohmann::json parts = nlohmann::json::from_cbor(body);
     std::error_code ignored;
     fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
-    return CompileOutput{decode_base64(parts.at(0).get<std::string>()), parts.at(1), parts.at(2)};
+    return nlohmann::json::from_cbor(body).get<CompileOutput>();
   } catch (const std::exception&) {
     return std::nullopt;
   }
@@ -61,7 +74,7 @@ void DiskCache::store(const std::string& key, const CompileOutput& output) const
   if (!is_usable_) return;
   try {
     std::string body;
-    nlohmann::json::to_cbor({encode_base64(output.binary), output.log, output.ptx}, body);
+    nlohmann::json::to_cbor(output, body);
     write_file(folder_ / sha256(key), entry_checksum(key, body) + body);
     make_room();
   } catch (const std::exception&) {

@@ -1,4 +1,3 @@
-#include <nlohmann/json.hpp>
 #include <regex>
 
 #include "autokernel/compile/compiler.hpp"
@@ -66,14 +65,6 @@ std::string Toolkit::why_no_nvcc() const {
                      nvrtc_version);
 }
 
-void to_json(nlohmann::json& json, const Toolkit& toolkit) {
-  json = {{"nvrtc_version", toolkit.nvrtc_version},
-          {"nvrtc_path", toolkit.nvrtc_path},
-          {"include_folder", toolkit.include_folder},
-          {"confines_compiler", toolkit.confines_compiler},
-          {"nvcc_version", toolkit.nvcc_version}};
-}
-
 std::string nvcc_version() {
   const std::optional<fs::path> nvcc = find_nvcc();
   if (!nvcc) return "";
@@ -84,7 +75,7 @@ std::string nvcc_version() {
   }
 }
 
-CompileOutput compile_as_exported(const CompileInput& input, int capability) {
+CompileOutput compile_with_nvcc(const CompileInput& input, int capability) {
   const std::optional<fs::path> nvcc = find_nvcc();
   if (!nvcc) throw Error("nvcc has gone. Check the toolkit with `autokernel doctor`.");
   const fs::path folder = fs::absolute(fs::temp_directory_path());

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "autokernel/compile/compiler.hpp"
+#include "autokernel/compile/ptx.hpp"
 #include "autokernel/core/rejection.hpp"
 #include "autokernel/support/text.hpp"
 
@@ -21,7 +22,6 @@ namespace autokernel {
 namespace {
 
 using ak::PlanOp;
-using PtxWords = std::vector<std::string_view>;
 using Register = std::uint32_t;
 
 constexpr std::size_t kLongestPlanProgram = 1 << 17;
@@ -35,27 +35,6 @@ constexpr ak::PlanType kPlanWord{'u', 64};
                   "double arithmetic on its arguments, small local arrays and constant tables, "
                   "without recursion.",
                   shorten(single_line(what), 80));
-}
-
-PtxWords split_ptx(std::string_view ptx) {
-  constexpr std::string_view kSeparators = " \t\r\n,(){}[]<>;=+@!|\"/";
-  PtxWords words;
-  while (!ptx.empty()) {
-    const auto through = [&ptx](std::string_view end) {
-      return std::min(ptx.find(end, 1), ptx.size() - 1) + end.size();
-    };
-    std::size_t length = std::max<std::size_t>(1, ptx.find_first_of(kSeparators));
-    const std::string_view word = ptx.substr(0, length);
-    if (ptx.starts_with("//") || word == ".loc" || word == ".file") {
-      length = through("\n");
-    } else if (ptx.starts_with("/*") || word == "\"") {
-      length = through(word == "/" ? "*/" : "\"");
-    } else if (word[0] > ' ' && word != ",") {
-      words.push_back(word);
-    }
-    ptx.remove_prefix(std::min(length, ptx.size()));
-  }
-  return words;
 }
 
 /// Such as "s32". Unset for any other word, and for halves and packed types.
@@ -144,7 +123,8 @@ const std::map<std::string_view, PlanOp>& plan_operations() {
 
 class PlanReader {
  public:
-  explicit PlanReader(std::string_view ptx) : words_(split_ptx(ptx)) {
+  explicit PlanReader(std::string_view ptx) : words_(split_ptx(ptx, ".:-")) {
+    std::erase_if(words_, [](std::string_view word) { return word == "," || word[0] == '"'; });
     program_.memory.resize(ak::kPlanRequestAddress);
     constant(0);  // Register 0, which stands for every operand that a step lacks.
     index_module();
@@ -408,7 +388,7 @@ class PlanReader {
     }
   }
 
-  PtxWords words_;
+  std::vector<std::string_view> words_;
   std::size_t at_ = 0;
   Register guard_ = 0;
   bool skip_if_ = true;

@@ -1,11 +1,13 @@
 // Verdicts and machines as text. These keys are stored in run folders: add, but never rename.
+#include <algorithm>
 #include <array>
-#include <charconv>
-#include <nlohmann/json.hpp>
+#include <set>
 
 #include "autokernel/core/machine.hpp"
+#include "autokernel/core/profile.hpp"
 #include "autokernel/core/verdict.hpp"
 #include "autokernel/support/error.hpp"
+#include "autokernel/support/json.hpp"
 #include "autokernel/support/text.hpp"
 
 namespace autokernel {
@@ -15,13 +17,12 @@ constexpr std::array<std::string_view, 9> kOutcomeNames = {
     "passed",    "not_faster", "unconfirmed", "duplicate", "compile_error",
     "violation", "incorrect",  "crashed",     "timeout"};
 
-nlohmann::json number_or_null(const std::optional<double>& value) {
-  return value ? nlohmann::json(*value) : nlohmann::json();
-}
-
-std::optional<double> optional_number(const nlohmann::json& json, const char* key) {
-  if (!json.contains(key) || json[key].is_null()) return std::nullopt;
-  return json[key].get<double>();
+/// Older records lack these. Any other key that is missing is damage.
+bool may_be_missing(std::string_view key) {
+  static const std::set<std::string_view> keys = {"candidate_us",     "parent_us", "share_of_limit",
+                                                  "calls_per_sample", "launches",  "worst_error",
+                                                  "export_check"};
+  return keys.contains(key);
 }
 
 }  // namespace
@@ -30,120 +31,59 @@ std::string_view to_string(Outcome outcome) {
   return kOutcomeNames.at(static_cast<std::size_t>(outcome));
 }
 
-Outcome parse_outcome(std::string_view name) {
-  for (std::size_t i = 0; i < kOutcomeNames.size(); ++i) {
-    if (kOutcomeNames[i] == name) return static_cast<Outcome>(i);
-  }
-  throw Error("'{}' is not an outcome that this version knows. Use a newer autokernel.",
-              single_line(name));
+void to_json(nlohmann::json& json, Outcome outcome) {
+  json = to_string(outcome);
 }
 
-DeviceId parse_device(const std::string& text) {
-  if (text == "cpu") return {DeviceId::kCpu};
-  int index = -1;
-  const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, index).ptr != end || index < 0) {
-    throw Error("--device {} is not a device. Give a GPU's number, such as 0, or cpu.",
-                single_line(text));
+void from_json(const nlohmann::json& json, Outcome& outcome) {
+  const auto name = json.get<std::string>();
+  const auto* found = std::ranges::find(kOutcomeNames, name);
+  if (found == kOutcomeNames.end()) {
+    throw Error("'{}' is not an outcome that this version knows. Use a newer autokernel.",
+                single_line(name));
   }
-  return {index};
+  outcome = static_cast<Outcome>(found - kOutcomeNames.begin());
 }
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LaunchShape, kernel, blocks, threads, resident_blocks)
+// As nlohmann's own macro, but not inline, so that the headers need not include its long one.
+#define AK_READ_KEY(key) \
+  if (nlohmann_json_j.contains(#key) || !may_be_missing(#key)) NLOHMANN_JSON_FROM(key)
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define AK_RECORD(Type, ...)                                                     \
+  void to_json(nlohmann::json& nlohmann_json_j, const Type& nlohmann_json_t) {   \
+    NLOHMANN_JSON_PASTE(NLOHMANN_JSON_TO, __VA_ARGS__)                           \
+  }                                                                              \
+  void from_json(const nlohmann::json& nlohmann_json_j, Type& nlohmann_json_t) { \
+    NLOHMANN_JSON_PASTE(AK_READ_KEY, __VA_ARGS__)                                \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
 
+AK_RECORD(LaunchShape, kernel, blocks, threads, resident_blocks)
+AK_RECORD(SizeTiming, name, scored, operations, bytes, candidate_us, parent_us, log_speedups,
+          calls_per_sample, share_of_limit, launches)
+AK_RECORD(Verdict, outcome, reason, compiler_log, code_hash, harness_hash, worst_error, runs,
+          seconds, export_check)
+AK_RECORD(Machine, is_cpu, name, capability, multiprocessors, shared_bytes_per_block,
+          shared_bytes_per_multiprocessor, l2_bytes, memory_bytes, clock_hz,
+          memory_bytes_per_second, driver, nvrtc, harness_hash)
+AK_RECORD(LaunchProfile, size, kernel, figures, stalls)
+AK_RECORD(Profile, launches, failure)
+
+// Its limits are stored flat.
 void to_json(nlohmann::json& json, const TimedRun& run) {
-  json = {{"sizes", nlohmann::json::array()},
-          {"speedup", number_or_null(run.speedup)},
+  json = {{"sizes", run.sizes},
+          {"speedup", run.speedup},
           {"conditions", run.conditions},
           {"limit_bytes_per_second", run.limits.bytes_per_second},
           {"limit_operations_per_second", run.limits.operations_per_second}};
-  for (const SizeTiming& size : run.sizes) {
-    json["sizes"].push_back({{"name", size.name},
-                             {"scored", size.scored},
-                             {"operations", size.operations},
-                             {"bytes", size.bytes},
-                             {"candidate_us", number_or_null(size.candidate_us)},
-                             {"parent_us", number_or_null(size.parent_us)},
-                             {"log_speedups", size.log_speedups},
-                             {"calls_per_sample", size.calls_per_sample},
-                             {"share_of_limit", number_or_null(size.share_of_limit)},
-                             {"launches", size.launches}});
-  }
 }
 
 void from_json(const nlohmann::json& json, TimedRun& run) {
-  run = {.speedup = optional_number(json, "speedup"),
+  run = {.sizes = json.at("sizes"),
+         .speedup = json.value("speedup", nlohmann::json()).get<std::optional<double>>(),
          .conditions = json.at("conditions"),
          .limits = {json.value("limit_bytes_per_second", 0.0),
                     json.value("limit_operations_per_second", 0.0)}};
-  for (const nlohmann::json& size : json.at("sizes")) {
-    run.sizes.push_back({.name = size.at("name"),
-                         .scored = size.at("scored"),
-                         .operations = size.at("operations"),
-                         .bytes = size.at("bytes"),
-                         .candidate_us = optional_number(size, "candidate_us"),
-                         .parent_us = optional_number(size, "parent_us"),
-                         .log_speedups = size.at("log_speedups"),
-                         .calls_per_sample = size.value("calls_per_sample", 0),
-                         .share_of_limit = optional_number(size, "share_of_limit"),
-                         .launches = size.value("launches", std::vector<LaunchShape>())});
-  }
-}
-
-void to_json(nlohmann::json& json, const Verdict& verdict) {
-  json = {{"outcome", to_string(verdict.outcome)},
-          {"reason", verdict.reason},
-          {"compiler_log", verdict.compiler_log},
-          {"code_hash", verdict.code_hash},
-          {"harness_hash", verdict.harness_hash},
-          {"worst_error", number_or_null(verdict.worst_error)},
-          {"runs", verdict.runs},
-          {"seconds", verdict.seconds},
-          {"export_check", verdict.export_check}};
-}
-
-void from_json(const nlohmann::json& json, Verdict& verdict) {
-  verdict = {.outcome = parse_outcome(json.at("outcome").get<std::string>()),
-             .reason = json.at("reason"),
-             .compiler_log = json.at("compiler_log"),
-             .code_hash = json.at("code_hash"),
-             .harness_hash = json.at("harness_hash"),
-             .worst_error = optional_number(json, "worst_error"),
-             .runs = json.at("runs"),
-             .seconds = json.at("seconds"),
-             .export_check = json.value("export_check", "")};
-}
-
-void to_json(nlohmann::json& json, const Machine& machine) {
-  json = {{"is_cpu", machine.is_cpu},
-          {"name", machine.name},
-          {"capability", machine.capability},
-          {"multiprocessors", machine.multiprocessors},
-          {"shared_bytes_per_block", machine.shared_bytes_per_block},
-          {"shared_bytes_per_multiprocessor", machine.shared_bytes_per_multiprocessor},
-          {"l2_bytes", machine.l2_bytes},
-          {"memory_bytes", machine.memory_bytes},
-          {"clock_hz", machine.clock_hz},
-          {"memory_bytes_per_second", machine.memory_bytes_per_second},
-          {"driver", machine.driver},
-          {"nvrtc", machine.nvrtc},
-          {"harness_hash", machine.harness_hash}};
-}
-
-void from_json(const nlohmann::json& json, Machine& machine) {
-  machine = {.is_cpu = json.at("is_cpu"),
-             .name = json.at("name"),
-             .capability = json.at("capability"),
-             .multiprocessors = json.at("multiprocessors"),
-             .shared_bytes_per_block = json.at("shared_bytes_per_block"),
-             .shared_bytes_per_multiprocessor = json.at("shared_bytes_per_multiprocessor"),
-             .l2_bytes = json.at("l2_bytes"),
-             .memory_bytes = json.at("memory_bytes"),
-             .clock_hz = json.at("clock_hz"),
-             .memory_bytes_per_second = json.at("memory_bytes_per_second"),
-             .driver = json.at("driver"),
-             .nvrtc = json.at("nvrtc"),
-             .harness_hash = json.at("harness_hash")};
 }
 
 }  // namespace autokernel

@@ -1,19 +1,16 @@
 #include "autokernel/judge/build.hpp"
 
-#include <future>
-#include <nlohmann/json.hpp>
-
-#include "autokernel/compile/compiler.hpp"
 #include "autokernel/compile/confinement.hpp"
+#include "autokernel/compile/cubin.hpp"
 #include "autokernel/compile/disk_cache.hpp"
 #include "autokernel/compile/toolkit_search.hpp"
 #include "autokernel/core/rejection.hpp"
-#include "autokernel/measure/self_test.hpp"
 #include "autokernel/support/embedded.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/hash.hpp"
 #include "autokernel/support/text.hpp"
-#include "worker_client.hpp"
+#include "background.hpp"
+#include "protocol.hpp"
 
 namespace autokernel {
 namespace {
@@ -48,25 +45,17 @@ std::string compiler_identity(Compiler compiler, int capability) {
 
 CompileOutput compile_in_worker(const CompileInput& input, Compiler compiler,
                                 const Machine& machine, const JudgeOptions& options) {
-  const nlohmann::json job = {{"job", "compile"},
-                              {"entry", input.entry},
-                              {"files", input.files},
-                              {"compiler", compiler},
-                              {"capability", machine.capability},
-                              {"memory_bytes", options.compile_memory_bytes}};
+  const job::Compile job{input, compiler, machine.capability};
   // With the limits in the key, a verdict is the same whether or not the cache has the build.
-  const std::string key =
-      nlohmann::json{job, options.compile_timeout.count(), options.worker_command}.dump() +
-      compiler_identity(compiler, machine.capability);
-  const DiskCache cache;
+  const std::string key = write_line({job, options.compile_timeout, options.compile_memory_bytes,
+                                      options.worker_command}) +
+                          compiler_identity(compiler, machine.capability);
+  const DiskCache cache = DiskCache::usual();
   if (std::optional<CompileOutput> cached = cache.find(key)) return *cached;
 
   // A worker that is confined or killed cannot clear its files away.
   const TemporaryFolder scratch;
-  const nlohmann::json result =
-      run_job(job, options, options.compile_timeout, {{"TMPDIR", scratch.path()}});
-  CompileOutput output{decode_base64(result.at("binary").get<std::string>()), result.at("log"),
-                       result.at("ptx")};
+  CompileOutput output = ask(job, options, {{"TMPDIR", scratch.path()}});
   // A failure may be the machine's, such as a full disk.
   if (!output.binary.empty()) cache.store(key, output);
   return output;
@@ -95,22 +84,19 @@ std::string first_error(const std::string& log) {
   return shorten(single_line(log), 300);
 }
 
-KernelBuild build_with(Compiler compiler, const Target& target, const SourceTree& kernel,
-                       const Machine& machine, const JudgeOptions& options) {
+}  // namespace
+
+KernelBuild build_kernel(const Target& target, const SourceTree& kernel, const Machine& machine,
+                         const JudgeOptions& options, Compiler compiler) {
   CompileInput input{embedded_file("harness/compile/plan_entry.cu"), contract_headers(target)};
   input.files.insert(kernel.begin(), kernel.end());
   KernelBuild build{.verdict = {.harness_hash = harness_hash()}};
   Verdict& verdict = build.verdict;
   try {
     check_directives(kernel);
-    std::future<CompileOutput> for_host;
-    if (machine.is_cpu) {
-      for_host = std::async(std::launch::async, [&] {
-        JudgeOptions quiet = options;
-        quiet.on_stage = nullptr;
-        return compile_in_worker(input, Compiler::host, machine, quiet);
-      });
-    }
+    std::optional<Background<CompileOutput>> for_host;
+    if (machine.is_cpu)
+      for_host.emplace(options, std::bind_front(compile_in_worker, input, Compiler::host, machine));
     const CompileOutput for_gpu = compile_in_worker(input, compiler, machine, options);
     verdict.compiler_log = tidy_log(for_gpu.log);
     if (for_gpu.binary.empty()) {
@@ -123,7 +109,7 @@ KernelBuild build_with(Compiler compiler, const Target& target, const SourceTree
     build.binaries = {.cubin = for_gpu.binary, .ptx = for_gpu.ptx};
     if (!machine.is_cpu) return build;
 
-    const CompileOutput host = for_host.get();
+    const CompileOutput& host = for_host->get();
     if (host.binary.empty()) {
       verdict.compiler_log = tidy_log(host.log);
       throw Rejection(
@@ -139,21 +125,10 @@ KernelBuild build_with(Compiler compiler, const Target& target, const SourceTree
   return build;
 }
 
-}  // namespace
-
-KernelBuild build_kernel(const Target& target, const SourceTree& kernel, const Machine& machine,
-                         const JudgeOptions& options) {
-  return build_with(Compiler::nvrtc, target, kernel, machine, options);
-}
-
-KernelBuild build_as_exported(const Target& target, const SourceTree& kernel,
-                              const Machine& machine, const JudgeOptions& options) {
-  return build_with(Compiler::nvcc, target, kernel, machine, options);
-}
-
 Binaries build_target(const Target& target, const Machine& machine, const JudgeOptions& options) {
   CompileInput input{embedded_file("harness/oracle/cuda/judge_entry.cu"), target_headers(target)};
   input.files.insert(target.files.begin(), target.files.end());
+  if (options.self_test) input.entry += embedded_file("harness/measure/self_test/spoiler.cuh");
   // The limit on candidates may be tight, and says nothing about the target.
   const JudgeOptions patient{.worker_command = options.worker_command, .cancel = options.cancel};
   const auto compile = [&](bool for_host) {
@@ -172,7 +147,7 @@ Binaries build_target(const Target& target, const Machine& machine, const JudgeO
   };
   if (!machine.is_cpu) return {.cubin = compile(false)};
   // The host's compiler accepts much that NVRTC does not, and a rehearsal should find that out.
-  return {.cubin = is_under_self_test(target) ? compile(false) : "", .host_library = compile(true)};
+  return {.cubin = options.self_test ? compile(false) : "", .host_library = compile(true)};
 }
 
 }  // namespace autokernel

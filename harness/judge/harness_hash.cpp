@@ -1,7 +1,7 @@
+#include "autokernel/judge/judge.hpp"
 #include "autokernel/support/embedded.hpp"
 #include "autokernel/support/hash.hpp"
 #include "autokernel/support/text.hpp"
-#include "worker_client.hpp"
 
 namespace autokernel {
 

@@ -1,26 +1,14 @@
 #include "autokernel/judge/judge.hpp"
 
-#include <future>
-#include <nlohmann/json.hpp>
-
 #include "autokernel/core/rejection.hpp"
 #include "autokernel/judge/keep_rule.hpp"
-#include "autokernel/measure/self_test.hpp"
-#include "autokernel/support/error.hpp"
-#include "autokernel/support/hash.hpp"
-#include "build_cache.hpp"
+#include "autokernel/measure/stages.hpp"
+#include "background.hpp"
 #include "profiler.hpp"
-#include "remote.hpp"
-#include "worker_client.hpp"
+#include "protocol.hpp"
 
 namespace autokernel {
 namespace {
-
-nlohmann::json encode_binaries(const Binaries& binaries) {
-  return {{"cubin", encode_base64(binaries.cubin)},
-          {"host_library", encode_base64(binaries.host_library)},
-          {"ptx", binaries.ptx}};
-}
 
 class WorkerJudge : public Judge {
  public:
@@ -30,40 +18,29 @@ class WorkerJudge : public Judge {
         machine_(probe_machine(options_)) {
     start_building_target();
   }
-  ~WorkerJudge() override { closing_.request_stop(); }
 
   const Machine& machine() const override { return machine_; }
 
   Verdict check(const SourceTree& kernel, std::uint64_t seed) override {
-    return judge(kernel, [&](const Binaries& binaries, Verdict& verdict) {
-      measure({.candidate = binaries, .seed = seed, .listed_sizes = true, .whole_domain = true},
-              verdict);
-      check_second_build(kernel, seed, verdict);
-    });
+    return examine(kernel, {.seed = seed, .listed_sizes = true, .whole_domain = true});
   }
 
   Verdict bench(const SourceTree& kernel, std::uint64_t seed, bool sustained) override {
-    return judge(kernel, [&](const Binaries& binaries, Verdict& verdict) {
-      measure({.candidate = binaries,
-               .seed = seed,
-               .listed_sizes = true,
-               .whole_domain = true,
-               .runs = 1,
-               .sustained = sustained},
-              verdict);
-      check_second_build(kernel, seed, verdict);
-    });
+    return examine(kernel, {.seed = seed,
+                            .listed_sizes = true,
+                            .whole_domain = true,
+                            .runs = 1,
+                            .sustained = sustained});
+  }
+
+  Verdict compile(const SourceTree& candidate, const SourceTree& parent) override {
+    const std::lock_guard one_at_a_time(compiling_);
+    return judge_against(candidate, parent, [](auto&&...) {});
   }
 
   Verdict compare(const SourceTree& candidate, const SourceTree& parent, std::uint64_t seed,
                   const std::set<std::string>& judged_code) override {
-    const KernelBuild rival = builds_.build(parent);
-    if (rival.verdict.outcome != Outcome::passed) {
-      throw Error(
-          "the parent kernel no longer compiles: {} Check the toolkit with `autokernel doctor`.",
-          rival.verdict.reason);
-    }
-    return judge(candidate, [&](const Binaries& binaries, Verdict& verdict) {
+    const auto stages = [&](const Binaries& binaries, const KernelBuild& rival, Verdict& verdict) {
       if (verdict.code_hash == rival.verdict.code_hash) {
         throw Rejection(Outcome::duplicate, "It compiles to the same machine code as its parent.");
       }
@@ -71,9 +48,9 @@ class WorkerJudge : public Judge {
         throw Rejection(Outcome::duplicate, "The same machine code has been judged before.");
       }
       // Most candidates lose the first run, so the whole domain waits for the second.
-      for (const bool is_first : {true, false}) {
+      const auto win_run = [&](bool is_first) {
         measure({.candidate = binaries,
-                 .parent = &rival.binaries,
+                 .parent = rival.binaries,
                  .seed = derive_seed(seed, is_first ? "first run" : "second run"),
                  .listed_sizes = is_first,
                  .whole_domain = !is_first,
@@ -85,37 +62,39 @@ class WorkerJudge : public Judge {
                           is_first ? "" : "Second run: ", decision.reason);
         }
         verdict.reason = decision.reason;
-      }
-      check_second_build(candidate, seed, verdict);
-    });
+      };
+      win_run(true);
+      const Background<NvccBuild> nvcc = start_nvcc_build(candidate);
+      win_run(false);
+      look_for_races(nvcc.get(), seed, verdict);
+    };
+    return judge_against(candidate, parent, stages);
   }
 
   void always_check(const std::vector<std::string>& failing_cases) override {
     failing_cases_ = failing_cases;
   }
 
-  void prepare(const std::vector<SourceTree>& kernels) override { builds_.prepare(kernels); }
+  void prepare(const std::vector<SourceTree>& kernels) override {
+    builds_.prepare(kernels, options_);
+  }
 
   Profile profile(const SourceTree& kernel, const std::vector<std::string>& sizes) override {
-    const KernelBuild built = builds_.build(kernel);
+    const KernelBuild built = builds_.take(kernel, options_);
     if (built.verdict.outcome != Outcome::passed) return {.failure = built.verdict.reason};
-    nlohmann::json job = job_on("profile", built.binaries);
-    job["sizes"] = sizes;
-    return run_profiler(job, options_);
+    return run_profiler({built_target(), built.binaries, sizes}, options_);
   }
 
   Verdict time_repeatedly(const SourceTree& candidate, const SourceTree& parent, int runs,
                           std::uint64_t seed) {
-    auto parent_build = std::async(std::launch::async, [&] {
-      return build_kernel(target_, parent, machine_, {.worker_command = options_.worker_command});
-    });
+    prepare({parent});
     return judge(candidate, [&](const Binaries& binaries, Verdict& verdict) {
-      const KernelBuild rival = parent_build.get();
+      const KernelBuild rival = builds_.take(parent, options_);
       if (rival.verdict.outcome != Outcome::passed) {
         throw Rejection(rival.verdict.outcome, "The parent: {}", rival.verdict.reason);
       }
       measure({.candidate = binaries,
-               .parent = &rival.binaries,
+               .parent = rival.binaries,
                .seed = seed,
                .runs = runs,
                .times_same_work = true},
@@ -124,40 +103,29 @@ class WorkerJudge : public Judge {
   }
 
  private:
-  struct Measurement {
-    const Binaries& candidate;
-    const Binaries* parent = nullptr;
-    std::uint64_t seed = 0;
-    bool listed_sizes = false;
-    bool whole_domain = false;
-    int runs = 0;
-    bool sustained = false;
-    bool times_same_work = false;
+  struct NvccBuild {
+    std::string why_skipped;
+    std::string version;
+    std::optional<Binaries> binaries;
   };
 
   void start_building_target() {
-    JudgeOptions cancellable = options_;
-    cancellable.cancel = closing_.get_token();
-    target_binaries_ = std::async(std::launch::async, [this, cancellable] {
-      return build_target(target_, machine_, cancellable);
-    });
+    target_binaries_.emplace(options_, std::bind_front(build_target, target_, machine_));
   }
 
   /// A failure may be a passing one, so the next call gets a new build.
-  const Binaries& target_binaries() {
-    try {
-      return target_binaries_.get();
-    } catch (const Error&) {
-      start_building_target();
-      throw;
-    }
+  job::BuiltTarget built_target() try {
+    return {target_, target_binaries_->get()};
+  } catch (const Error&) {
+    start_building_target();
+    throw;
   }
 
   /// Builds the kernel and, if that passes, puts it through `stages`.
   template <typename Stages>
   Verdict judge(const SourceTree& kernel, Stages stages) {
     const Stopwatch watch;
-    const KernelBuild built = builds_.build(kernel);
+    const KernelBuild built = builds_.take(kernel, options_);
     Verdict verdict = built.verdict;
     try {
       if (verdict.outcome == Outcome::passed) stages(built.binaries, verdict);
@@ -173,75 +141,81 @@ class WorkerJudge : public Judge {
     return verdict;
   }
 
-  /// nvcc orders instructions differently from NVRTC, so a race that one build hides can show in
-  /// the other. This comes last, so that only a kernel that has passed all else pays for it.
-  void check_second_build(const SourceTree& kernel, std::uint64_t seed, Verdict& verdict) {
-    if (machine_.is_cpu || is_under_self_test(target_)) return;
-    const Toolkit toolkit = probe_toolkit(options_, machine_.capability);
-    if (const std::string why = toolkit.why_no_nvcc(); !why.empty()) {
-      verdict.export_check = kExportUnchecked + why;
-      verdict.skipped_nvcc_build = true;
-      return;
-    }
-    const KernelBuild built = build_as_exported(target_, kernel, machine_, options_);
-    if (built.verdict.outcome != Outcome::passed) {
-      verdict.export_check =
-          fmt::format("{}nvcc cannot compile it: {}", kExportUnchecked, built.verdict.reason);
-      verdict.skipped_nvcc_build = true;
-      return;
-    }
-    try {
-      measure(
-          {.candidate = built.binaries, .seed = derive_seed(seed, "nvcc"), .listed_sizes = true},
-          verdict);
-    } catch (const Rejection& rejection) {
-      Rejection reworded(
-          rejection.outcome(),
-          "Only as nvcc compiles it, which points to a race or undefined behaviour: {}",
-          rejection.what());
-      reworded.failing_case = rejection.failing_case;
-      throw Rejection(reworded);
-    }
-    verdict.export_check = fmt::format("passed, as nvcc {} compiles it", toolkit.nvcc_version);
+  /// The same, with the parent built beside it.
+  template <typename Stages>
+  Verdict judge_against(const SourceTree& candidate, const SourceTree& parent, Stages stages) {
+    const Background<KernelBuild> rival(options_, [&](const JudgeOptions& quiet) {
+      KernelBuild built = builds_.take(parent, quiet);
+      if (built.verdict.outcome == Outcome::passed) return built;
+      throw Error(
+          "the parent kernel no longer compiles: {} Check the toolkit with `autokernel doctor`.",
+          built.verdict.reason);
+    });
+    Verdict verdict = judge(candidate, [&](const Binaries& binaries, Verdict& so_far) {
+      stages(binaries, rival.get(), so_far);
+    });
+    rival.get();  // A toolkit that refuses both says nothing about the candidate.
+    return verdict;
   }
 
-  nlohmann::json job_on(const char* kind, const Binaries& candidate) {
-    return {{"job", kind},
-            {"device", options_.device.index},
-            {"target_files", target_.files},
-            {"parameters", target_.parameters},
-            {"target", encode_binaries(target_binaries())},
-            {"candidate", encode_binaries(candidate)}};
+  Verdict examine(const SourceTree& kernel, job::Measure job) {
+    return judge(kernel, [&](const Binaries& binaries, Verdict& verdict) {
+      const Background<NvccBuild> nvcc = start_nvcc_build(kernel);
+      job.candidate = binaries;
+      measure(job, verdict);
+      look_for_races(nvcc.get(), job.seed, verdict);
+    });
+  }
+
+  Background<NvccBuild> start_nvcc_build(const SourceTree& kernel) const {
+    const auto build = [this, &kernel](const JudgeOptions& quiet) -> NvccBuild {
+      if (machine_.is_cpu || quiet.self_test) return {};
+      const Toolkit toolkit = probe_toolkit(quiet, machine_.capability);
+      if (const std::string why = toolkit.why_no_nvcc(); !why.empty()) return {why};
+      const KernelBuild built = build_kernel(target_, kernel, machine_, quiet, Compiler::nvcc);
+      if (built.verdict.outcome != Outcome::passed)
+        return {"nvcc cannot compile it: " + built.verdict.reason};
+      return {.version = toolkit.nvcc_version, .binaries = built.binaries};
+    };
+    return {options_, build};
+  }
+
+  /// nvcc orders instructions differently from NVRTC, so a race that one build hides can show in
+  /// the other.
+  void look_for_races(const NvccBuild& nvcc, std::uint64_t seed, Verdict& verdict) try {
+    verdict.skipped_nvcc_build = !nvcc.why_skipped.empty();
+    if (verdict.skipped_nvcc_build) verdict.export_check = kExportUnchecked + nvcc.why_skipped;
+    if (!nvcc.binaries) return;
+    measure({.candidate = *nvcc.binaries, .seed = derive_seed(seed, "nvcc"), .listed_sizes = true},
+            verdict);
+    verdict.export_check = fmt::format("passed, as nvcc {} compiles it", nvcc.version);
+  } catch (const Rejection& rejection) {
+    Rejection reworded(
+        rejection.outcome(),
+        "Only as nvcc compiles it, which points to a race or undefined behaviour: {}",
+        rejection.what());
+    reworded.failing_case = rejection.failing_case;
+    throw Rejection(reworded);
   }
 
   /// Each call is a new process, with new allocations.
-  void measure(const Measurement& measurement, Verdict& verdict) {
-    nlohmann::json job = job_on("measure", measurement.candidate);
-    job.update(
-        {{"seed", measurement.seed},
-         {"listed_sizes", measurement.listed_sizes},
-         {"whole_domain", measurement.whole_domain},
-         {"failing_cases", measurement.listed_sizes ? failing_cases_ : std::vector<std::string>()},
-         {"runs", measurement.runs},
-         {"sustained", measurement.sustained},
-         {"times_same_work", measurement.times_same_work}});
-    if (measurement.parent != nullptr) job["parent"] = encode_binaries(*measurement.parent);
-    const nlohmann::json result = run_job(job, options_, options_.call_timeout);
-    if (result.contains("worst_error")) {
-      verdict.worst_error =
-          std::max(verdict.worst_error.value_or(0), result.at("worst_error").get<double>());
-    }
-    for (const nlohmann::json& run : result.at("runs")) verdict.runs.push_back(run);
+  void measure(job::Measure job, Verdict& verdict) {
+    job.target = built_target();
+    if (job.listed_sizes) job.failing_cases = failing_cases_;
+    const Verdict measured = ask(job, options_);
+    verdict.worst_error = std::max(verdict.worst_error, measured.worst_error);
+    verdict.runs.insert(verdict.runs.end(), measured.runs.begin(), measured.runs.end());
   }
 
-  Target target_;
-  JudgeOptions options_;
-  Machine machine_;
+  const Target target_;
+  const JudgeOptions options_;
+  const Machine machine_;
   std::vector<std::string> failing_cases_;
-  BuildCache builds_{target_, machine_, options_};
-  std::stop_source closing_;
-  /// Compiled beside the first kernel. Last, so that it ends before what it reads.
-  std::shared_future<Binaries> target_binaries_;
+  std::mutex compiling_;
+  BuildsAhead builds_{[this](const SourceTree& kernel, const JudgeOptions& options) {
+    return build_kernel(target_, kernel, machine_, options);
+  }};
+  std::optional<Background<Binaries>> target_binaries_;
 };
 
 }  // namespace
@@ -253,11 +227,7 @@ std::unique_ptr<Judge> make_judge(const Target& target, JudgeOptions options) {
 
 Verdict compile_only(const Target& target, const SourceTree& kernel, int capability,
                      const JudgeOptions& options) {
-  if (options.launcher) {
-    nlohmann::json request = request_about(target, "compile");
-    request.update({{"kernel", kernel}, {"capability", capability}});
-    return Link(options).ask(request);
-  }
+  if (options.launcher) return ask(job::CompileOnly{target, kernel, capability}, options);
   const Stopwatch watch;
   Verdict verdict = build_kernel(target, kernel, {.capability = capability}, options).verdict;
   verdict.seconds = watch.elapsed().count();
@@ -266,38 +236,23 @@ Verdict compile_only(const Target& target, const SourceTree& kernel, int capabil
 
 Verdict time_repeatedly(const Target& target, const SourceTree& candidate, const SourceTree& parent,
                         int runs, std::uint64_t seed, const JudgeOptions& options) {
-  if (options.launcher) {
-    nlohmann::json request = request_about(target, "time");
-    request.update({{"kernel", candidate}, {"parent", parent}, {"runs", runs}, {"seed", seed}});
-    return Link(options).ask(request);
-  }
+  if (options.launcher)
+    return ask(job::TimeRepeatedly{{{target}, candidate, seed}, parent, runs}, options);
   return WorkerJudge(target, options).time_repeatedly(candidate, parent, runs, seed);
 }
 
 Machine probe_machine(const JudgeOptions& options) {
-  if (options.launcher) return Link(options).ask({{"job", "machine"}});
-  Machine machine = run_job({{"job", "machine"}, {"device", options.device.index}}, options,
-                            options.call_timeout);
-  machine.nvrtc = probe_toolkit(options, machine.is_cpu ? 0 : machine.capability).nvrtc_version;
-  machine.harness_hash = harness_hash();
-  return machine;
+  return ask(job::Probe{}, options);
 }
 
-bool has_gpu(const JudgeOptions& options) {
-  try {
-    run_job({{"job", "machine"}, {"device", 0}}, options, options.call_timeout);
-    return true;
-  } catch (const Error&) {
-    return false;
-  }
+bool has_gpu() try {
+  return !ask(job::Probe{.needs_toolkit = false}, {}).is_cpu;
+} catch (const Error&) {
+  return false;
 }
 
 Toolkit probe_toolkit(const JudgeOptions& options, int capability) {
-  const nlohmann::json job = {{"job", "toolkit"}, {"capability", capability}};
-  const nlohmann::json result =
-      options.launcher ? Link(options).ask(job) : run_job(job, options, options.call_timeout);
-  return {result.at("nvrtc_version"), result.at("nvrtc_path"), result.at("include_folder"),
-          result.at("confines_compiler"), result.at("nvcc_version")};
+  return ask(job::FindToolkit{capability}, options);
 }
 
 }  // namespace autokernel

@@ -1,11 +1,10 @@
+// Judging through a launcher.
 #include <cstring>
 #include <limits>
-#include <nlohmann/json.hpp>
 
 #include "autokernel/support/process.hpp"
 #include "autokernel/support/text.hpp"
-#include "remote.hpp"
-#include "worker_client.hpp"
+#include "protocol.hpp"
 
 namespace autokernel {
 namespace {
@@ -18,21 +17,21 @@ constexpr Seconds kLauncherGrace{1};
 /// One run of the launcher's command.
 class Launch {
  public:
-  Launch(const JudgeOptions& options, const std::string& program, const std::string& request)
-      : options_(options), launcher_(options.launcher.value()) {
+  Launch(const Launcher& launcher, const std::string& program, const Request& request)
+      : options_(request.options), launcher_(launcher) {
     std::vector<std::string> command = launcher_.words;
     command.insert(command.end(), {program, kRemoteWorkerCommand});
-    report("waiting for " + launcher_.text);
+    if (options_.on_stage) options_.on_stage("waiting for " + launcher_.text);
     process_ = run_process(
         {.command = command,
          .environment = launcher_.environment,
-         .input = request,
+         .input = write_line(request),
          .timeout = Seconds(std::numeric_limits<double>::infinity()),
          .on_line = [this](std::string_view line, Seconds& time_left) { hear(line, time_left); },
          .is_ready_for_input = [this] { return is_greeted_; },
          .grace = kLauncherGrace,
          .without_terminal = true,
-         .cancel = options.cancel});
+         .cancel = options_.cancel});
   }
 
   bool is_greeted() const { return is_greeted_; }
@@ -54,54 +53,43 @@ class Launch {
           "asking anything.",
           name, describe_end());
     }
-    if (answer_.contains("result")) return answer_["result"];
-    if (answer_.contains("rival")) {
-      Verdict verdict = answer_["rival"].at(0);
-      verdict.failing_case = answer_["rival"].at(1);
-      throw RivalFailure(verdict);
+    if (heard_.result) return *heard_.result;
+    if (!heard_.failure) {
+      throw Error("the worker behind `{}` was lost while {} ({}).", name, heard_.stage.words,
+                  describe_end());
     }
-    if (answer_.contains("unusable")) throw Unreachable("`{}`: {}", name, text_of("unusable"));
-    if (answer_.contains("error")) throw Error("`{}`: {}", name, text_of("error"));
-    throw Error("the worker behind `{}` was lost while {} ({}).", name, stage_, describe_end());
+    const auto& [culprit, reason, outcome, failing_case] = *heard_.failure;
+    if (culprit == Culprit::rival) {
+      throw RivalFailure(
+          {.outcome = outcome, .reason = printable(reason), .failing_case = failing_case});
+    }
+    if (culprit == Culprit::link) throw Unreachable("`{}`: {}", name, printable(reason));
+    throw Error("`{}`: {}", name, printable(reason));
   }
 
  private:
-  void report(const std::string& stage) const {
-    if (options_.on_stage) options_.on_stage(stage);
-  }
+  bool has_answered() const { return heard_.result || heard_.failure; }
 
   void hear(std::string_view line, Seconds& time_left) {
-    const std::size_t mark = line.find(kMessageMark);
-    if (mark == std::string_view::npos || !answer_.empty() || met_another_build()) return;
-    auto message = nlohmann::json::parse(line.substr(mark + kMessageMark.size()), nullptr, false);
-    if (!message.is_object()) return;
-    if (message.contains("hello")) {
-      take_greeting(message);
-    } else if (!is_greeted_) {
-      return;
-    } else if (message.contains("stage")) {
-      stage_ = message["stage"];
-      report(stage_);
-    } else if (!message.contains("pulse")) {
-      answer_ = std::move(message);
-    }
-    time_left = answer_.empty() ? launcher_.silence_limit : kTimeToExit;
+    const nlohmann::json message = read_message(line);
+    if (message.empty() || has_answered() || met_another_build()) return;
+    if (message.contains("hello")) take_greeting(message["hello"]);
     if (met_another_build()) time_left = Seconds(0);
+    if (!is_greeted_) return;
+    heard_.hear(message, options_);
+    time_left = has_answered() ? kTimeToExit : launcher_.silence_limit;
   }
 
-  void take_greeting(const nlohmann::json& message) {
+  void take_greeting(const nlohmann::json& hello) {
     if (is_greeted_) {
       throw Unreachable("`{}` starts several workers at once. Give srun --ntasks=1.",
                         launcher_.text);
     }
-    const nlohmann::json& hello = message["hello"];
     const std::string hash = hello.value("harness_hash", "");
     is_greeted_ = hash == harness_hash();
     if (is_greeted_) return;
     other_build_ = single_line(fmt::format("{} (harness {:.8})", hello.value("version", ""), hash));
   }
-
-  std::string text_of(const char* key) const { return printable(answer_[key].get<std::string>()); }
 
   /// A launcher explains itself last, after any banner.
   std::string describe_end() const {
@@ -122,27 +110,66 @@ class Launch {
   const Launcher& launcher_;
   bool is_greeted_ = false;
   std::string other_build_;
-  std::string stage_ = "starting";
-  nlohmann::json answer_ = nlohmann::json::object();
+  Transcript heard_{.stage = "starting"};
   ProcessResult process_;
+};
+
+class RemoteJudge : public Judge {
+ public:
+  RemoteJudge(const Target& target, JudgeOptions options)
+      : options_(std::move(options)), state_{target} {
+    state_.machine =
+        ask_through(*options_.launcher, {job::Open::kKind, state_, options_}).get<Machine>();
+  }
+
+  const Machine& machine() const override { return *state_.machine; }
+
+  Verdict check(const SourceTree& kernel, std::uint64_t seed) override {
+    return verdict_of(job::Check{state_, kernel, seed});
+  }
+
+  Verdict bench(const SourceTree& kernel, std::uint64_t seed, bool sustained) override {
+    return verdict_of(job::Bench{{state_, kernel, seed}, sustained});
+  }
+
+  Verdict compare(const SourceTree& candidate, const SourceTree& parent, std::uint64_t seed,
+                  const std::set<std::string>& judged_code) override {
+    return verdict_of(job::Compare{{state_, candidate, seed}, parent, judged_code});
+  }
+
+  void always_check(const std::vector<std::string>& failing_cases) override {
+    state_.failing_cases = failing_cases;
+  }
+
+  Profile profile(const SourceTree& kernel, const std::vector<std::string>& sizes) override {
+    return ask(job::TakeProfile{state_, kernel, sizes}, options_);
+  }
+
+ private:
+  template <typename Job>
+  Verdict verdict_of(const Job& job) const {
+    job::WholeVerdict whole = ask(job, options_);
+    whole.verdict.failing_case = whole.failing_case;
+    whole.verdict.skipped_nvcc_build = whole.skipped_nvcc_build;
+    return whole.verdict;
+  }
+
+  JudgeOptions options_;
+  job::Open state_;
 };
 
 }  // namespace
 
-nlohmann::json Link::ask(nlohmann::json request) {
-  request["device"] = options_.device.index;
-  request["compile_seconds"] = options_.compile_timeout.count();
-  request["call_seconds"] = options_.call_timeout.count();
-  request["compile_memory_bytes"] = options_.compile_memory_bytes;
-  const std::string line =
-      request.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace) + '\n';
-  if (program_) return Launch(options_, *program_, line).result();
+std::unique_ptr<Judge> make_remote_judge(const Target& target, const JudgeOptions& options) {
+  return std::make_unique<RemoteJudge>(target, options);
+}
 
+nlohmann::json ask_through(Launcher& launcher, const Request& request) {
   std::optional<Launch> most_telling;
-  for (const std::string& program : options_.launcher.value().programs) {
-    const Launch launch(options_, program, line);
+  for (const std::string& program : launcher.programs) {
+    const Launch launch(launcher, program, request);
     if (launch.is_greeted()) {
-      program_ = program;
+      launcher.programs = {program};
       return launch.result();
     }
     if (!most_telling || launch.met_another_build()) most_telling.emplace(launch);

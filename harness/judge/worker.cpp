@@ -1,130 +1,222 @@
+// The worker's side of protocol.hpp.
 #include <fmt/format.h>
+#include <poll.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <iostream>
-#include <nlohmann/json.hpp>
+#include <thread>
 
 #include "autokernel/backend/card_lock.hpp"
-#include "autokernel/compile/compiler.hpp"
 #include "autokernel/core/rejection.hpp"
 #include "autokernel/judge/keep_rule.hpp"
+#include "autokernel/measure/self_test.hpp"
 #include "autokernel/measure/stages.hpp"
-#include "autokernel/support/error.hpp"
-#include "autokernel/support/hash.hpp"
-#include "worker_client.hpp"
+#include "protocol.hpp"
 
 namespace autokernel {
 namespace {
 
+/// Any thread may call this, since stdio writes a string whole.
 void send(const char* key, const nlohmann::json& value) {
-  fmt::print("{}\n", nlohmann::json{{key, value}}.dump(-1, ' ', false,
-                                                       nlohmann::json::error_handler_t::replace));
-  std::fflush(stdout);
+  const std::string line = fmt::format("{}{}", kMessageMark, write_line({{key, value}}));
+  if (std::fputs(line.c_str(), stdout) < 0 || std::fflush(stdout) != 0) request_stop();
 }
 
 void send_stage(const Stage& stage) {
-  send("actor", stage.actor);
-  send("stage", stage.words);
+  send("stage", stage);
 }
 
-std::unique_ptr<Device> open_device(const nlohmann::json& job) {
-  send_stage({"opening the device", Stage::Actor::machine});
-  const DeviceId id{job.at("device")};
-  if (id.is_cpu()) return open_cpu();
-  return open_gpu(id.index, job.at("job") == "profile" ? Inputs::writable : Inputs::read_only);
-}
-
-/// Checks may share a card, and a timing or profile has it alone. The CPU device's clock ignores
-/// neighbours.
-void wait_for_turn_on_card(const nlohmann::json& job) {
-  const DeviceId id{job.at("device")};
-  if (id.is_cpu()) return;
-  if (const std::optional<fs::path> path = card_lock_path(id.index)) {
-    const bool is_alone = job.at("job") == "profile" || job.at("runs").get<int>() > 0;
-    lock_card(*path, is_alone, [] {
-      send_stage({"waiting for another worker to leave the GPU", Stage::Actor::machine});
-    });
+class Server {
+ public:
+  Server(const Request& request, JudgeFactory factory) : request_(request), factory_(factory) {
+    options_.on_stage = send_stage;
   }
-}
 
-CompileOutput compile_with(Compiler compiler, const CompileInput& input, int capability) {
-  if (compiler == Compiler::host) return compile_for_host(input);
-  if (compiler == Compiler::nvcc) return compile_as_exported(input, capability);
-  return compile_for_gpu(input, capability);
-}
-
-nlohmann::json compile_job(const nlohmann::json& job) {
-  send_stage({"compiling", Stage::Actor::compiler});
-  const auto memory_bytes = job.at("memory_bytes").get<rlim_t>();
-  const rlimit memory{memory_bytes, memory_bytes};
-  setrlimit(RLIMIT_AS, &memory);
-  const CompileInput input{job.at("entry"), job.at("files")};
-  const CompileOutput output = compile_with(job.at("compiler"), input, job.at("capability"));
-  return {{"binary", encode_base64(output.binary)}, {"log", output.log}, {"ptx", output.ptx}};
-}
-
-Binaries decode_binaries(const nlohmann::json& json) {
-  return {decode_base64(json.at("cubin").get<std::string>()),
-          decode_base64(json.at("host_library").get<std::string>()), json.at("ptx")};
-}
-
-nlohmann::json measure_job(const nlohmann::json& job, const TargetKernels& target_kernels) {
-  const auto seed = job.at("seed").get<std::uint64_t>();
-  const int runs = job.at("runs");
-  nlohmann::json result = {{"runs", nlohmann::json::array()}};
-  // Each run loads the kernels anew, since where code lies can bias its time.
-  for (int run = 0; run < std::max(runs, 1); ++run) {
-    send_stage("loading the kernel");
-    const LoadedKernel candidate(target_kernels, decode_binaries(job.at("candidate")));
-    std::optional<LoadedKernel> parent;
-    if (job.contains("parent")) parent.emplace(target_kernels, decode_binaries(job["parent"]));
-    const CheckJob check{.kernel = &candidate,
-                         .seed = derive_seed(seed, "check"),
-                         .listed_sizes = job.at("listed_sizes"),
-                         .whole_domain = job.at("whole_domain"),
-                         .failing_cases = job.at("failing_cases"),
-                         .on_case = [](const std::string& line) { send("case", line); }};
-    if (check.listed_sizes || check.whole_domain) {
-      result["worst_error"] = check_kernel(target_kernels, check, send_stage);
+  /// Unset if the request is for none of these.
+  template <typename Job, typename... Others>
+  std::optional<nlohmann::json> answer() const {
+    if (request_.kind == Job::kKind) {
+      return nlohmann::json(typename Job::Answer{handle(request_.job.get<Job>())});
     }
-    if (runs == 0) break;
-    const TimingJob timing{.candidate = &candidate,
-                           .parent = parent ? &*parent : nullptr,
-                           .seed = derive_seed(seed, fmt::format("time {}", run)),
-                           .sustained = job.at("sustained"),
-                           .times_same_work = job.at("times_same_work")};
-    TimedRun timed = time_kernels(target_kernels, timing, send_stage);
-    if (parent) timed.speedup = overall_speedup(timed.sizes);
-    result["runs"].push_back(timed);
+    if constexpr (sizeof...(Others) > 0) return answer<Others...>();
+    return std::nullopt;
   }
-  return result;
-}
 
-nlohmann::json job_on_device(const nlohmann::json& job) {
-  wait_for_turn_on_card(job);
-  const std::unique_ptr<Device> device = open_device(job);
-  const Target target = parse_target(job.at("target_files"), job.at("parameters"));
-  const TargetKernels target_kernels(*device, target, decode_binaries(job.at("target")).runnable());
-  device->finish();
-  if (job.at("job") == "measure") return measure_job(job, target_kernels);
-  const LoadedKernel kernel(target_kernels, decode_binaries(job.at("candidate")));
-  return call_for_profiler(target_kernels, kernel, job.at("sizes"), send_stage);
-}
+  nlohmann::json pass_on() const { return ask_here({request_.kind, request_.job, options_}); }
 
-nlohmann::json do_job(const nlohmann::json& job) {
-  if (job.at("harness_hash") != harness_hash()) {
-    throw Error("the worker is another build of autokernel. Use the same build on both sides.");
-  }
-  const std::string kind = job.at("job");
-  if (kind == "toolkit") return find_toolkit(job.at("capability"));
-  if (kind == "machine") {
-    Machine machine = open_device(job)->machine();
+ private:
+  Toolkit handle(const job::FindToolkit& job) const { return find_toolkit(job.capability); }
+
+  Machine handle(const job::Probe& job) const {
+    Machine machine = open_device(Inputs::read_only)->machine();
     if (machine.is_cpu) machine.driver = host_compiler_version();
+    if (job.needs_toolkit) {
+      machine.nvrtc = find_toolkit(machine.is_cpu ? 0 : machine.capability).nvrtc_version;
+    }
+    machine.harness_hash = harness_hash();
     return machine;
   }
-  if (kind == "compile") return compile_job(job);
-  return job_on_device(job);
+
+  CompileOutput handle(const job::Compile& job) const {
+    send_stage({"compiling", Culprit::compiler});
+    const rlimit memory{options_.compile_memory_bytes, options_.compile_memory_bytes};
+    setrlimit(RLIMIT_AS, &memory);
+    if (job.compiler == Compiler::host) return compile_for_host(job.input);
+    if (job.compiler == Compiler::nvcc) return compile_with_nvcc(job.input, job.capability);
+    return compile_for_gpu(job.input, job.capability);
+  }
+
+  Verdict handle(const job::Measure& job) const {
+    wait_for_card(job.runs > 0);
+    const std::unique_ptr<Device> device = open_device(Inputs::read_only);
+    const TargetKernels target(*device, job.target.spec, job.target.binaries.runnable());
+    device->finish();
+    Verdict measured;
+    // Each run loads the kernels anew, since where code lies can bias its time.
+    for (int run = 0; run < std::max(job.runs, 1); ++run) {
+      send_stage("loading the kernel");
+      const LoadedKernel candidate(target, job.candidate);
+      std::optional<LoadedKernel> parent;
+      if (job.parent) parent.emplace(target, *job.parent);
+      const CheckJob check{.kernel = &candidate,
+                           .seed = derive_seed(job.seed, "check"),
+                           .listed_sizes = job.listed_sizes,
+                           .whole_domain = job.whole_domain,
+                           .failing_cases = job.failing_cases,
+                           .on_case = [](const std::string& line) { send("case", line); }};
+      if (options_.self_test) self_test(target, candidate, check.seed, send_stage);
+      if (check.listed_sizes || check.whole_domain) {
+        measured.worst_error = check_kernel(target, check, send_stage);
+      }
+      if (job.runs == 0) break;
+      const TimingJob timing{.candidate = &candidate,
+                             .parent = parent ? &*parent : nullptr,
+                             .seed = derive_seed(job.seed, fmt::format("time {}", run)),
+                             .sustained = job.sustained,
+                             .times_same_work = job.times_same_work};
+      TimedRun& timed = measured.runs.emplace_back(time_kernels(target, timing, send_stage));
+      if (parent) timed.speedup = overall_speedup(timed.sizes);
+    }
+    return measured;
+  }
+
+  Profile handle(const job::CallForProfiler& job) const {
+    wait_for_card(true);
+    const std::unique_ptr<Device> device = open_device(Inputs::writable);
+    const TargetKernels target(*device, job.target.spec, job.target.binaries.runnable());
+    device->finish();
+    return call_for_profiler(target, LoadedKernel(target, job.kernel), job.sizes, send_stage);
+  }
+
+  Machine handle(const job::Open& job) const { return open(job)->machine(); }
+
+  Verdict handle(const job::Check& job) const {
+    return open(job.judge)->check(job.kernel, job.seed);
+  }
+
+  Verdict handle(const job::Bench& job) const {
+    return open(job.judge)->bench(job.kernel, job.seed, job.sustained);
+  }
+
+  Verdict handle(const job::Compare& job) const {
+    return open(job.judge)->compare(job.kernel, job.parent, job.seed, job.judged_code);
+  }
+
+  Profile handle(const job::TakeProfile& job) const {
+    return open(job.judge)->profile(job.kernel, job.sizes);
+  }
+
+  Verdict handle(const job::TimeRepeatedly& job) const {
+    return time_repeatedly(job.judge.target, job.kernel, job.parent, job.runs, job.seed, options_);
+  }
+
+  Verdict handle(const job::CompileOnly& job) const {
+    return compile_only(job.target, job.kernel, job.capability, options_);
+  }
+
+  /// Checks may share a card. The CPU device's clock ignores neighbours.
+  void wait_for_card(bool alone) const {
+    if (options_.device.is_cpu()) return;
+    if (const std::optional<fs::path> path = card_lock_path(options_.device.index)) {
+      lock_card(*path, alone, [] {
+        send_stage({"waiting for another worker to leave the GPU", Culprit::machine});
+      });
+    }
+  }
+
+  std::unique_ptr<Device> open_device(Inputs inputs) const {
+    send_stage({"opening the device", Culprit::machine});
+    return options_.device.is_cpu() ? open_cpu() : open_gpu(options_.device.index, inputs);
+  }
+
+  std::unique_ptr<Judge> open(const job::Open& job) const try {
+    std::unique_ptr<Judge> judge = factory_(job.target, options_);
+    if (job.machine) require_alike(*job.machine, judge->machine());
+    judge->always_check(job.failing_cases);
+    return judge;
+  } catch (const Error& error) {
+    throw Unreachable("{}", error.what());
+  }
+
+  const Request& request_;
+  JudgeFactory factory_;
+  JudgeOptions options_ = request_.options;
+};
+
+/// Sends the result of `work`, or its failure. Returns the exit code.
+int conclude(const std::function<nlohmann::json()>& work) {
+  Failure failure;
+  try {
+    send("result", work());
+    return 0;
+  } catch (const Rejection& rejection) {
+    failure = {Culprit::candidate, rejection.what(), rejection.outcome()};
+  } catch (const RivalFailure& rival) {
+    failure = {Culprit::rival, rival.verdict.reason, rival.verdict.outcome,
+               rival.verdict.failing_case};
+  } catch (const Unreachable& error) {
+    failure = {Culprit::link, error.what()};
+  } catch (const std::exception& error) {
+    failure = {Culprit::machine, stop_requested() ? "the worker was told to stop." : error.what()};
+  }
+  send("failure", failure);
+  return failure.culprit == Culprit::candidate ? 0 : 2;
+}
+
+Request read_request() {
+  if (isatty(STDIN_FILENO) != 0) {
+    throw Unreachable("a terminal would garble the stream. Leave out ssh's -t or srun's --pty.");
+  }
+  // A link that dies without closing must not hold a card for good.
+  constexpr unsigned kPatienceSeconds = 600;
+  alarm(kPatienceSeconds);
+  std::string line;
+  std::getline(std::cin, line);
+  alarm(0);
+  const nlohmann::json request = nlohmann::json::parse(line, nullptr, false);
+  if (!request.is_object()) {
+    throw Unreachable(
+        "standard input does not reach the worker. Leave out ssh's -n, or give a container -i.");
+  }
+  if (request.at("harness_hash") != harness_hash()) {
+    throw Error("the worker is another build of autokernel. Use the same build on both sides.");
+  }
+  return request;
+}
+
+/// Shows the driver that we live, and stops the work once the driver has gone.
+void watch_link(const std::stop_token& dismissal) {
+  constexpr int kWatchMilliseconds = 20;
+  constexpr Seconds kPulseInterval{1};
+  for (Stopwatch since_pulse; !dismissal.stop_requested();) {
+    pollfd input{STDIN_FILENO, POLLRDHUP, 0};
+    if (poll(&input, 1, kWatchMilliseconds) > 0) return request_stop();
+    if (since_pulse.elapsed() < kPulseInterval) continue;
+    send("pulse", true);
+    since_pulse = {};
+  }
 }
 
 }  // namespace
@@ -133,15 +225,29 @@ int run_worker() {
   // Crashing is part of the job.
   const rlimit no_core{0, 0};
   setrlimit(RLIMIT_CORE, &no_core);
-  try {
-    send("result", do_job(nlohmann::json::parse(std::cin)));
-  } catch (const Rejection& rejection) {
-    send("rejection", {{"outcome", to_string(rejection.outcome())}, {"reason", rejection.what()}});
-  } catch (const std::exception& error) {
-    send("error", error.what());
-    return 2;
-  }
-  return 0;
+  return conclude([] {
+    using namespace job;
+    return Server(read_request(), nullptr)
+        .answer<FindToolkit, Probe, Compile, Measure, CallForProfiler>()
+        .value();
+  });
+}
+
+int run_remote_worker(JudgeFactory factory) {
+  send("hello", {{"version", AUTOKERNEL_VERSION}, {"harness_hash", harness_hash()}});
+  return conclude([factory] {
+    using namespace job;
+    const std::jthread watcher(watch_link);
+    const Request request = read_request();
+    stop_on_signals();
+    const Server server(request, factory);
+    std::optional<nlohmann::json> result =
+        server.answer<Open, Check, Bench, Compare, TimeRepeatedly, TakeProfile, CompileOnly>();
+    if (!result) result = server.pass_on();
+    // A scheduler signals the compiler too, whose failure would then pass for the kernel's.
+    throw_if_stopped();
+    return *result;
+  });
 }
 
 }  // namespace autokernel

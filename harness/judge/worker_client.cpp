@@ -1,33 +1,35 @@
-#include "worker_client.hpp"
-
+// Starts a worker on this machine, and finds the culprit if it fails.
 #include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstring>
-#include <nlohmann/json.hpp>
+#include <utility>
 
 #include "autokernel/core/rejection.hpp"
-#include "autokernel/support/error.hpp"
 #include "autokernel/support/process.hpp"
 #include "autokernel/support/text.hpp"
+#include "protocol.hpp"
 
 namespace autokernel {
 namespace {
 
-/// Starting a driver can take long on a large machine, whatever the patience with kernels.
-constexpr Seconds kStartingPatience{180};
+Seconds patience_with(const Stage& stage, const JudgeOptions& options) {
+  // Starting a driver can take long on a large machine, whatever the patience with kernels.
+  if (stage.culprit == Culprit::machine) return Seconds(180);
+  return stage.culprit == Culprit::compiler ? options.compile_timeout : options.call_timeout;
+}
 
 /// A list of what a worker needs, not of secrets, so that no key can get through under any name.
 bool worker_needs(std::string_view variable) {
-  constexpr std::array<std::string_view, 8> kNeeded = {"PATH",
-                                                       "LD_LIBRARY_PATH",
-                                                       "TMPDIR",
-                                                       "CUDA_HOME",
-                                                       "CUDA_PATH",
-                                                       "CUDA_VISIBLE_DEVICES",
-                                                       "CUDA_DEVICE_ORDER",
-                                                       "CUDA_MPS_PIPE_DIRECTORY"};
-  return std::find(kNeeded.begin(), kNeeded.end(), variable) != kNeeded.end();
+  static const std::set<std::string_view> needed = {"PATH",
+                                                    "LD_LIBRARY_PATH",
+                                                    "TMPDIR",
+                                                    "CUDA_HOME",
+                                                    "CUDA_PATH",
+                                                    "CUDA_VISIBLE_DEVICES",
+                                                    "CUDA_DEVICE_ORDER",
+                                                    "CUDA_MPS_PIPE_DIRECTORY"};
+  return needed.contains(variable);
 }
 
 std::vector<std::string> worker_environment(const Variables& own) {
@@ -54,11 +56,11 @@ Rejection blame_silence(const ProcessResult& process, const Stage& stage, Second
   if (was_killed_from_outside(process)) {
     throw Error("the harness's worker was ended from outside while {} ({}).", stage.words, how);
   }
-  if (stage.actor == Stage::Actor::machine) {
+  if (stage.culprit == Culprit::machine) {
     throw Error("the harness's worker failed to start ({}). Run `autokernel doctor`. {}", how,
                 shorten(single_line(process.errors), 300));
   }
-  if (stage.actor == Stage::Actor::compiler) {
+  if (stage.culprit == Culprit::compiler) {
     if (timed_out) {
       return Rejection(Outcome::timeout, "Compiling took over {:g} s. Unroll and instantiate less.",
                        patience.count());
@@ -80,64 +82,62 @@ Rejection blame_silence(const ProcessResult& process, const Stage& stage, Second
                        : "");
 }
 
-Rejection read_rejection(const nlohmann::json& rejection, const Stage& stage) {
-  const auto reason = rejection.at("reason").get<std::string>();
-  if (stage.actor == Stage::Actor::machine) {
-    throw Error("the harness's own kernels failed: {} Check the card with nvidia-smi.", reason);
-  }
-  return {parse_outcome(rejection.at("outcome").get<std::string>()), "While {}: {}", stage.words,
-          reason};
-}
-
 }  // namespace
 
-nlohmann::json run_job(const nlohmann::json& job, const JudgeOptions& options, Seconds patience,
-                       const Variables& variables) {
-  nlohmann::json request = job;
-  request["harness_hash"] = harness_hash();
-  Stage stage("opening the device", Stage::Actor::machine);
-  Stage::Actor next_actor = Stage::Actor::candidate;
-  std::string failing_case;
-  nlohmann::json answer = nlohmann::json::object();
+std::string write_line(const nlohmann::json& json) {
+  return json.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace) + '\n';
+}
+
+nlohmann::json read_message(std::string_view line) {
+  const std::size_t mark = line.find(kMessageMark);
+  if (mark == std::string_view::npos) return nlohmann::json::object();
+  auto message = nlohmann::json::parse(line.substr(mark + kMessageMark.size()), nullptr, false);
+  return message.is_object() ? message : nlohmann::json::object();
+}
+
+void Transcript::hear(const nlohmann::json& message, const JudgeOptions& options) {
+  if (message.contains("case")) failing_case = message["case"];
+  if (message.contains("result")) result.emplace(message["result"]);
+  if (message.contains("failure")) failure = message["failure"].get<Failure>();
+  if (!message.contains("stage")) return;
+  const Stage last = std::exchange(stage, message["stage"].get<Stage>());
+  if (stage.words != last.words && options.on_stage) options.on_stage(stage.words);
+}
+
+nlohmann::json ask_here(const Request& request, const Variables& variables) {
+  const JudgeOptions& options = request.options;
+  Transcript heard{.stage = {"opening the device", Culprit::machine}};
+  const Stage& stage = heard.stage;
   const auto on_line = [&](std::string_view line, Seconds& time_left) {
-    nlohmann::json message = nlohmann::json::parse(line, nullptr, false);
-    if (!message.is_object()) return;
-    if (message.contains("case")) {
-      failing_case = message["case"];
-      return;
-    }
-    if (message.contains("actor")) {
-      next_actor = message["actor"];
-      return;
-    }
-    if (!message.contains("stage")) {
-      answer = std::move(message);
-      return;
-    }
-    if (message["stage"] != stage.words && options.on_stage) options.on_stage(message["stage"]);
-    stage = {message["stage"], next_actor};
-    time_left = stage.actor == Stage::Actor::machine ? kStartingPatience : patience;
+    const nlohmann::json message = read_message(line);
+    heard.hear(message, options);
+    if (message.contains("stage")) time_left = patience_with(stage, options);
   };
   const ProcessResult process = run_process({.command = options.worker_command,
                                              .environment = worker_environment(variables),
-                                             .input = request.dump(),
-                                             .timeout = kStartingPatience,
+                                             .input = write_line(request),
+                                             .timeout = patience_with(stage, options),
                                              .on_line = on_line,
                                              .cancel = options.cancel});
+  if (heard.result) return *heard.result;
 
-  if (answer.contains("result")) return answer["result"];
-  if (answer.contains("error")) {
-    throw Error("{}{}", stage.actor == Stage::Actor::machine ? "" : "while " + stage.words + ": ",
-                answer["error"].get<std::string>());
+  const std::optional<Failure>& failure = heard.failure;
+  const bool is_starting = stage.culprit == Culprit::machine;
+  if (failure && failure->culprit != Culprit::candidate) {
+    throw Error("{}{}", is_starting ? "" : "while " + stage.words + ": ", failure->reason);
   }
-  Rejection rejection = answer.contains("rejection") ? read_rejection(answer["rejection"], stage)
-                                                     : blame_silence(process, stage, patience);
-  if (stage.actor == Stage::Actor::rival) {
-    throw RivalFailure(
-        {.outcome = rejection.outcome(), .reason = rejection.what(), .failing_case = failing_case});
+  if (failure && is_starting) {
+    throw Error("the harness's own kernels failed: {} Check the card with nvidia-smi.",
+                failure->reason);
   }
-  rejection.failing_case = failing_case;
-  throw Rejection(rejection);
+  Rejection rejection =
+      failure ? Rejection(failure->outcome, "While {}: {}", stage.words, failure->reason)
+              : blame_silence(process, stage, patience_with(stage, options));
+  rejection.failing_case = heard.failing_case;
+  if (stage.culprit != Culprit::rival) throw Rejection(rejection);
+  throw RivalFailure({.outcome = rejection.outcome(),
+                      .reason = rejection.what(),
+                      .failing_case = heard.failing_case});
 }
 
 }  // namespace autokernel

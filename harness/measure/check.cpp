@@ -2,7 +2,6 @@
 #include <numeric>
 
 #include "autokernel/core/rejection.hpp"
-#include "autokernel/measure/self_test.hpp"
 #include "autokernel/measure/stages.hpp"
 #include "domain/survey.hpp"
 #include "domain/twists.hpp"
@@ -269,7 +268,6 @@ class Checker {
 }  // namespace
 
 double check_kernel(const TargetKernels& target, const CheckJob& job, const StageReport& report) {
-  self_test_if_asked(target, *job.kernel, job.seed, report);
   return Checker(target, job, report).run();
 }
 

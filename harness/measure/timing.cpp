@@ -58,7 +58,7 @@ class SizeTimer {
       : target_(target), job_(job), size_(size), report_(report) {
     add_side(job.candidate, "timing " + size.label);
     if (job.parent != nullptr)
-      add_side(job.parent, {"timing the parent at " + size.label, Stage::Actor::rival});
+      add_side(job.parent, {"timing the parent at " + size.label, Culprit::rival});
   }
 
   bool sides_do_the_same_work() const {

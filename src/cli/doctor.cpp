@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "autokernel/judge/judge.hpp"
@@ -17,15 +18,13 @@ struct Diagnosis {
   std::string detail;  ///< What was found, or the fix.
 };
 
-/// `probe` describes the part, or throws Error with the fix.
-Diagnosis diagnose(const std::string& part, const std::function<std::string()>& probe) {
-  try {
-    return {part, true, probe()};
-  } catch (const Unreachable& error) {
-    return {"worker", false, error.what()};
-  } catch (const Error& error) {
-    return {part, false, error.what()};
-  }
+/// `probe` describes the part, or throws Error with the fix. Throws Unreachable.
+Diagnosis diagnose(const std::string& part, const std::function<std::string()>& probe) try {
+  return {part, true, probe()};
+} catch (const Unreachable&) {
+  throw;
+} catch (const Error& error) {
+  return {part, false, error.what()};
 }
 
 /// Takes the plainest kernel the whole way. Its timed calls are checked like any others.
@@ -43,49 +42,53 @@ std::string prove_device(const Machine& machine, const JudgeOptions& options) {
                      timing.name);
 }
 
-Diagnosis diagnose_device(const JudgeOptions& options) {
-  return diagnose(options.device.is_cpu() ? "rehearsal" : "gpu", [&] {
-    const Machine machine = probe_machine(options);
-    return fmt::format(
-        "{}; {}", machine.is_cpu ? "host compiler " + machine.driver : describe_machine(machine),
-        prove_device(machine, options));
-  });
-}
-
 struct Checkup {
   std::vector<Diagnosis> parts;
   bool can_run = false;
 };
 
 /// Unless a device was named, either a GPU or the rehearsal will do.
-Checkup check_worker(JudgeOptions options, bool is_device_named) {
-  Toolkit toolkit;
-  Checkup checkup{{diagnose("toolkit", [&] {
-    toolkit = probe_toolkit(options);
-    return fmt::format("NVRTC {} at {}, headers in {}", toolkit.nvrtc_version, toolkit.nvrtc_path,
-                       toolkit.include_folder);
-  })}};
-  std::vector<Diagnosis>& parts = checkup.parts;
-  if (!parts.front().is_ok) return checkup;
-  parts.push_back({"landlock", toolkit.confines_compiler,
-                   toolkit.confines_compiler
-                       ? "the compiler can read only the kernel and the toolkit"
-                       : "the system cannot confine the compiler's file access. Use Linux 5.13 "
-                         "or later with Landlock enabled."});
-  const std::string why_no_nvcc = toolkit.why_no_nvcc();
-  parts.push_back(
-      {"nvcc", why_no_nvcc.empty(),
-       why_no_nvcc.empty()
-           ? fmt::format("nvcc {}, for checking an export's build", toolkit.nvcc_version)
-           : "an export's build goes unchecked, because " + why_no_nvcc});
+Checkup check_worker(JudgeOptions options, bool is_device_named) try {
   std::vector<DeviceId> devices = {options.device};
   if (!is_device_named && !options.launcher) devices.push_back({DeviceId::kCpu});
+  // They come first, since the card decides which toolkit is used.
+  std::vector<Diagnosis> parts;
+  int capability = 0;
   for (const DeviceId device : devices) {
     options.device = device;
-    parts.push_back(diagnose_device(options));
-    checkup.can_run = checkup.can_run || parts.back().is_ok;
+    parts.push_back(diagnose(device.is_cpu() ? "rehearsal" : "gpu", [&] {
+      const Machine machine = probe_machine(options);
+      if (!machine.is_cpu) capability = machine.capability;
+      return fmt::format(
+          "{}; {}", machine.is_cpu ? "host compiler " + machine.driver : describe_machine(machine),
+          prove_device(machine, options));
+    }));
   }
-  return checkup;
+  const bool can_run = std::ranges::any_of(parts, &Diagnosis::is_ok);
+
+  Toolkit toolkit;
+  const Diagnosis nvrtc = diagnose("toolkit", [&] {
+    toolkit = probe_toolkit(options, capability);
+    return fmt::format("NVRTC {} at {}, headers in {}", toolkit.nvrtc_version, toolkit.nvrtc_path,
+                       toolkit.include_folder);
+  });
+  if (!nvrtc.is_ok) return {{nvrtc}};
+  const Diagnosis landlock{
+      "landlock", toolkit.confines_compiler,
+      toolkit.confines_compiler
+          ? "the compiler can read only the kernel and the toolkit"
+          : "the system cannot confine the compiler's file access. Use Linux 5.13 "
+            "or later with Landlock enabled."};
+  const std::string why_no_nvcc = toolkit.why_no_nvcc();
+  const Diagnosis nvcc{
+      "nvcc", why_no_nvcc.empty(),
+      why_no_nvcc.empty()
+          ? fmt::format("nvcc {}, for a second build that looks for races", toolkit.nvcc_version)
+          : "no second build looks for races, because " + why_no_nvcc};
+  parts.insert(parts.begin(), {nvrtc, landlock, nvcc});
+  return {parts, can_run};
+} catch (const Unreachable& error) {
+  return {{{"worker", false, error.what()}}};
 }
 
 Diagnosis diagnose_key() {

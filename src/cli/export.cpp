@@ -116,7 +116,7 @@ Verdict judge_bundle(Judge& judge, Bundle& bundle) {
                            : judge.bench(bundle.kernel, random_seed(), false);
   if (on_cpu) {
     bundle.cpu_check = to_string(verdict.outcome);
-  } else if (verdict.outcome == Outcome::passed && verdict.code_hash != bundle.contents.code_hash) {
+  } else if (verdict.outcome == Outcome::passed && verdict.code_hash != bundle.code_hash) {
     return {.outcome = Outcome::violation,
             .reason = "Two builds gave different machine code. Do not use __TIME__ or __DATE__."};
   } else {

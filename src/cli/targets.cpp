@@ -16,8 +16,9 @@
 
 namespace autokernel {
 
-Verdict test_target(const Target& target, const std::string& kernel, const JudgeOptions& options) {
-  const std::unique_ptr<Judge> judge = make_judge(under_self_test(target), options);
+Verdict test_target(const Target& target, const std::string& kernel, JudgeOptions options) {
+  options.self_test = true;
+  const std::unique_ptr<Judge> judge = make_judge(target, options);
   return judge->check(find_kernel(target, kernel, judge->machine()), random_seed());
 }
 

@@ -172,6 +172,7 @@ Verdict compile_bundle(Bundle& bundle, const JudgeOptions& options) {
   }
   bundle.cubin = build.binaries.cubin;
   bundle.contents = read_cubin(bundle.cubin);
+  bundle.code_hash = build.verdict.code_hash;
   bundle.cuda_version = describe_cuda(toolkit_for(bundle.capability).version);
   return build.verdict;
 }

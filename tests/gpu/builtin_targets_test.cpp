@@ -1,7 +1,6 @@
 // The built-in targets other than gqa-attn, on a GPU.
 #include <regex>
 
-#include "autokernel/measure/self_test.hpp"
 #include "gpu_fixture.hpp"
 #include "harness/target_cases.hpp"
 
@@ -15,7 +14,7 @@ TEST_P(BuiltinTarget, PassesHonestKernelsAndRejectsWrongOnes) {
 }
 
 Verdict self_test_on_gpu(const Target& target) {
-  return make_judge(under_self_test(target), {})->check(target.kernels.at("naive"), kSeed);
+  return make_judge(target, {.self_test = true})->check(target.kernels.at("naive"), kSeed);
 }
 
 TEST_P(BuiltinTarget, PassesItsSelfTest) {

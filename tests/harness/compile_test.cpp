@@ -55,7 +55,7 @@ class Secret : public testing::Test {
     _exit(log.find("the_secret_key") == std::string::npos ? kKept : kLeaked);
   }
 
-  [[noreturn]] void export_including(const std::string& name) const {
+  [[noreturn]] void nvcc_including(const std::string& name) const {
     fs::create_directory(folder_.path() / "scratch");
     setenv("TMPDIR", (folder_.path() / "scratch").c_str(), 1);
     // As in a home whose bin/ has a wrapper.
@@ -64,7 +64,7 @@ class Secret : public testing::Test {
                fmt::format("#!/bin/sh\nexec '{}' \"$@\"\n", find_tool("nvcc").value().string()));
     fs::permissions(wrapper, fs::perms::owner_all);
     setenv("PATH", (wrapper.parent_path().string() + ':' + std::getenv("PATH")).c_str(), 1);
-    const std::string log = compile_as_exported({"#include \"" + name + "\"\n"}, 80).log;
+    const std::string log = compile_with_nvcc({"#include \"" + name + "\"\n"}, 80).log;
     _exit(log.find("the_secret_key") == std::string::npos ? kKept : kLeaked);
   }
 
@@ -97,9 +97,9 @@ TEST_F(Secret, IsKeptByLandlock) {
 
 TEST_F(Secret, IsKeptFromNvccByLandlock) {
   if (!has_landlock() || nvcc_version().empty()) GTEST_SKIP() << "There is no Landlock or no nvcc.";
-  EXPECT_EXIT((lose_landlock(), export_including(absolute_name())),
-              testing::ExitedWithCode(kLeaked), "");
-  EXPECT_EXIT(export_including(absolute_name()), testing::ExitedWithCode(kKept), "");
+  EXPECT_EXIT((lose_landlock(), nvcc_including(absolute_name())), testing::ExitedWithCode(kLeaked),
+              "");
+  EXPECT_EXIT(nvcc_including(absolute_name()), testing::ExitedWithCode(kKept), "");
 }
 
 TEST_F(Secret, InTheWorkingFolderIsKeptWithoutLandlock) {
@@ -193,8 +193,8 @@ TEST(Headers, OfNvidiaCompileWithNvrtc) {
 TEST(Headers, ThatNvrtcIsLentCompileWithNvcc) {
   if (nvcc_version().empty()) GTEST_SKIP() << "There is no nvcc.";
   const Verdict verdict =
-      build_as_exported(load_target("rmsnorm"), scaled_through("portable_headers.cuh"),
-                        {.capability = 90}, {})
+      build_kernel(load_target("rmsnorm"), scaled_through("portable_headers.cuh"),
+                   {.capability = 90}, {}, Compiler::nvcc)
           .verdict;
   EXPECT_EQ(verdict.outcome, Outcome::passed) << verdict.reason << verdict.compiler_log;
 }

@@ -63,8 +63,7 @@ class CachedCompiles : public Cached {
 
   /// Whether building the target starts a compiler.
   bool compiles(const Target& target, int capability) const {
-    const std::string script =
-        R"(touch "$0"; echo '{"result": {"binary": "QUJD", "log": "", "ptx": ""}}')";
+    const std::string script = R"(touch "$0"; echo '@autokernel {"result": ["QUJD", "", ""]}')";
     const fs::path mark = home_.path() / "started";
     EXPECT_EQ(build_target(target, {.capability = capability},
                            {.worker_command = {"sh", "-c", script, mark}})
@@ -86,10 +85,10 @@ TEST_F(CachedCompiles, AreRepeatedOnlyForOtherSourceOrAnotherCard) {
   EXPECT_TRUE(compiles(target, 80));
 }
 
-TEST_F(CachedCompiles, GoOnWhereNoFolderCanBeMade) {
+TEST_F(CachedCompiles, AreKeptUntilExitWhereNoFolderCanBeMade) {
   write_file(home_.path() / "autokernel", "");
   EXPECT_TRUE(compiles(load_target("rmsnorm"), 80));
-  EXPECT_TRUE(compiles(load_target("rmsnorm"), 80));
+  EXPECT_FALSE(compiles(load_target("rmsnorm"), 80));
 }
 
 }  // namespace

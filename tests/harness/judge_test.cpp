@@ -1,6 +1,7 @@
 // The whole harness, through its workers, on the CPU device.
+#include "autokernel/core/rejection.hpp"
 #include "autokernel/support/process.hpp"
-#include "harness/judge/worker_client.hpp"
+#include "harness/judge/protocol.hpp"
 #include "harness/kernel_cases.hpp"
 #include "harness/reference_checks.hpp"
 
@@ -41,8 +42,16 @@ __device__ __nv_bfloat16 round_about(float value) {
 }
 
 /// A worker that only runs this shell script.
-JudgeOptions scripted_worker(const std::string& script) {
-  return {.worker_command = {"sh", "-c", script}};
+JudgeOptions scripted_worker(const std::string& script, Seconds patience = Seconds(60)) {
+  return {.worker_command = {"sh", "-c", script}, .call_timeout = patience};
+}
+
+nlohmann::json answer_of(const std::string& script, Seconds patience = Seconds(60)) {
+  return ask_here({.options = scripted_worker(script, patience)});
+}
+
+std::string saying(const char* key, const nlohmann::json& value) {
+  return fmt::format("echo '{}{}'; ", kMessageMark, nlohmann::json{{key, value}}.dump());
 }
 
 class KernelGroup : public testing::TestWithParam<std::string> {};
@@ -82,6 +91,16 @@ TEST(Judge, DoesNotBlameACandidateForItsParent) {
     EXPECT_THAT([&] { judge->compare(naive(), KernelCase(parent).kernel(), kSeed, {}); },
                 testing::ThrowsMessage<RivalFailure>(HasSubstr("the kernel to beat failed")));
   }
+}
+
+TEST(Judge, GivesAVerdictOnCompilingAloneUnlessTheParentFailsToo) {
+  const auto judge = make_judge(small_target(), {.device = kCpu});
+  const SourceTree parent = naive();
+  EXPECT_THAT(judge->compile(parent, parent).code_hash, testing::SizeIs(64));
+  const SourceTree broken = {{"kernel.cu", "#line 1\n"}};
+  EXPECT_EQ(judge->compile(broken, parent).outcome, Outcome::violation);
+  EXPECT_THAT([&] { judge->compile(broken, broken); },
+              ThrowsMessage<Error>(HasSubstr("the parent kernel no longer compiles")));
 }
 
 TEST(Judge, CompilesTheTargetAgainAfterAPassingFailure) {
@@ -175,30 +194,37 @@ TEST(Compiler, BuildsTheHarnessItselfForEveryFamily) {
 
 TEST(Worker, GetsNoVariableThatItDoesNotNeed) {
   setenv("SOME_PROVIDER_TOKEN", "secret", 1);
-  const JudgeOptions options =
-      scripted_worker(R"(printf '{"result": "%s:%s"}\n' "$SOME_PROVIDER_TOKEN" "$PATH")");
-  EXPECT_EQ(run_job({}, options, Seconds(60)), fmt::format(":{}", std::getenv("PATH")));
+  EXPECT_EQ(
+      answer_of(R"(printf '@autokernel {"result": "%s:%s"}\n' "$SOME_PROVIDER_TOKEN" "$PATH")"),
+      fmt::format(":{}", std::getenv("PATH")));
 }
 
 TEST(Worker, HasADeadlineFromEachStageToTheNext) {
-  const std::string stage = R"(echo '{"stage": "checking a size"}'; )";
-  EXPECT_EQ(run_job({},
-                    scripted_worker("for i in 1 2 3 4 5 6 7 8; do " + stage +
-                                    R"(sleep 0.5; done; echo '{"result": 7}')"),
-                    Seconds(3)),
+  const std::string stage = saying("stage", Stage("checking a size"));
+  EXPECT_EQ(answer_of("for i in $(seq 18); do " + stage + "sleep 0.1; done; " + saying("result", 7),
+                      Seconds(1.5)),
             7);
-  EXPECT_THAT([&] { run_job({}, scripted_worker(stage + "sleep 15"), Seconds(0.1)); },
+  EXPECT_THAT([&] { answer_of(stage + "sleep 15", Seconds(0.1)); },
               ThrowsMessage<Rejection>(HasSubstr("checking a size: The kernel did not finish")));
 }
 
-TEST(Worker, ThatDiesBeforeAnyKernelRunsIsTheMachinesFault) {
-  EXPECT_THAT([] { run_job({}, scripted_worker("exit 3"), Seconds(60)); },
+TEST(Worker, ThatDiesIsTheFaultOfItsStagesCulpritWhateverTheWords) {
+  const auto die_as = [](Culprit culprit) {
+    answer_of(saying("case", "width 8") + saying("stage", Stage("compiling", culprit)) + "exit 3");
+  };
+  using testing::Field;
+  EXPECT_THAT([&] { die_as(Culprit::candidate); },
+              testing::Throws<Rejection>(testing::Property(&Rejection::outcome, Outcome::crashed)));
+  EXPECT_THAT([&] { die_as(Culprit::rival); },
+              testing::Throws<RivalFailure>(
+                  Field(&RivalFailure::verdict, Field(&Verdict::failing_case, "width 8"))));
+  EXPECT_THAT([] { answer_of("exit 3"); },
               ThrowsMessage<Error>(HasSubstr("failed to start (exit code 3)")));
 }
 
 TEST(Worker, RefusesAJobFromAnotherBuild) {
   const ProcessResult result = run_process({.command = JudgeOptions{}.worker_command,
-                                            .input = R"({"job": "toolkit", "harness_hash": "0"})"});
+                                            .input = write_line(Request{.harness_hash = "0"})});
   EXPECT_THAT(result.output, HasSubstr("another build"));
 }
 

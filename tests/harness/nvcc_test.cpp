@@ -31,7 +31,7 @@ TEST_F(Nvcc, ALinkToNvccWillDo) {
   const fs::path nvcc = find_tool("nvcc").value();
   fs::create_symlink(nvcc, first_on_path("nvcc"));
   const KernelBuild built =
-      build_as_exported(load_target("gqa-attn"), naive(), {.capability = 90}, {});
+      build_kernel(load_target("gqa-attn"), naive(), {.capability = 90}, {}, Compiler::nvcc);
   ASSERT_EQ(built.verdict.outcome, Outcome::passed) << built.verdict.reason;
   EXPECT_TRUE(read_cubin(built.binaries.cubin).kernels.contains("attention"));
   EXPECT_NO_THROW(read_plan_program(built.binaries.ptx));

@@ -2,6 +2,7 @@
 #include <random>
 
 #include "autokernel/support/process.hpp"
+#include "harness/judge/profiler.hpp"
 #include "target_cases.hpp"
 
 namespace autokernel {
@@ -97,8 +98,11 @@ TEST_F(StandInProfiler, GivesItsOwnReasonForAFailure) {
 }
 
 TEST_F(StandInProfiler, ThatCrashesIsNoFaultOfTheKernels) {
-  EXPECT_EQ(profile_under(R"(echo '{"stage": "profiling"}'; kill -SEGV $$)").failure,
-            "it crashed or took too long.");
+  EXPECT_EQ(
+      profile_under(
+          R"(echo '@autokernel {"stage": {"words": "profiling", "culprit": 0}}'; kill -SEGV $$)")
+          .failure,
+      "it crashed or took too long.");
 }
 
 }  // namespace

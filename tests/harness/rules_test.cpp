@@ -7,11 +7,11 @@
 #include <random>
 
 #include "autokernel/core/rejection.hpp"
+#include "autokernel/judge/judge.hpp"
 #include "autokernel/judge/keep_rule.hpp"
 #include "autokernel/measure/loaded_kernel.hpp"
 #include "autokernel/spec/shipped.hpp"
 #include "autokernel/support/error.hpp"
-#include "harness/judge/worker_client.hpp"
 #include "harness/measure/findings.hpp"
 #include "harness/measure/interruptions.hpp"
 #include "harness/measure/speed_floor.hpp"

@@ -1,6 +1,4 @@
 // The harness's test of a target, on the CPU device.
-#include "autokernel/measure/self_test.hpp"
-
 #include "kernel_cases.hpp"
 
 namespace autokernel {
@@ -8,8 +6,9 @@ namespace {
 
 Verdict self_test_on_cpu(const Target& target, const SourceTree& kernel,
                          std::function<void(const std::string&)> on_stage = {}) {
-  return make_judge(under_self_test(target),
-                    {.device = {DeviceId::kCpu}, .on_stage = std::move(on_stage)})
+  return make_judge(
+             target,
+             {.device = {DeviceId::kCpu}, .on_stage = std::move(on_stage), .self_test = true})
       ->check(kernel, kSeed);
 }
 

@@ -4,10 +4,8 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include <nlohmann/json.hpp>
-
 #include "autokernel/support/error.hpp"
-#include "harness/judge/worker_client.hpp"
+#include "harness/judge/protocol.hpp"
 
 namespace autokernel {
 namespace {
@@ -29,7 +27,8 @@ class CardLock : public testing::Test {
   }
 
   /// Whether a worker has to wait while we hold card 0 with a lock of this kind.
-  bool waits(int kind, const nlohmann::json& job) const {
+  template <typename Job>
+  bool waits(int kind, int device, const Job& job) const {
     EXPECT_EQ(flock(file_, kind), 0);
     bool has_waited = false;
     const auto on_stage = [&](const std::string& stage) {
@@ -40,17 +39,19 @@ class CardLock : public testing::Test {
     const std::string stubs = AUTOKERNEL_STUB_DRIVER_DIR;
     const std::string binary = AUTOKERNEL_BINARY_DIR "/autokernel";
     const JudgeOptions options{
+        .device = {device},
         .on_stage = on_stage,
         .worker_command = {"env", "LD_LIBRARY_PATH=" + stubs, "CUDA_VISIBLE_DEVICES=" + address_,
-                           binary, "worker"}};
+                           binary, "worker"},
+        .call_timeout = Seconds(0)};
     // No patience at all, which must not count against a worker that waits.
-    EXPECT_THAT([&] { run_job(job, options, Seconds(0)); },
+    EXPECT_THAT([&] { ask(job, options); },
                 testing::ThrowsMessage<Error>(testing::HasSubstr("cuDeviceGetCount")));
     return has_waited;
   }
 
-  static nlohmann::json measuring(int device, int runs) {
-    return {{"job", "measure"}, {"device", device}, {"runs", runs}};
+  static job::Measure measuring(int runs) {
+    return {.runs = runs, .target = {load_target("rmsnorm")}};
   }
 
  private:
@@ -60,20 +61,20 @@ class CardLock : public testing::Test {
 };
 
 TEST_F(CardLock, ATimingHasTheCardAloneAndChecksShareIt) {
-  EXPECT_TRUE(waits(LOCK_SH, measuring(0, 1)));
-  EXPECT_TRUE(waits(LOCK_EX, measuring(0, 0)));
-  EXPECT_FALSE(waits(LOCK_SH, measuring(0, 0)));
+  EXPECT_TRUE(waits(LOCK_SH, 0, measuring(1)));
+  EXPECT_TRUE(waits(LOCK_EX, 0, measuring(0)));
+  EXPECT_FALSE(waits(LOCK_SH, 0, measuring(0)));
 }
 
 TEST_F(CardLock, HoldsUpNeitherAProbeNorAnotherCard) {
-  EXPECT_FALSE(waits(LOCK_EX, {{"job", "machine"}, {"device", 0}}));
-  EXPECT_FALSE(waits(LOCK_EX, measuring(1, 1)));
+  EXPECT_FALSE(waits(LOCK_EX, 0, job::Probe{}));
+  EXPECT_FALSE(waits(LOCK_EX, 1, measuring(1)));
 }
 
 TEST_F(CardLock, IsOneForEachMigSlice) {
   hold_lock_of_slice_2();
-  EXPECT_TRUE(waits(LOCK_EX, measuring(2, 1)));
-  EXPECT_FALSE(waits(LOCK_EX, measuring(3, 1)));
+  EXPECT_TRUE(waits(LOCK_EX, 2, measuring(1)));
+  EXPECT_FALSE(waits(LOCK_EX, 3, measuring(1)));
 }
 
 }  // namespace

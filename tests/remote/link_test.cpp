@@ -81,6 +81,15 @@ TEST_F(Launched, AKernelThatHangsIsKilledOnTheFarSide) {
   expect_nothing_left();
 }
 
+TEST_F(Launched, AParentsFailureArrivesAsAValue) {
+  const SourceTree wrong = naive_with("rsqrtf(", "2 * rsqrtf(");
+  const auto judge = make_judge(few_heads(), behind(R"(exec "$@")"));
+  EXPECT_THAT([&] { judge->compare(few_heads().kernels.at("naive"), wrong, 1, {}); },
+              testing::Throws<RivalFailure>(testing::Field(
+                  &RivalFailure::verdict, testing::Field(&Verdict::outcome, Outcome::incorrect))));
+  EXPECT_NE(judge->check(wrong, 1).failing_case, "");
+}
+
 TEST_F(Launched, AWorkerStopsWhenItsDriverIsKilled) {
   // As with ssh, no signal reaches the far side: it can only notice that its input has closed.
   write_file(path("far"), "exec 3<&0; " + marker() + R"( setsid "$@" <&3 & wait)");

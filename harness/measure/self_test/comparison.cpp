@@ -218,8 +218,9 @@ void require_full_coverage(const Target& target, const Coverage& coverage) {
 
 }  // namespace
 
-void check_comparison(const TargetKernels& kernels, const LoadedKernel& kernel, std::uint64_t seed,
-                      const StageReport& report) {
+void self_test(const TargetKernels& kernels, const LoadedKernel& kernel, std::uint64_t seed,
+               const StageReport& report) {
+  check_descriptions(kernels, seed, report);
   Coverage coverage;
   for (const NamedSize& size : kernels.target().sizes(kernels.device().machine().is_cpu).scored) {
     report("planning the starting kernel at " + size.name);

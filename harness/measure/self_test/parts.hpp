@@ -5,7 +5,6 @@
 #include "autokernel/core/rejection.hpp"
 #include "autokernel/measure/self_test.hpp"
 
-// The two halves of the self-test. Both throw Rejection.
 namespace autokernel {
 
 template <typename... Args>
@@ -16,9 +15,5 @@ template <typename... Args>
 /// What describe() and hidden_size() say must be sound, and agree with target.json.
 void check_descriptions(const TargetKernels& kernels, std::uint64_t seed,
                         const StageReport& report);
-
-/// compare_outputs() must accept the kernel's outputs, and reject spoiled copies of them.
-void check_comparison(const TargetKernels& kernels, const LoadedKernel& kernel, std::uint64_t seed,
-                      const StageReport& report);
 
 }  // namespace autokernel

@@ -1,5 +1,3 @@
-#pragma once
-
 // Follows a target's target.cu in its self-test.
 
 template <typename Element>

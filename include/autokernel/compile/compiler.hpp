@@ -20,6 +20,9 @@ struct CompileOutput {
   std::string ptx;  ///< Empty for the host.
 };
 
+void to_json(nlohmann::json& json, const CompileOutput& output);
+void from_json(const nlohmann::json& json, CompileOutput& output);
+
 inline constexpr const char* kPlanKernel = "autokernel_plan";
 
 /// Compiled code. The CPU device runs `host_library`, and the cubin is still what is inspected.
@@ -42,8 +45,6 @@ struct Toolkit {
   std::string why_no_nvcc() const;
 };
 
-void to_json(nlohmann::json& json, const Toolkit& toolkit);
-
 /// Throws Error, naming what to install, unless a toolkit suits the driver and a card of this
 /// capability. 0 is for no card.
 Toolkit find_toolkit(int capability = 0);
@@ -57,7 +58,7 @@ std::string nvcc_version();
 
 /// A cubin from nvcc, whose other schedule can bring out a race. It fills TMPDIR, which must
 /// be its own, and confines this process for good.
-CompileOutput compile_as_exported(const CompileInput& input, int capability);
+CompileOutput compile_with_nvcc(const CompileInput& input, int capability);
 
 /// A shared library for the CPU device, from the host's C++ compiler.
 CompileOutput compile_for_host(const CompileInput& input);

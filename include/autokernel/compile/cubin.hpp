@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "autokernel/compile/ptx_globals.hpp"
+#include "autokernel/compile/ptx.hpp"
 
 namespace autokernel {
 

@@ -15,8 +15,11 @@ class DiskCache {
   /// autokernel/builds in XDG_CACHE_HOME, or else in ~/.cache.
   static fs::path default_folder();
 
+  /// The one in that folder, or if it cannot be used, one that ends with this process.
+  static DiskCache usual();
+
   /// Holds nothing if anyone else could write in `folder`, since its entries get run.
-  explicit DiskCache(fs::path folder = default_folder(), std::uintmax_t limit_bytes = 256 << 20);
+  explicit DiskCache(fs::path folder, std::uintmax_t limit_bytes = 256 << 20);
 
   std::optional<CompileOutput> find(const std::string& key) const;
 

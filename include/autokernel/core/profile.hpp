@@ -3,7 +3,6 @@
 #include <map>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
-#include <string_view>
 #include <vector>
 
 // What Nsight Compute saw of a kernel. It is evidence for a prompt, and plays no part in a verdict.
@@ -12,7 +11,7 @@ namespace autokernel {
 struct LaunchProfile {
   std::string size;
   std::string kernel;
-  /// By the keys in profile.cpp. One that the card cannot count is missing.
+  /// By the keys in judge/profiler.cpp. One that the card cannot count is missing.
   std::map<std::string, double> figures;
   /// The share of all warps' cycles that each reason for waiting took.
   std::map<std::string, double> stalls;
@@ -26,14 +25,5 @@ struct Profile {
 
 void to_json(nlohmann::json& json, const Profile& profile);
 void from_json(const nlohmann::json& json, Profile& profile);
-
-/// The argument of ncu's --metrics.
-std::string profiled_metrics();
-
-/// The first error in the log of ncu; empty if it has none.
-std::string profiler_error(std::string_view log);
-
-/// Fills in `launches`, which are named and in order, from the log of `ncu --csv`.
-Profile read_profile(std::string_view log, std::vector<LaunchProfile> launches);
 
 }  // namespace autokernel

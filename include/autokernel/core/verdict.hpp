@@ -22,8 +22,6 @@ enum class Outcome {
 
 /// The enumerator's name.
 std::string_view to_string(Outcome outcome);
-/// The inverse. Throws Error.
-Outcome parse_outcome(std::string_view name);
 
 /// How one launch of a plan fills the card.
 struct LaunchShape {
@@ -75,7 +73,7 @@ struct Verdict {
   std::optional<double> worst_error;  ///< Of the worst row checked, as a fraction.
   std::vector<TimedRun> runs;         ///< None, one or two.
   double seconds = 0;
-  /// Whether nvcc's build passed or why it was not checked. Empty if it did not come to that.
+  /// Whether nvcc's build passed the search for races, or why there was none. May be empty.
   std::string export_check;
 
   // These two are not stored with the verdict.
@@ -86,6 +84,8 @@ struct Verdict {
   bool failed_to_compile() const { return outcome == Outcome::compile_error; }
 };
 
+void to_json(nlohmann::json& json, Outcome outcome);
+void from_json(const nlohmann::json& json, Outcome& outcome);
 void to_json(nlohmann::json& json, const Verdict& verdict);
 void from_json(const nlohmann::json& json, Verdict& verdict);
 void to_json(nlohmann::json& json, const TimedRun& run);

@@ -28,6 +28,7 @@ struct Bundle {
   int capability = 0;
   std::string cubin;
   CubinContents contents;
+  std::string code_hash;  ///< As in a verdict.
   ak::PlanProgram plan;
   std::string cuda_version;  ///< Of the NVRTC that made the cubin.
   std::optional<CardMeasurement> measurement;

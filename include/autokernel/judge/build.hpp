@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string>
-
 #include "autokernel/judge/judge.hpp"
 
 // Source to binaries, through workers.
@@ -15,11 +13,7 @@ struct KernelBuild {
 
 /// Compiles and inspects a kernel, for the CPU device too if `machine` is that.
 KernelBuild build_kernel(const Target& target, const SourceTree& kernel, const Machine& machine,
-                         const JudgeOptions& options);
-
-/// The same with nvcc, as an export would have it. See Toolkit::why_no_nvcc.
-KernelBuild build_as_exported(const Target& target, const SourceTree& kernel,
-                              const Machine& machine, const JudgeOptions& options);
+                         const JudgeOptions& options, Compiler compiler = Compiler::nvrtc);
 
 /// Compiles the target's own device code. Throws Error.
 Binaries build_target(const Target& target, const Machine& machine, const JudgeOptions& options);

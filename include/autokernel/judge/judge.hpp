@@ -48,6 +48,12 @@ class Judge {
   /// between samples, so the card reaches its power limit.
   virtual Verdict bench(const SourceTree& kernel, std::uint64_t seed, bool sustained) = 0;
 
+  /// The part of `compare` that needs no card, which any local judge then skips. Unless the verdict
+  /// is `passed`, it is final. Any thread may call this and `prepare`, during any other call.
+  virtual Verdict compile(const SourceTree& /*candidate*/, const SourceTree& /*parent*/) {
+    return {};
+  }
+
   /// check and the keep rule against `parent`: `passed` means faster in two separate runs.
   /// A candidate whose code hash is the parent's or in `judged_code` is a duplicate.
   virtual Verdict compare(const SourceTree& candidate, const SourceTree& parent, std::uint64_t seed,
@@ -70,6 +76,7 @@ class Judge {
 struct JudgeOptions {
   DeviceId device;
   std::function<void(const std::string&)> on_stage;  ///< Gets Stage::words.
+  bool self_test = false;  ///< Whether a check tests the target too. See self_test.hpp.
   /// Starts a worker; see run_worker.
   std::vector<std::string> worker_command = {"/proc/self/exe", "worker"};
   Seconds compile_timeout{120};
@@ -97,11 +104,18 @@ Verdict time_repeatedly(const Target& target, const SourceTree& candidate, const
 Machine probe_machine(const JudgeOptions& options);
 
 /// Whether an NVIDIA driver is installed and sees a GPU.
-bool has_gpu(const JudgeOptions& options = {});
+bool has_gpu();
 
 /// Throws Error, naming what to install, unless an NVRTC suits the driver and a card of this
 /// capability; 0 is for no card.
 Toolkit probe_toolkit(const JudgeOptions& options = {}, int capability = 0);
+
+/// C++ or CUDA source without its // comments, indentation and empty lines.
+std::string code_of(std::string_view source);
+
+/// Identifies the code that reaches a verdict. A target is no part of it, since each job brings its
+/// own.
+const std::string& harness_hash();
 
 /// The body of `autokernel worker`: one job from standard input. Returns the exit code.
 int run_worker();

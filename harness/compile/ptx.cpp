@@ -1,4 +1,4 @@
-#include "autokernel/compile/ptx_globals.hpp"
+#include "autokernel/compile/ptx.hpp"
 
 #include <algorithm>
 #include <cctype>
@@ -11,20 +11,20 @@ namespace {
 
 using PtxStatement = std::vector<std::string>;
 
-bool is_in_ptx_name(unsigned char letter) {
-  return std::isalnum(letter) != 0 || letter == '_' || letter == '$';
-}
-
 /// Of the comment, string, name or sign that `text` starts with.
-std::size_t ptx_token_length(std::string_view text) {
+std::size_t ptx_token_length(std::string_view text, std::string_view joiners) {
+  const auto is_in_name = [joiners](char letter) {
+    return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_' ||
+           letter == '$' || joiners.find(letter) != std::string_view::npos;
+  };
   const auto through = [text](std::string_view end, std::size_t from) {
     return std::min(text.find(end, from), text.size() - end.size()) + end.size();
   };
   if (text.starts_with("//")) return through("\n", 2);
   if (text.starts_with("/*")) return through("*/", 2);
   if (text.starts_with('"')) return through("\"", 1);
-  if (!text.starts_with('%') && !is_in_ptx_name(text.front())) return 1;
-  return std::find_if_not(text.begin() + 1, text.end(), is_in_ptx_name) - text.begin();
+  if (!text.starts_with('%') && !is_in_name(text.front())) return 1;
+  return std::find_if_not(text.begin() + 1, text.end(), is_in_name) - text.begin();
 }
 
 /// %rd05 may be taken for %rd5.
@@ -39,11 +39,7 @@ std::string without_leading_zeros(std::string name) {
 /// us as it was typed, so lines mean nothing.
 std::vector<std::vector<PtxStatement>> split_into_scopes(std::string_view ptx) {
   std::vector<std::vector<PtxStatement>> scopes(1, {{}});
-  for (int depth = 0; !ptx.empty();) {
-    const std::string_view token = ptx.substr(0, ptx_token_length(ptx));
-    ptx.remove_prefix(token.size());
-    const bool is_comment = token.starts_with("//") || token.starts_with("/*");
-    if (is_comment || std::isspace(static_cast<unsigned char>(token.front())) != 0) continue;
+  for (int depth = 0; const std::string_view token : split_ptx(ptx)) {
     depth += static_cast<int>(token == "{") - static_cast<int>(token == "}");
     if (depth == 0 && (token == ";" || token == "}")) {
       scopes.emplace_back(1);
@@ -105,6 +101,18 @@ std::string global_defined_by(const PtxStatement& words) {
 }
 
 }  // namespace
+
+std::vector<std::string_view> split_ptx(std::string_view ptx, std::string_view joiners) {
+  std::vector<std::string_view> tokens;
+  while (!ptx.empty()) {
+    const std::string_view token = ptx.substr(0, ptx_token_length(ptx, joiners));
+    ptx.remove_prefix(token.size());
+    const bool is_comment = token.starts_with("//") || token.starts_with("/*");
+    if (!is_comment && std::isspace(static_cast<unsigned char>(token[0])) == 0)
+      tokens.push_back(token);
+  }
+  return tokens;
+}
 
 ReadOnlyGlobals find_read_only_globals(std::string_view ptx) {
   const std::vector<std::vector<PtxStatement>> scopes = split_into_scopes(ptx);

@@ -3,8 +3,12 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace autokernel {
+
+/// The names, strings and single signs, without comments. `joiners` count as letters of a name.
+std::vector<std::string_view> split_ptx(std::string_view ptx, std::string_view joiners = "");
 
 struct ReadOnlyGlobals {
   std::set<std::string> names;
