@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cctype>
 #include <vector>
 
 #include "autokernel/support/text.hpp"
@@ -14,15 +13,6 @@ namespace autokernel::model {
 namespace {
 
 constexpr std::size_t kNamesShown = 6;
-
-std::string escape_for_path(std::string_view text) {
-  std::string escaped;
-  for (const unsigned char byte : text) {
-    const bool is_plain = std::isalnum(byte) != 0 || byte == '-' || byte == '.' || byte == '_';
-    escaped += is_plain ? std::string(1, static_cast<char>(byte)) : fmt::format("%{:02X}", byte);
-  }
-  return escaped;
-}
 
 /// What this response proves about every later request, if anything.
 std::optional<Outcome> lasting_failure(const HttpResponse& response) {

@@ -180,6 +180,10 @@ std::optional<Url> parse_url(const std::string& text) {
              url_part(url.get(), CURLUPART_PATH)};
 }
 
+std::string escape_for_path(const std::string& text) {
+  return CurlOwner<char, curl_free>(curl_easy_escape(nullptr, text.c_str(), 0)).get();
+}
+
 bool is_loopback(const std::string& address) {
   const std::string host = parse_url(address).value_or(Url{}).host;
   std::array<unsigned char, 4> number{};

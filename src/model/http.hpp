@@ -21,6 +21,8 @@ struct Url {
 /// Unset unless `text` is an http or https URL with no user, password, query or fragment.
 std::optional<Url> parse_url(const std::string& text);
 
+std::string escape_for_path(const std::string& text);
+
 /// Whether the address is this machine's own.
 bool is_loopback(const std::string& address);
 

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cstdint>
 #include <limits>
+#include <map>
 #include <mutex>
 #include <utility>
 
@@ -26,20 +27,11 @@ constexpr int kMostBrokenTries = 5;
 constexpr int kLeastOutputTokens = 1024;
 constexpr Seconds kMostPatience{3600};
 
-std::optional<Reply::Kind> answer_kind(Ending ending) {
-  switch (ending) {
-    case Ending::complete:
-      return Reply::Kind::complete;
-    case Ending::cut_off:
-      return Reply::Kind::cut_off;
-    case Ending::refused:
-      return Reply::Kind::refused;
-    case Ending::prompt_too_long:
-      return Reply::Kind::prompt_too_long;
-    default:
-      return std::nullopt;
-  }
-}
+const std::map<Ending, Reply::Kind> kAnswers{
+    {Ending::complete, Reply::Kind::complete},
+    {Ending::cut_off, Reply::Kind::cut_off},
+    {Ending::refused, Reply::Kind::refused},
+    {Ending::prompt_too_long, Reply::Kind::prompt_too_long}};
 
 void add_charge(Reply& reply, const Charge& charge) {
   if (charge.usd) reply.cost_usd = reply.cost_usd.value_or(0) + *charge.usd;
@@ -52,10 +44,13 @@ void add_charge(Reply& reply, const Charge& charge) {
 }
 
 /// Some servers cut a prompt that does not fit and report no error, so only its count shows it. Our
-/// prompts take 3 to 4 bytes a token, and a context length is mostly a power of two.
-std::optional<std::size_t> fitting_bytes(std::size_t sent_bytes, std::size_t counted) {
+/// prompts take 3 to 4 bytes a token, and a context length is mostly a power of two. `is_stuck`: a
+/// prompt of another length had the same count.
+std::optional<std::size_t> fitting_bytes(std::size_t sent_bytes, std::size_t counted,
+                                         bool is_stuck) {
   const std::size_t power = std::bit_floor(counted + 8);
   const bool is_round = power >= 512 && counted <= power + 8;
+  if (is_round && is_stuck && power >= 2048) return counted * 3;
   // Less than any context holds is a faulty count.
   const bool was_cut =
       is_round ? sent_bytes * 10 > counted * 41 : counted >= 1500 && sent_bytes > counted * 8;
@@ -130,8 +125,8 @@ class HttpProvider : public Provider {
       request.reply.detail = secrets_.safe_message(outcome->detail);
       if (adapt(request, *outcome)) {
         pacer_.fail(ticket, Seconds(0), false);
-      } else if (const auto kind = answer_kind(outcome->ending)) {
-        return finish(request, *kind, std::move(*outcome));
+      } else if (kAnswers.contains(outcome->ending)) {
+        return finish(request, std::move(*outcome));
       } else if (!prepare_retry(request, *outcome, ticket)) {
         request.reply.kind = Reply::Kind::rejected;
         return request.reply;
@@ -249,17 +244,22 @@ class HttpProvider : public Provider {
     return true;
   }
 
-  Reply finish(Request& request, Reply::Kind kind, Outcome outcome) {
+  Reply finish(Request& request, Outcome outcome) {
     pacer_.succeed();
     Reply& reply = request.reply;
-    reply.kind = kind;
+    const Reply::Kind kind = reply.kind = kAnswers.at(outcome.ending);
     reply.text = secrets_.safe_reply(std::move(outcome.text));
     if (kind == Reply::Kind::cut_off && request.cap < request.settings.max_output_tokens) {
       reply.detail = fmt::format("the budget left room for only {} tokens", request.cap);
     }
     const TokenCounts tokens = outcome.metering.tokens.value_or(TokenCounts{});
+    const std::size_t bytes = request.prompt.bytes();
+    const std::lock_guard lock(mutex_);
     if (endpoint_.service == Service::other) {
-      reply.fitting_prompt_bytes = fitting_bytes(request.prompt.bytes(), prompt_tokens(tokens));
+      const std::size_t counted = prompt_tokens(tokens);
+      const std::size_t earlier = bytes_by_count_.try_emplace(counted, bytes).first->second;
+      const bool is_stuck = bytes > earlier + 256 || earlier > bytes + 256;
+      reply.fitting_prompt_bytes = fitting_bytes(bytes, counted, is_stuck);
     }
     if (reply.fitting_prompt_bytes) {
       reply.detail = fmt::format(
@@ -268,13 +268,11 @@ class HttpProvider : public Provider {
           prompt_tokens(tokens));
     }
 
-    const std::lock_guard lock(mutex_);
     rejections_ = broken_tries_ = 0;
     if (kind != Reply::Kind::complete) return reply;
     // What a later request had to change may have been a passing fault.
     if (!shortest_reply_tokens_) settings_ = request.settings;
-    shortest_prompt_bytes_ =
-        std::min(request.prompt.bytes(), shortest_prompt_bytes_.value_or(SIZE_MAX));
+    shortest_prompt_bytes_ = std::min(bytes, shortest_prompt_bytes_.value_or(SIZE_MAX));
     has_answered_ = true;
     const std::int64_t length = tokens.output > 1 ? tokens.output : request.cap;
     shortest_reply_tokens_ = std::min(length, shortest_reply_tokens_.value_or(length));
@@ -369,6 +367,7 @@ class HttpProvider : public Provider {
   bool has_answered_;
   std::optional<std::int64_t> shortest_reply_tokens_;
   std::optional<std::size_t> shortest_prompt_bytes_;
+  std::map<std::size_t, std::size_t> bytes_by_count_;  ///< Of the first prompt with each count.
   Seconds slowest_reply_{0};
   int failed_ticket_ = -1;
   int rejections_ = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace autokernel::model {
 namespace {
@@ -16,13 +17,13 @@ constexpr double kHeadStart = 10;  ///< A try that lasts this long shows that th
 }  // namespace
 
 int Pacer::await_turn() {
-  for (;; sleep_unless_stopped(Seconds(0.005))) {
-    const std::lock_guard lock(mutex_);
-    if (watch_.elapsed() < std::max(next_turn_, quiet_until_)) continue;
-    next_turn_ = watch_.elapsed() + (is_wary_ ? kHeadStart : 0) * unit_;
-    is_wary_ = false;
-    return tickets_;
+  std::unique_lock lock(mutex_);
+  const auto left = [&] { return std::max(next_turn_, quiet_until_) - watch_.elapsed(); };
+  for (; left() > Seconds(0); throw_if_stopped()) {
+    changed_.wait_for(lock, std::min(left(), Seconds(0.1)));  // A signal cannot notify.
   }
+  next_turn_ = watch_.elapsed() + (std::exchange(is_wary_, false) ? kHeadStart : 0) * unit_;
+  return tickets_;
 }
 
 void Pacer::succeed() {
@@ -30,6 +31,7 @@ void Pacer::succeed() {
   is_wary_ = false;
   failures_ = 0;
   next_turn_ = {};
+  changed_.notify_all();
 }
 
 Seconds Pacer::fail(int ticket, std::optional<Seconds> asked_wait, bool was_billed) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <condition_variable>
 #include <mutex>
 #include <optional>
 #include <random>
@@ -33,6 +34,7 @@ class Pacer {
   Stopwatch watch_;
   std::minstd_rand random_{std::random_device()()};
   std::mutex mutex_;
+  std::condition_variable changed_;
 };
 
 }  // namespace autokernel::model

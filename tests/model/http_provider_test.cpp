@@ -310,18 +310,30 @@ TEST_P(Http, ToleratesUntidySettingsAndPrompts) {
   }
 }
 
+RawResponse reply_counted_as(int counted) {
+  return {200,
+          fmt::format(
+              R"({{"type":"message","stop_reason":"stop","content":[{{"type":"text","text":"a"}}],)"
+              R"("choices":[{{"message":{{"content":"a"}},"finish_reason":"stop"}}],)"
+              R"("usage":{{"input_tokens":{0},"prompt_tokens":{0}}}}})",
+              counted)};
+}
+
 TEST_P(Http, NoticesAPromptThatWasSilentlyCut) {
   prompt.user.assign(19'000, 'x');
   for (const auto& [counted, was_cut] : std::map<int, bool>{
            {100, false}, {2000, true}, {2050, true}, {4096, true}, {4700, false}, {8192, false}}) {
-    server->add_raw(
-        {200,
-         fmt::format(
-             R"({{"type":"message","stop_reason":"stop","content":[{{"type":"text","text":"a"}}],)"
-             R"("choices":[{{"message":{{"content":"a"}},"finish_reason":"stop"}}],)"
-             R"("usage":{{"input_tokens":{0},"prompt_tokens":{0}}}}})",
-             counted)});
+    server->add_raw(reply_counted_as(counted));
     EXPECT_EQ(ask().fitting_prompt_bytes.has_value(), was_cut) << counted;
+  }
+}
+
+TEST_P(Http, NoticesACountThatIsStuckAtAContextLength) {
+  const auto provider = make_provider(options);
+  for (const int bytes : {14'000, 15'000}) {
+    prompt.user.assign(bytes, 'x');
+    server->add_raw(reply_counted_as(4096));
+    EXPECT_EQ(ask(*provider).fitting_prompt_bytes.has_value(), bytes == 15'000);
   }
 }
 
