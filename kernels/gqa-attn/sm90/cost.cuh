@@ -1,7 +1,7 @@
 #pragma once
 
-// Estimates of a launch's time in nanoseconds, which the plan compares. The constants were fitted
-// on an H100. They are integers, so that the host and the device choose alike.
+// Estimates of a launch's time, which the plan compares. The constants were fitted to an H100 over
+// several hundred sizes. All arithmetic is in integers, so that host and device choose alike.
 
 #include "decode.cuh"
 #include "prefill.cuh"
@@ -10,63 +10,89 @@ namespace cost {
 
 using Nanoseconds = long long;
 
-__host__ __device__ constexpr long long larger(long long a, long long b) {
-  return a > b ? a : b;
+// Two activities that overlap take as long as the longer, and up to `percent` more if they are
+// close.
+__host__ __device__ inline Nanoseconds overlapped(Nanoseconds a, Nanoseconds b, int percent) {
+  const Nanoseconds longer = larger(larger(a, b), 1);
+  const Nanoseconds shorter = smaller(a, b);
+  return longer + shorter * (shorter * percent / longer) / 100;
 }
 
-__host__ __device__ constexpr long long smaller(long long a, long long b) {
-  return a < b ? a : b;
-}
-
+// Of moving every tensor once. Bandwidth is taken to grow with the count of multiprocessors.
 __host__ __device__ inline Nanoseconds of_memory(const ak::Problem& problem, const ak::Gpu& gpu) {
-  const long long rows =
-      combine::rows_of(problem) + 1LL * problem.batch * problem.kv_len * ak::kKvHeads;
-  return rows * 2 * kRowBytes / (23 * gpu.multiprocessors);
+  constexpr int kBytesPerMicrosecond = 23700;
+  const long long keys = 1LL * problem.batch * problem.kv_len * ak::kKvHeads;
+  const long long bytes = (combine::rows_of(problem) + keys) * 2 * kRowBytes;
+  return bytes * 1000 / (kBytesPerMicrosecond * gpu.multiprocessors);
 }
 
 __host__ __device__ inline Nanoseconds of_combine(const ak::Problem& problem, int splits) {
-  return splits == 1 ? 0 : 1250 + combine::scratch_bytes(problem, splits) / 2048;
+  constexpr Nanoseconds kLaunch = 1080;
+  constexpr int kBytesPerNanosecond = 2048;
+  return splits == 1 ? 0 : kLaunch + combine::scratch_bytes(problem, splits) / kBytesPerNanosecond;
 }
 
 __host__ __device__ inline Nanoseconds of(const ak::Problem& problem, const ak::Gpu& gpu,
                                           const decode::Config& config) {
-  const int rows = decode::rows_per_kv_head(problem);
-  const int row_tiles = ak::ceil_div(rows, 16);
-  const long long blocks =
-      1LL * problem.batch * ak::kKvHeads * row_tiles * config.cluster * config.splits;
-  const long long bytes =
-      sizeof(decode::Stage) * ak::ceil_div(problem.kv_len, decode::kStepKeys * config.warps *
-                                                               config.cluster * config.splits);
-  const int usable =
-      larger(config.cluster > 2 ? gpu.multiprocessors * 7 / 8 : gpu.multiprocessors, 1);
-  const long long per_sm = ak::ceil_div(blocks, usable);
-  const long long waves = ak::ceil_div(per_sm, (rows > 8 ? 10 : 12) / config.warps);
+  constexpr Nanoseconds kLaunch = 1340, kBlock = 955, kMergeRow = 245, kCluster = 175;
+  const auto [warps, cluster, splits] = config;
+  const int rows = smaller(decode::rows_per_kv_head(problem), decode::kMostTileRows);
+  const long long blocks = decode::count_tiles(problem) * cluster * splits;
+
+  // Clusters of more than two blocks do not fit into every multiprocessor. Shared memory limits the
+  // resident warps, and for 16 rows registers do.
+  const int usable = cluster > 2 ? gpu.multiprocessors * 7 / 8 : gpu.multiprocessors;
+  const int resident = (rows > 8 ? 10 : 12) / warps;
+  const long long turns = ak::ceil_div(blocks, usable);
+  const long long waves = ak::ceil_div(turns, resident);
+
+  // A multiprocessor is bound by its own throughput, or by how fast one warp can stream.
+  const long long warp_bytes =
+      1LL * ak::ceil_div(problem.kv_len, decode::kStepKeys * warps * cluster * splits) *
+      decode::kStepBytes;
+  const Nanoseconds alone = warp_bytes * 10 / 247;
   const Nanoseconds overhead =
-      1070 + ak::ceil_div(smaller(rows, 16), config.warps) * 250 + (config.cluster > 1 ? 300 : 0);
+      kBlock + ak::ceil_div(rows, warps) * kMergeRow + (cluster > 1 ? kCluster : 0);
   const Nanoseconds busy =
       (waves - 1) * overhead +
-      larger(per_sm * config.warps * bytes / (rows > 8 ? 80 : 100), waves * bytes / 28);
-  const Nanoseconds memory = of_memory(problem, gpu) * (19 + smaller(row_tiles, 1024)) / 20;
-  const Nanoseconds tail = waves > 1                          ? bytes / 30
-                           : blocks > gpu.multiprocessors / 2 ? blocks * config.warps * 2 / 5
-                                                              : 0;
-  return 900 + overhead + larger(memory, busy) + tail + of_combine(problem, config.splits);
+      larger(turns * warps * warp_bytes / (rows > 8 ? 84 : 168), waves * alone);
+
+  // Further row tiles read K and V again, mostly from the L2 cache.
+  Nanoseconds memory = of_memory(problem, gpu);
+  memory += memory * (decode::row_tiles(problem) - 1) / 13;
+
+  // Memory idles while the last blocks of several waves run out, or when those of one wave are
+  // spread unevenly. It also slows with the warps that stream at once.
+  const long long slots = turns * gpu.multiprocessors;
+  Nanoseconds waste = smaller(blocks, usable * resident) * warps * 18 / 100;
+  if (waves > 1) {
+    waste += alone / 3;
+  } else if (blocks > gpu.multiprocessors / 2) {
+    waste += memory * (slots - blocks) / (12 * slots);
+  }
+  if (resident > 1 && turns > 1) waste += memory / 64;
+  return kLaunch + overhead + overlapped(memory, busy, 21) + waste + of_combine(problem, splits);
 }
 
 __host__ __device__ inline Nanoseconds of(const ak::Problem& problem, const ak::Gpu& gpu,
                                           const prefill::Config& config) {
-  const long long tiles = 1LL * prefill::count_strips(problem, config.splits) *
-                          prefill::tiles_per_strip(problem, config.cluster);
-  const long long rounds = ak::ceil_div(tiles, gpu.multiprocessors / config.cluster);
-  const long long longest = ak::ceil_div(problem.kv_len, prefill::kBlockKeys * config.splits);
-  const long long mean =
-      problem.kv_len - larger(problem.q_len - config.cluster * prefill::kTileTokens, 0) / 2 + 32;
-  const long long steps = larger(longest, rounds * mean / (prefill::kBlockKeys * config.splits));
-  const Nanoseconds step = (ak::kHeadDim == 128 ? 1280 : 950) + (config.cluster == 1 ? 20 : 0);
-  const Nanoseconds busy = rounds * 1000 + steps * step;
-  const Nanoseconds memory = of_memory(problem, gpu);
-  return 3400 + larger(memory, busy) + smaller(memory, busy) / 8 +
-         of_combine(problem, config.splits);
+  constexpr Nanoseconds kLaunch = 3560, kTile = 985, kStep = ak::kHeadDim == 128 ? 1280 : 940;
+  const auto [cluster, splits] = config;
+  const long long rounds =
+      ak::ceil_div(prefill::count_tiles(problem, config), gpu.multiprocessors / cluster);
+
+  // The busiest block has the longest tile, or one of mean length in each round.
+  const int step_keys = prefill::kBlockKeys * splits;
+  const long long mean_keys =
+      problem.kv_len - larger(problem.q_len - cluster * prefill::kTileTokens, 0) / 2 + 32;
+  const long long keys = larger(rounds * larger(mean_keys, step_keys),
+                                ak::ceil_div(problem.kv_len, step_keys) * step_keys);
+  const Nanoseconds busy = rounds * kTile + keys * kStep / step_keys;
+
+  // Without multicast, neighbouring tiles each fetch the keys that they share.
+  Nanoseconds time = overlapped(of_memory(problem, gpu), busy, 29);
+  if (cluster == 1 && problem.q_len > prefill::kTileTokens) time += time / 25;
+  return kLaunch + time + of_combine(problem, splits);
 }
 
 }  // namespace cost

@@ -14,14 +14,15 @@ namespace decode {
 
 constexpr int kMostWarps = kMergeWidth;
 constexpr int kMostTileRows = 16;
-constexpr int kWarpKiB = 16;  // knob: 16 24
+constexpr int kMostRowTiles = 128;  // Each reads all of K and V, so more never pay.
 
 struct Stage {
   Matrix<kStepKeys> k;
   Matrix<kStepKeys> v;
 };
 
-constexpr int kStages = kWarpKiB * 1024 / sizeof(Stage);
+constexpr int kStepBytes = sizeof(Stage);
+constexpr int kStages = 16 * 1024 / kStepBytes;
 
 union WarpMemory {
   Stage stages[kStages];
@@ -38,6 +39,14 @@ __host__ __device__ inline int rows_per_kv_head(const ak::Problem& problem) {
   return problem.q_len * ak::kGroup;
 }
 
+__host__ __device__ inline int row_tiles(const ak::Problem& problem) {
+  return ak::ceil_div(rows_per_kv_head(problem), kMostTileRows);
+}
+
+__host__ __device__ inline long long count_tiles(const ak::Problem& problem) {
+  return 1LL * problem.batch * ak::kKvHeads * row_tiles(problem);
+}
+
 // Shared memory holds Q, then each warp's memory, then a cluster's inbox.
 template <int kRows>
 __host__ __device__ int shared_bytes(const Config& config) {
@@ -48,13 +57,12 @@ __host__ __device__ int shared_bytes(const Config& config) {
 template <int kRows, ak::KernelName kName>
 __host__ __device__ void launch_tiles(const ak::Problem& problem, const Config& config,
                                       ak::Plan& plan) {
-  const int row_tiles = ak::ceil_div(rows_per_kv_head(problem), kRows);
   plan.launch<kName>({
-      .grid = {1LL * problem.batch * row_tiles * ak::kKvHeads * config.cluster, config.splits},
+      .grid = {count_tiles(problem) * config.cluster, config.splits},
       .block = config.warps * 32,
       .shared_bytes = shared_bytes<kRows>(config),
       .cluster = config.cluster,
-      .args = {row_tiles},
+      .args = {row_tiles(problem)},
   });
 }
 
@@ -74,10 +82,10 @@ __host__ __device__ inline void launch(const ak::Problem& problem, const Config&
 // KV heads vary fastest, since they are neighbours in memory.
 template <int kRows>
 __device__ QueryTile<kRows> tile_of_cluster(const ak::Call& call) {
-  const unsigned row_tiles = kRows == kMostTileRows ? call.args[0] : 1;
+  const unsigned tiles = kRows == kMostTileRows ? call.args[0] : 1;
   const unsigned index = cluster_index();
-  const int first_row = index / ak::kKvHeads % row_tiles * kRows;
-  return {.batch = static_cast<int>(index / ak::kKvHeads / row_tiles),
+  const int first_row = index / ak::kKvHeads % tiles * kRows;
+  return {.batch = static_cast<int>(index / ak::kKvHeads / tiles),
           .kv_head = static_cast<int>(index % ak::kKvHeads),
           .first_row = first_row,
           .rows = min(kRows, rows_per_kv_head(call) - first_row)};

@@ -44,10 +44,9 @@ __host__ __device__ inline void launch(const ak::Problem& problem, const ak::Gpu
   const int strips = count_strips(problem, config.splits);
   const int strip_tiles = tiles_per_strip(problem, config.cluster);
   const int section_strips = strips_per_section(problem, config.splits);
-  const long long tiles = 1LL * strips * strip_tiles;
   const int clusters = gpu.multiprocessors / config.cluster;
   plan.launch<"prefill_attention">({
-      .grid = (tiles < clusters ? tiles : clusters) * config.cluster,
+      .grid = smaller(count_tiles(problem, config), clusters) * config.cluster,
       .block = kThreads,
       .shared_bytes = sizeof(Shared),
       .cluster = config.cluster,

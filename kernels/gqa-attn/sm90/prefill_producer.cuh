@@ -21,8 +21,7 @@ __device__ uint32_t chunk_address(Panels<kRows>& matrix, unsigned row, unsigned 
   return shared_address(matrix[chunk / 8][row]) + (chunk % 8 ^ row % 8) * 16;
 }
 
-// This lane's address for ldmatrix or stmatrix of the `step`-th 16 channels. Lane l gives row l
-// % 16.
+// For ldmatrix and stmatrix of 16 rows by 16 channels. Lane l gives the (l % 16)-th row.
 template <int kRows>
 __device__ uint32_t fragment_address(Panels<kRows>& matrix, unsigned row, int step) {
   return chunk_address(matrix, row, step % 4 * 2 + threadIdx.x % 32 / 16) +
@@ -69,6 +68,7 @@ class Producer {
 
   __device__ void run(const ak::Call& call, Tile tile) {
     for (int round = 0; tile.end_key > 0; tile = tile_of_round(call, ++round)) {
+      if (round > 0) prefetch(tile);
       load_queries(tile);
       for (int key = last_block_start(tile); key >= tile.first_key; key -= kBlockKeys) {
         load_block(kMapK, {0, tile.head / ak::kGroup, key, tile.batch});
@@ -79,6 +79,13 @@ class Producer {
   }
 
  private:
+  // Q has one buffer. Between short tiles, it is free too late to hide the latency of memory.
+  __device__ void prefetch(const Tile& tile) const {
+    for (int panel = 0; panel < kPanels; ++panel) {
+      prefetch_box(maps_.map[kMapQ], {panel * kPanelChannels, tile.head, tile.token, tile.batch});
+    }
+  }
+
   __device__ void load_queries(const Tile& tile) {
     shared_.q_empty.wait(q_parity_ ^= 1);
     shared_.tile = tile;

@@ -31,8 +31,10 @@ struct Config {
 // What the plan tells the kernel, as indices of Call::args.
 enum Arg { kArgSplits, kArgStripTiles, kArgSectionStrips, kArgSections };
 
-// Heads are taken in sections whose keys and values stay in the L2 cache.
-constexpr int kSectionMiB = 16;  // knob: 8 16 32 64
+// Heads are taken in sections whose keys and values stay in the L2 cache. With short sequences
+// it is Q and the output that would push them out, which the second limit prevents.
+constexpr int kSectionMiB = 16;     // knob: 8 16 32 64
+constexpr int kSectionStrips = 32;  // knob: 16 32 64
 
 struct Tile {
   int batch;
@@ -54,25 +56,29 @@ __host__ __device__ inline int tiles_per_strip(const ak::Problem& problem, int c
   return ak::ceil_div(problem.q_len, cluster * kTileTokens);
 }
 
+// The tiles of a cluster's blocks count as one.
+__host__ __device__ inline long long count_tiles(const ak::Problem& problem, const Config& config) {
+  return 1LL * count_strips(problem, config.splits) * tiles_per_strip(problem, config.cluster);
+}
+
 __host__ __device__ inline int strips_per_section(const ak::Problem& problem, int splits) {
   const long long kv_heads =
       (kSectionMiB * 1LL << 20) * splits / (2LL * kRowBytes * problem.kv_len);
-  const long long strips = (kv_heads > 1 ? kv_heads : 1) * (ak::kGroup / kTileHeads);
-  const int all_strips = count_strips(problem, splits);
-  return strips < all_strips ? static_cast<int>(strips) : all_strips;
+  const long long strips = smaller(larger(kv_heads, 1) * (ak::kGroup / kTileHeads), kSectionStrips);
+  return smaller(strips, count_strips(problem, splits));
 }
 
 // Every split of every tile needs a block of keys, and the first tile has the fewest.
 __host__ __device__ inline int most_splits(const ak::Problem& problem, int cluster) {
-  const int later_tokens = problem.q_len - cluster * kTileTokens;
-  return ak::ceil_div(problem.kv_len - (later_tokens > 0 ? later_tokens : 0), kBlockKeys);
+  const int later_tokens = larger(problem.q_len - cluster * kTileTokens, 0);
+  return ak::ceil_div(problem.kv_len - later_tokens, kBlockKeys);
 }
 
 // Tiles are lined up so that their cost changes slowly: falling in the last section, rising in the
 // one before, and so on. Dealing them out back and forth then gives every cluster the same work,
 // with no counter to wait for.
 __device__ inline Tile tile_of_round(const ak::Call& call, int round) {
-  const unsigned clusters = __clusterGridDimInClusters().x;
+  const unsigned clusters = cluster_count();
   const unsigned cluster = cluster_index();
   const unsigned splits = call.args[kArgSplits];
   const unsigned strips = count_strips(call, splits);
