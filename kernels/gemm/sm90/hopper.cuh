@@ -121,16 +121,10 @@ __device__ void load_box(void* to, const ak::TensorMap& map, Corner at, Barrier&
   }
 }
 
-// Tells the L2 cache whether to drop a load's bytes before any others.
-__device__ inline uint64_t cache_policy(bool evict_first) {
-  uint64_t first, normal;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
-  return evict_first ? first : normal;
-}
-
-__device__ inline void load_box(void* to, const ak::TensorMap& map, Corner at, Barrier& barrier,
-                                uint64_t policy) {
+// Loads a box that is needed only now, so the L2 cache drops it before anything else.
+__device__ inline void stream_box(void* to, const ak::TensorMap& map, Corner at, Barrier& barrier) {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
       "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(shared_address(to)),

@@ -21,12 +21,12 @@ STREAM_ENTRY(Stream16, stream_16)
 
 // Rows, columns and panels in a step. Two panels halve the barriers of a narrow tile, and let a
 // flat one read longer runs of b.
-#define FOR_EACH_TILE(DO)                                                                      \
-  DO(64, 32, 2)                                                                                \
-  DO(64, 64, 2)                                                                                \
-  DO(64, 96, 1)                                                                                \
-  DO(64, 128, 1) DO(64, 224, 2) DO(128, 96, 1) DO(128, 128, 1) DO(128, 160, 1) DO(128, 192, 1) \
-      DO(128, 224, 1) DO(128, 256, 1)
+// clang-format off
+#define FOR_EACH_TILE(DO)                                                          \
+  DO(64, 32, 2) DO(64, 64, 2) DO(64, 96, 1) DO(64, 128, 1) DO(64, 224, 2)          \
+  DO(128, 96, 1) DO(128, 128, 1) DO(128, 160, 1) DO(128, 192, 1) DO(128, 224, 1)   \
+  DO(128, 256, 1)
+// clang-format on
 
 #define MAPPED_ENTRY(name, ...)                                                                  \
   extern "C" __global__ void __launch_bounds__(__VA_ARGS__::kThreads, 1)                         \
@@ -37,12 +37,7 @@ STREAM_ENTRY(Stream16, stream_16)
   MAPPED_ENTRY(tile_##rows##x##columns, SomeRows<rows, columns, panels>)
 FOR_EACH_TILE(TILE_ENTRY)
 
-using Wide = ManyRows<256>;
-using Narrow = ManyRows<128>;
-// The time that a narrow tile takes, in hundredths of a wide one's.
-constexpr int kNarrowCost = 58;
-MAPPED_ENTRY(persistent_wide, Wide)
-MAPPED_ENTRY(persistent_narrow, Narrow)
+MAPPED_ENTRY(persistent, ManyRows)
 
 // Replaces the plan if this path costs less than any before it.
 template <typename Path, ak::KernelName kName>
@@ -54,19 +49,23 @@ __host__ __device__ void consider(const ak::Problem& problem, const ak::Gpu& gpu
   plan.launch<kName>(Path::configure(problem, gpu, plan));
 }
 
+// Over a few rounds, tiles that fit the problem gain more than persistent blocks do. Over many, the
+// persistent blocks win unless they are mostly multiplying padding.
+__host__ __device__ inline bool suits_persistent(const ak::Problem& problem, const ak::Gpu& gpu) {
+  return ManyRows::utilization(problem, gpu) > (ManyRows::rounds(problem, gpu) <= 3 ? 0.9 : 0.65);
+}
+
 __host__ __device__ void plan(const ak::Problem& problem, const ak::Gpu& gpu, ak::Plan& plan) {
   if (problem.m <= 8) {
     plan.launch<"stream_8">(Stream8::configure(problem, gpu));
   } else if (Stream16::cut(problem, gpu).waves == 1) {
     plan.launch<"stream_16">(Stream16::configure(problem, gpu));
-  } else if (problem.m <= 256 || SomeRows<128, 224, 1>::cut(problem, gpu).waves == 1) {
+  } else if (suits_persistent(problem, gpu)) {
+    plan.launch<"persistent">(ManyRows::configure(problem, gpu, plan));
+  } else {
     long long least = 1LL << 62;
 #define CONSIDER_TILE(rows, columns, panels) \
   consider<SomeRows<rows, columns, panels>, "tile_" #rows "x" #columns>(problem, gpu, plan, least);
     FOR_EACH_TILE(CONSIDER_TILE)
-  } else if (kNarrowCost * Narrow::rounds(problem, gpu) < 100 * Wide::rounds(problem, gpu)) {
-    plan.launch<"persistent_narrow">(Narrow::configure(problem, gpu, plan));
-  } else {
-    plan.launch<"persistent_wide">(Wide::configure(problem, gpu, plan));
   }
 }

@@ -12,14 +12,19 @@ constexpr int kWorkerRegisters = 232;
 
 constexpr int kPromotionBytes = 128;  // knob: 0 128 256
 
-template <int kTileColumns>
 struct ManyRows {
   static constexpr int kThreads = (kLoaderWarps + kWorkerWarps) * 32;
 
   __host__ __device__ static int rounds(const ak::Problem& problem, const ak::Gpu& gpu) {
     const int clusters_at_once =
         gpu.multiprocessors < kCluster ? 1 : gpu.multiprocessors / kCluster;
-    return ak::ceil_div(Tiles<kTileColumns>(problem).count(), clusters_at_once);
+    return ak::ceil_div(Tiles(problem).count(), clusters_at_once);
+  }
+
+  // The share of the card's products, over those rounds, that falls inside c.
+  __host__ __device__ static double utilization(const ak::Problem& problem, const ak::Gpu& gpu) {
+    return 1.0 * problem.m * problem.n / (kTileRows * kTileColumns) / gpu.multiprocessors /
+           rounds(problem, gpu);
   }
 
   __host__ __device__ static ak::LaunchConfig configure(const ak::Problem& problem,
@@ -29,15 +34,15 @@ struct ManyRows {
     plan.add_tensor_map(map_of(ak::Tensor::b, n, k, kTileColumns / kCluster, kPromotionBytes));
     plan.add_tensor_map(map_of(ak::Tensor::c, m, n, 16, kPromotionBytes));
     // No more clusters than it takes to finish in as many rounds.
-    const int clusters = ak::ceil_div(Tiles<kTileColumns>(problem).count(), rounds(problem, gpu));
+    const int clusters = ak::ceil_div(Tiles(problem).count(), rounds(problem, gpu));
     return {.grid = clusters * kCluster,
             .block = kThreads,
-            .shared_bytes = sizeof(Shared<kTileColumns>),
+            .shared_bytes = sizeof(Shared),
             .cluster = kCluster};
   }
 
   __device__ static void run(const ak::Call& call, const ak::TensorMaps& maps) {
-    auto& shared = dynamic_shared<Shared<kTileColumns>>();
+    auto& shared = dynamic_shared<Shared>();
     const int warp = uniform_warp();
     if (warp == 0 && is_elected()) shared.ring.init_barriers(kWorkerWarps * kCluster);
     if (warp == 1 && is_elected()) {
@@ -51,7 +56,7 @@ struct ManyRows {
       if (warp == 0 && is_elected()) load_tiles(call, maps, shared);
     } else {
       grow_registers<kWorkerRegisters>();
-      Worker<kTileColumns>(maps, shared, warp - kLoaderWarps).run(call);
+      Worker(maps, shared, warp - kLoaderWarps).run(call);
       // A block must outlive its neighbour's last arrival on its barriers.
       cluster_arrive();
       cluster_wait();

@@ -1,7 +1,7 @@
 #pragma once
 
-// Up to a few hundred rows, where c is too small for large tiles to occupy every multiprocessor:
-// one tile a block, sized to the problem, with a loading thread and a warpgroup for each 64 rows.
+// Up to a few hundred rows, or any c that would leave much of the persistent tiles empty: one tile
+// a block, sized to the problem, with a loading thread and a warpgroup for each 64 rows.
 //
 // The larger input passes through the L2 cache once: neighbouring blocks read the same rows of it
 // at the same time, and it is evicted first.
@@ -52,7 +52,7 @@ class SomeRows {
     __syncthreads();
 
     if (warp == kWorkers) {
-      if (is_elected()) tile.load(maps);
+      if (is_elected()) call.args[kArgIsTall] ? tile.load<true>(maps) : tile.load<false>(maps);
     } else {
       float sums[kMostColumns / 2];
       tile.multiply(warp, sums);
@@ -62,23 +62,23 @@ class SomeRows {
 
  private:
   using TileRing = Ring<kMostRows, kMostColumns, kStepPanels, (226 << 10)>;
+  // A problem is tall if a is its larger input. Neighbours share their rows of the larger.
   enum Arg { kArgIsTall = kArgColumns + 1, kArgNeighbours };
 
   __device__ explicit SomeRows(const ak::Call& call)
       : ring_(dynamic_shared<TileRing>()),
         rows_(call.args[kArgRows]),
         columns_(call.args[kArgColumns]),
-        is_tall_(call.args[kArgIsTall]),
         steps_(ak::ceil_div(static_cast<unsigned>(call.k), kStepPanels * kPanelColumns)) {
+    const bool is_tall = call.args[kArgIsTall];
     const int inner = blockIdx.x % call.args[kArgNeighbours];
     const int outer = blockIdx.x / call.args[kArgNeighbours];
-    top_ = min((is_tall_ ? outer : inner) * rows_, static_cast<int>(call.m) - rows_);
-    left_ = min((is_tall_ ? inner : outer) * columns_, static_cast<int>(call.n) - columns_);
+    top_ = min((is_tall ? outer : inner) * rows_, static_cast<int>(call.m) - rows_);
+    left_ = min((is_tall ? inner : outer) * columns_, static_cast<int>(call.n) - columns_);
   }
 
+  template <bool kIsTall>
   __device__ void load(const ak::TensorMaps& maps) {
-    const uint64_t a_policy = cache_policy(is_tall_);
-    const uint64_t b_policy = cache_policy(!is_tall_);
     RingPosition position;
 #pragma unroll 1
     for (int step = 0; step < steps_; ++step) {
@@ -87,14 +87,22 @@ class SomeRows {
       Barrier& full = ring_.slot_full[slot];
       if (step >= TileRing::kSlots) ring_.slot_free[slot].wait(parity ^ 1);
       full.arrive_expecting((rows_ + columns_) * kStepPanels * sizeof(Panel<1>));
-      const int k = step * kStepPanels * kPanelColumns;
+      load_step<!kIsTall>(b, maps.map[kMapB], step, left_, full);
+      load_step<kIsTall>(a, maps.map[kMapA], step, top_, full);
+    }
+  }
+
+  template <bool kIsLarger, int kRows>
+  __device__ static void load_step(Panel<kRows> (&to)[kStepPanels], const ak::TensorMap& map,
+                                   int step, int row, Barrier& full) {
 #pragma unroll
-      for (int i = 0; i < kStepPanels; ++i) {
-        load_box(b[i], maps.map[kMapB], {k + i * kPanelColumns, left_}, full, b_policy);
-      }
-#pragma unroll
-      for (int i = 0; i < kStepPanels; ++i) {
-        load_box(a[i], maps.map[kMapA], {k + i * kPanelColumns, top_}, full, a_policy);
+    for (int i = 0; i < kStepPanels; ++i) {
+      const Corner at = {(step * kStepPanels + i) * kPanelColumns, row};
+      // The smaller input takes no cache policy: even evict_normal makes it much slower.
+      if constexpr (kIsLarger) {
+        stream_box(to[i], map, at, full);
+      } else {
+        load_box<1>(to[i], map, at, full);
       }
     }
   }
@@ -142,7 +150,6 @@ class SomeRows {
 
   TileRing& ring_;
   const int rows_, columns_;
-  const bool is_tall_;  // Whether a is the larger input.
   const int steps_;
   int top_, left_;
 };

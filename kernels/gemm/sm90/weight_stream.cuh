@@ -4,7 +4,8 @@
 // few rows of weights, which it reads once and in place. Its warps take steps along k in turn, each
 // through its own cp.async ring, so the loop has no block-wide barrier.
 //
-//   WeightStream<Shape> stream(shared, k, weight_rows, weight_row);  // Requests the first weights.
+//   WeightStream<kShape> stream(shared, k, weight_rows, weight_row);  // Requests the first
+//   weights.
 //   ...                                                              // Prologue.
 //   stream.multiply(input_rows, input_row);
 //   ... stream.sum_pair(input, weight) ...                           // Epilogue.
