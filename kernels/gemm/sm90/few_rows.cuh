@@ -4,6 +4,7 @@
 // that only rounds.
 
 #include "cut.cuh"
+#include "dynamic_shared.cuh"
 #include "weight_stream.cuh"
 
 template <StreamShape kShape>
@@ -52,7 +53,7 @@ struct FewRows {
       if (row >= rows || column >= columns) continue;
       const float2 sums = stream.sum_pair(row, column);
       reinterpret_cast<uint32_t&>(call.c[(top + row) * n + left + column]) =
-          pack_bf16(sums.x, sums.y);
+          ptx::cvt_bf16x2(sums.x, sums.y);
     }
   }
 };

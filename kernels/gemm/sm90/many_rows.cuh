@@ -1,19 +1,20 @@
 #pragma once
 
 // Many rows, where the tensor cores are the limit: one persistent block per multiprocessor, with a
-// loading thread and two warpgroups of workers. The tensor maps give zeros beyond the edges and
+// producer thread and two consumer warpgroups. The tensor maps give zeros beyond the edges and
 // drop what is stored there.
 
-#include "worker.cuh"
+#include "consumer.cuh"
+#include "dynamic_shared.cuh"
 
-constexpr int kLoaderWarps = 4;  // Registers are handed over a whole warpgroup at a time.
-constexpr int kLoaderRegisters = 40;
-constexpr int kWorkerRegisters = 232;
+constexpr int kProducerWarps = 4;  // Registers are handed over a whole warpgroup at a time.
+constexpr int kProducerRegisters = 40;
+constexpr int kConsumerRegisters = 232;
 
 constexpr int kPromotionBytes = 128;  // knob: 0 128 256
 
 struct ManyRows {
-  static constexpr int kThreads = (kLoaderWarps + kWorkerWarps) * 32;
+  static constexpr int kThreads = (kProducerWarps + kConsumerWarps) * 32;
 
   __host__ __device__ static int rounds(const ak::Problem& problem, const ak::Gpu& gpu) {
     const int clusters_at_once =
@@ -21,7 +22,7 @@ struct ManyRows {
     return ak::ceil_div(Tiles(problem).count(), clusters_at_once);
   }
 
-  // The share of the card's products, over those rounds, that falls inside c.
+  // The share of the card's MMAs, over those rounds, that falls inside c.
   __host__ __device__ static double utilization(const ak::Problem& problem, const ak::Gpu& gpu) {
     return 1.0 * problem.m * problem.n / (kTileRows * kTileColumns) / gpu.multiprocessors /
            rounds(problem, gpu);
@@ -43,23 +44,23 @@ struct ManyRows {
 
   __device__ static void run(const ak::Call& call, const ak::TensorMaps& maps) {
     auto& shared = dynamic_shared<Shared>();
-    const int warp = uniform_warp();
-    if (warp == 0 && is_elected()) shared.ring.init_barriers(kWorkerWarps * kCluster);
-    if (warp == 1 && is_elected()) {
-      for (int map = kMapA; map <= kMapC; ++map) prefetch_map(maps.map[map]);
+    const int warp = ptx::warp_index();
+    if (warp == 0 && ptx::elect_sync()) shared.pipeline.init_barriers(kConsumerWarps * kCluster);
+    if (warp == 1 && ptx::elect_sync()) {
+      for (int map = kMapA; map <= kMapC; ++map) ptx::prefetch_tensormap(maps.map[map]);
     }
-    cluster_arrive();
-    cluster_wait();
+    ptx::cluster_arrive_relaxed();
+    ptx::cluster_wait();
 
-    if (warp < kLoaderWarps) {
-      shrink_registers<kLoaderRegisters>();
-      if (warp == 0 && is_elected()) load_tiles(call, maps, shared);
+    if (warp < kProducerWarps) {
+      ptx::setmaxnreg_dec<kProducerRegisters>();
+      if (warp == 0 && ptx::elect_sync()) load_tiles(call, maps, shared);
     } else {
-      grow_registers<kWorkerRegisters>();
-      Worker(maps, shared, warp - kLoaderWarps).run(call);
+      ptx::setmaxnreg_inc<kConsumerRegisters>();
+      Consumer(maps, shared, warp - kProducerWarps).run(call);
       // A block must outlive its neighbour's last arrival on its barriers.
-      cluster_arrive();
-      cluster_wait();
+      ptx::cluster_arrive_relaxed();
+      ptx::cluster_wait();
     }
   }
 };

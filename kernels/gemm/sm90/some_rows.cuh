@@ -1,23 +1,24 @@
 #pragma once
 
 // Up to a few hundred rows, or any c that would leave much of the persistent tiles empty: one tile
-// a block, sized to the problem, with a loading thread and a warpgroup for each 64 rows.
+// a block, sized to the problem, with a producer thread and a warpgroup for each 64 rows.
 //
 // The larger input passes through the L2 cache once: neighbouring blocks read the same rows of it
 // at the same time, and it is evicted first.
 //
-// Tensor copies are slow on rows beyond a tensor's end. So a box has just the tile's rows, and the
-// last tiles move back to overlap their neighbours, which store the same values. What the products
-// make of the rest of a slot is never stored.
+// TMA loads are slow on rows beyond a tensor's end. So a box has just the tile's rows, and the
+// last tiles move back to overlap their neighbours, which store the same values. What the MMAs
+// make of the rest of a stage is never stored.
 
 #include "cut.cuh"
-#include "ring.cuh"
+#include "dynamic_shared.cuh"
+#include "pipeline.cuh"
 
 template <int kMostRows, int kMostColumns, int kStepPanels>
 class SomeRows {
  public:
-  static constexpr int kWorkers = kMostRows / 16;  // Warps. The loader's comes after them.
-  static constexpr int kThreads = 32 * (kWorkers + 1);
+  static constexpr int kConsumers = kMostRows / 16;  // Warps. The producer's comes after them.
+  static constexpr int kThreads = 32 * (kConsumers + 1);
 
   __host__ __device__ static Cut cut(const ak::Problem& problem, const ak::Gpu& gpu) {
     return cut_evenly(problem, kMostRows, kMostColumns, 16, gpu.multiprocessors);
@@ -37,36 +38,36 @@ class SomeRows {
     plan.add_tensor_map(map_of(ak::Tensor::b, n, k, tiles.columns, is_tall ? 128 : 256));
     return {.grid = 1LL * tiles.down * tiles.across,
             .block = kThreads,
-            .shared_bytes = sizeof(TileRing),
+            .shared_bytes = sizeof(TilePipeline),
             .args = {tiles.rows, tiles.columns, is_tall, is_tall ? tiles.across : tiles.down}};
   }
 
   __device__ static void run(const ak::Call& call, const ak::TensorMaps& maps) {
-    const int warp = uniform_warp();
-    if (warp == 0 && is_elected()) {
-      prefetch_map(maps.map[kMapB]);
-      prefetch_map(maps.map[kMapA]);
+    const int warp = ptx::warp_index();
+    if (warp == 0 && ptx::elect_sync()) {
+      ptx::prefetch_tensormap(maps.map[kMapB]);
+      ptx::prefetch_tensormap(maps.map[kMapA]);
     }
     SomeRows tile(call);
-    if (warp == kWorkers && is_elected()) tile.ring_.init_barriers(kWorkers);
+    if (warp == kConsumers && ptx::elect_sync()) tile.pipeline_.init_barriers(kConsumers);
     __syncthreads();
 
-    if (warp == kWorkers) {
-      if (is_elected()) call.args[kArgIsTall] ? tile.load<true>(maps) : tile.load<false>(maps);
+    if (warp == kConsumers) {
+      if (ptx::elect_sync()) call.args[kArgIsTall] ? tile.load<true>(maps) : tile.load<false>(maps);
     } else {
-      float sums[kMostColumns / 2];
-      tile.multiply(warp, sums);
-      tile.store(call, warp, sums);
+      float accumulator[kMostColumns / 2];
+      tile.multiply(warp, accumulator);
+      tile.store(call, warp, accumulator);
     }
   }
 
  private:
-  using TileRing = Ring<kMostRows, kMostColumns, kStepPanels, (226 << 10)>;
+  using TilePipeline = Pipeline<kMostRows, kMostColumns, kStepPanels, (226 << 10)>;
   // A problem is tall if a is its larger input. Neighbours share their rows of the larger.
   enum Arg { kArgIsTall = kArgColumns + 1, kArgNeighbours };
 
   __device__ explicit SomeRows(const ak::Call& call)
-      : ring_(dynamic_shared<TileRing>()),
+      : pipeline_(dynamic_shared<TilePipeline>()),
         rows_(call.args[kArgRows]),
         columns_(call.args[kArgColumns]),
         steps_(ak::ceil_div(static_cast<unsigned>(call.k), kStepPanels * kPanelColumns)) {
@@ -79,14 +80,16 @@ class SomeRows {
 
   template <bool kIsTall>
   __device__ void load(const ak::TensorMaps& maps) {
-    RingPosition position;
+    PipelineState state;
 #pragma unroll 1
     for (int step = 0; step < steps_; ++step) {
-      const auto [slot, parity] = ring_.advance(position);
-      auto& [a, b] = ring_.slots[slot];
-      Barrier& full = ring_.slot_full[slot];
-      if (step >= TileRing::kSlots) ring_.slot_free[slot].wait(parity ^ 1);
-      full.arrive_expecting((rows_ + columns_) * kStepPanels * sizeof(Panel<1>));
+      const auto [stage, parity] = pipeline_.advance(state);
+      auto& [a, b] = pipeline_.stages[stage];
+      ptx::Mbarrier& full = pipeline_.stage_full[stage];
+      if (step >= TilePipeline::kStages) {
+        ptx::mbarrier_wait(pipeline_.stage_empty[stage], parity ^ 1);
+      }
+      ptx::mbarrier_arrive_expect_tx(full, (rows_ + columns_) * kStepPanels * sizeof(Panel<1>));
       load_step<!kIsTall>(b, maps.map[kMapB], step, left_, full);
       load_step<kIsTall>(a, maps.map[kMapA], step, top_, full);
     }
@@ -94,47 +97,47 @@ class SomeRows {
 
   template <bool kIsLarger, int kRows>
   __device__ static void load_step(Panel<kRows> (&to)[kStepPanels], const ak::TensorMap& map,
-                                   int step, int row, Barrier& full) {
+                                   int step, int row, ptx::Mbarrier& full) {
 #pragma unroll
     for (int i = 0; i < kStepPanels; ++i) {
-      const Corner at = {(step * kStepPanels + i) * kPanelColumns, row};
+      const int at[] = {(step * kStepPanels + i) * kPanelColumns, row};
       // The smaller input takes no cache policy: even evict_normal makes it much slower.
       if constexpr (kIsLarger) {
-        stream_box(to[i], map, at, full);
+        ptx::tma_load_evict_first(to[i], map, at, full);
       } else {
-        load_box<1>(to[i], map, at, full);
+        ptx::tma_load(to[i], map, at, full);
       }
     }
   }
 
-  __device__ __forceinline__ void multiply(int warp, float (&sums)[kMostColumns / 2]) {
-    RingPosition position;
-    int earlier = ring_.start_products(position, warp / 4, sums, false);
+  __device__ __forceinline__ void multiply(int warp, float (&accumulator)[kMostColumns / 2]) {
+    PipelineState state;
+    int earlier = pipeline_.issue_mmas(state, warp / 4, accumulator, false);
 #pragma unroll 1
     for (int step = 1; step < steps_; ++step) {
-      const int slot = ring_.start_products(position, warp / 4, sums, true);
-      wait_for_products<1>();
-      if (threadIdx.x % 32 == 0) ring_.slot_free[earlier].arrive();
-      earlier = slot;
+      const int stage = pipeline_.issue_mmas(state, warp / 4, accumulator, true);
+      ptx::wgmma_wait_group<1>();
+      if (threadIdx.x % 32 == 0) ptx::mbarrier_arrive(pipeline_.stage_empty[earlier]);
+      earlier = stage;
     }
-    wait_for_products<0>();
-    pin(sums);
+    ptx::wgmma_wait_group<0>();
+    ptx::pin(accumulator);
   }
 
-  // Each warp passes its 16 rows through the idle ring, so that a lane stores 16 bytes at a time.
+  // Each warp passes its 16 rows through the idle stages, so that a lane stores 16 bytes at a time.
   __device__ __forceinline__ void store(const ak::Call& call, int warp,
-                                        const float (&sums)[kMostColumns / 2]) {
+                                        const float (&accumulator)[kMostColumns / 2]) {
     constexpr int kChunks = kMostColumns / 8;
     using Staging = uint4[16][kChunks + 1];  // Padded against bank conflicts.
-    Staging& staging = reinterpret_cast<Staging*>(ring_.slots)[warp];
+    Staging& staging = reinterpret_cast<Staging*>(pipeline_.stages)[warp];
     const unsigned lane = threadIdx.x % 32;
-    sync_threads<32 * kWorkers>();
+    ptx::bar_sync<32 * kConsumers>(1);
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; chunk += 2) {
-      const float* from = sums + 4 * chunk;
-      store_matrices(shared_address(&staging[lane % 16][chunk + lane / 16]),
-                     {pack_bf16(from[0], from[1]), pack_bf16(from[2], from[3]),
-                      pack_bf16(from[4], from[5]), pack_bf16(from[6], from[7])});
+      const float* from = accumulator + 4 * chunk;
+      ptx::stmatrix_x4(ptx::shared_address(&staging[lane % 16][chunk + lane / 16]),
+                       {ptx::cvt_bf16x2(from[0], from[1]), ptx::cvt_bf16x2(from[2], from[3]),
+                        ptx::cvt_bf16x2(from[4], from[5]), ptx::cvt_bf16x2(from[6], from[7])});
     }
     __syncwarp();
     const unsigned n = call.n;
@@ -148,7 +151,7 @@ class SomeRows {
     }
   }
 
-  TileRing& ring_;
+  TilePipeline& pipeline_;
   const int rows_, columns_;
   const int steps_;
   int top_, left_;

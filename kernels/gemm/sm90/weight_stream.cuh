@@ -2,7 +2,7 @@
 
 // The main loop of a product with few input rows, on any card since Ampere. A block multiplies a
 // few rows of weights, which it reads once and in place. Its warps take steps along k in turn, each
-// through its own cp.async ring, so the loop has no block-wide barrier.
+// through cp.async stages of its own, so the loop has no block-wide barrier.
 //
 //   WeightStream<kShape> stream(shared, k, weight_rows, weight_row);  // Requests the first
 //   weights.
@@ -13,7 +13,7 @@
 // weight_row(i) and input_row(i) give the start of a row, on a 16-byte boundary. They may be asked
 // for any row of the shape; those past the count are not read.
 
-#include "ampere.cuh"
+#include <autokernel/ptx/sm80.cuh>
 
 struct StreamShape {
   int input_rows;    // The most that a block takes: 8, or a multiple of 16.
@@ -30,7 +30,7 @@ struct StreamShape {
 template <int kRows, int kColumns>
 struct StepRows {
   __device__ uint32_t address(unsigned row, unsigned chunk) const {
-    return shared_address(this) + row * sizeof chunks[0] + (chunk ^ row % 8) * sizeof(uint4);
+    return ptx::shared_address(this) + row * sizeof chunks[0] + (chunk ^ row % 8) * sizeof(uint4);
   }
 
   uint4 chunks[kRows][kColumns / 8];
@@ -57,7 +57,7 @@ class RowCopier {
     const int rows = column < k ? rows_ : 0;
 #pragma unroll
     for (int i = 0; i < kCopies; ++i) {
-      copy_async(to.address(row(i), chunk), starts_[i] + column, row(i) >= rows);
+      ptx::cp_async_ignore_src(to.address(row(i), chunk), starts_[i] + column, row(i) >= rows);
     }
   }
 
@@ -81,7 +81,7 @@ class WeightStream {
     StepRows<kShape.input_rows, kShape.step_columns> inputs;
   };
   union WarpMemory {
-    Stage ring[kShape.stages];
+    Stage stages[kShape.stages];
     float sums[kShape.input_rows][kShape.weight_rows | 8];  // Padded against bank conflicts.
   };
   using Shared = WarpMemory[kShape.warps];
@@ -91,7 +91,7 @@ class WeightStream {
       : shared_(shared), own_(shared[threadIdx.x / 32]), k_(k), weights_(weight_rows, weight_row) {
 #pragma unroll
     for (int step = 0; step < kShape.early_stages; ++step) {
-      weights_.request(own_.ring[step].weights, column_of(step), k_);
+      weights_.request(own_.stages[step].weights, column_of(step), k_);
     }
   }
 
@@ -102,16 +102,16 @@ class WeightStream {
     const auto request = [&](Stage& stage, int step) {
       if (step >= kShape.early_stages) weights_.request(stage.weights, column_of(step), k_);
       inputs.request(stage.inputs, column_of(step), k_);
-      commit_copies();
+      ptx::cp_async_commit_group();
     };
 #pragma unroll
-    for (int step = 0; step < kShape.stages; ++step) request(own_.ring[step], step);
+    for (int step = 0; step < kShape.stages; ++step) request(own_.stages[step], step);
 
     Sums sums = {};
 #pragma unroll 1
     for (unsigned step = 0; column_of(step) < k_; ++step) {
-      Stage& stage = own_.ring[step % kShape.stages];
-      wait_for_copies<kShape.stages - 1>();
+      Stage& stage = own_.stages[step % kShape.stages];
+      ptx::cp_async_wait_group<kShape.stages - 1>();
       __syncwarp();
       accumulate(stage, sums);
       __syncwarp();
@@ -133,10 +133,10 @@ class WeightStream {
   }
 
  private:
-  // One product covers 16 input rows and 8 weight rows.
+  // One MMA covers 16 input rows and 8 weight rows.
   static constexpr int kInputTiles = ak::ceil_div(kShape.input_rows, 16);
   static constexpr int kWeightTiles = kShape.weight_rows / 8;
-  using Sums = float4[kInputTiles][kWeightTiles];
+  using Sums = float[kInputTiles][kWeightTiles][4];
 
   __device__ static unsigned column_of(unsigned step) {
     return (step * kShape.warps + threadIdx.x / 32) * kShape.step_columns;
@@ -146,36 +146,37 @@ class WeightStream {
     const unsigned lane = threadIdx.x % 32;
 #pragma unroll
     for (int chunk = 0; chunk < kShape.step_columns / 8; chunk += 4) {
-      uint4 weights[kWeightTiles];
+      uint32_t weights[kWeightTiles][4];
 #pragma unroll
       for (int j = 0; j < kWeightTiles; ++j) {
-        weights[j] = load_matrices(stage.weights.address(8 * j + lane % 8, chunk + lane / 8));
+        ptx::ldmatrix_x4(weights[j], stage.weights.address(8 * j + lane % 8, chunk + lane / 8));
       }
 #pragma unroll
       for (int i = 0; i < kInputTiles; ++i) {
         // A shape of 8 input rows takes each twice.
         const unsigned row = (16 * i + lane % 16) % kShape.input_rows;
-        const uint4 first = load_matrices(stage.inputs.address(row, chunk + lane / 16));
-        const uint4 second = load_matrices(stage.inputs.address(row, chunk + 2 + lane / 16));
+        uint32_t first[4], second[4];
+        ptx::ldmatrix_x4(first, stage.inputs.address(row, chunk + lane / 16));
+        ptx::ldmatrix_x4(second, stage.inputs.address(row, chunk + 2 + lane / 16));
 #pragma unroll
         for (int j = 0; j < kWeightTiles; ++j) {
-          mma(sums[i][j], first, {weights[j].x, weights[j].y});
-          mma(sums[i][j], second, {weights[j].z, weights[j].w});
+          ptx::mma_m16n8k16(sums[i][j], first, weights[j][0], weights[j][1]);
+          ptx::mma_m16n8k16(sums[i][j], second, weights[j][2], weights[j][3]);
         }
       }
     }
   }
 
-  // The warp's ring is idle by now, and takes its sums.
+  // The warp's stages are idle by now, and take its sums.
   __device__ void publish(const Sums& sums) {
     const unsigned lane = threadIdx.x % 32;
 #pragma unroll
     for (int row = 0; row < kShape.input_rows; row += 8) {
 #pragma unroll
       for (int j = 0; j < kWeightTiles; ++j) {
-        const float4 sum = sums[row / 16][j];
-        reinterpret_cast<float2&>(own_.sums[row + lane / 4][8 * j + lane % 4 * 2]) =
-            row % 16 == 0 ? float2{sum.x, sum.y} : float2{sum.z, sum.w};
+        const float* const pair = sums[row / 16][j] + row % 16 / 4;
+        reinterpret_cast<float2&>(own_.sums[row + lane / 4][8 * j + lane % 4 * 2]) = {pair[0],
+                                                                                      pair[1]};
       }
     }
   }

@@ -1,16 +1,16 @@
 #pragma once
 
-// The two warpgroups that compute, each on 64 rows of the tile.
+// The consumers: two warpgroups that compute, each on 64 rows of the tile.
 
-#include "loader.cuh"
+#include "producer.cuh"
 
 // The epilogue overlaps the next tile's main loop: a finished tile waits in registers as bf16, and
 // one panel of it is stored every so many steps.
 constexpr int kStepsPerPanel = 4;  // knob: 1 2 4 8 12
 
-class Worker {
+class Consumer {
  public:
-  __device__ Worker(const ak::TensorMaps& maps, Shared& shared, int warp)
+  __device__ Consumer(const ak::TensorMaps& maps, Shared& shared, int warp)
       : maps_(maps), shared_(shared), warp_(warp) {}
 
   __device__ __forceinline__ void run(const ak::Call& call) {
@@ -20,7 +20,7 @@ class Worker {
       hold(tile);
     });
     store_panels_due(0, kLastDueStep);
-    wait_for_stores<0>();
+    ptx::cp_async_bulk_wait_group_read<0>();
   }
 
  private:
@@ -32,31 +32,35 @@ class Worker {
     int earlier = start_step(false);
 #pragma unroll 1
     for (int step = 1; step < steps; ++step) {
-      const int slot = start_step(true);
-      wait_for_products<1>();
-      free_slot(earlier);
-      earlier = slot;
+      const int stage = start_step(true);
+      ptx::wgmma_wait_group<1>();
+      release_stage(earlier);
+      earlier = stage;
       store_panels_due(step, step);
     }
-    wait_for_products<0>();
-    pin(sums_);
-    free_slot(earlier);
+    ptx::wgmma_wait_group<0>();
+    ptx::pin(accumulator_);
+    release_stage(earlier);
     store_panels_due(steps, kLastDueStep);  // Any that a short k left no step for.
   }
 
   __device__ int start_step(bool accumulate) {
-    return shared_.ring.start_products(position_, warp_ / 4, sums_, accumulate);
+    return shared_.pipeline.issue_mmas(state_, warp_ / 4, accumulator_, accumulate);
   }
 
-  __device__ void free_slot(int slot) {
+  __device__ void release_stage(int stage) {
     const int lane = threadIdx.x % 32;
-    if (lane < kCluster) shared_.ring.slot_free[slot].arrive_in_block(lane);
+    if (lane < kCluster) {
+      ptx::mbarrier_arrive_cluster(ptx::mapa(&shared_.pipeline.stage_empty[stage], lane));
+    }
   }
 
-  // Rounds the finished sums to bf16, which frees their registers for the next tile.
+  // Rounds the finished accumulator to bf16, which frees its registers for the next tile.
   __device__ __forceinline__ void hold(Corner tile) {
 #pragma unroll
-    for (int i = 0; i < kTileColumns / 4; ++i) held_[i] = pack_bf16(sums_[2 * i], sums_[2 * i + 1]);
+    for (int i = 0; i < kTileColumns / 4; ++i) {
+      held_[i] = ptx::cvt_bf16x2(accumulator_[2 * i], accumulator_[2 * i + 1]);
+    }
     held_corner_ = {tile.column, tile.row + 16 * warp_};
     holding_ = true;
   }
@@ -76,28 +80,29 @@ class Worker {
   __device__ __forceinline__ void store_panel(int panel) {
     const int lane = threadIdx.x % 32;
     Panel<16>& staging = shared_.out[warp_][panel % 2];
-    wait_for_stores<1>();
+    ptx::cp_async_bulk_wait_group_read<1>();
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < kPanelColumns / 16; ++i) {
       const int first = 16 * panel + 4 * i;
       const uint32_t pairs[] = {held_[first], held_[first + 1], held_[first + 2], held_[first + 3]};
       const int chunk = (2 * i + lane / 16) ^ lane % 8;
-      store_matrices(shared_address(staging[lane % 16]) + 16 * chunk, pairs);
+      ptx::stmatrix_x4(ptx::shared_address(staging[lane % 16]) + 16 * chunk, pairs);
     }
-    fence_before_copy();
+    ptx::fence_proxy_async();
     __syncwarp();
-    if (is_elected()) {
-      store_box(maps_.map[kMapC], {held_corner_.column + panel * kPanelColumns, held_corner_.row},
-                staging);
+    if (ptx::elect_sync()) {
+      ptx::tma_store(maps_.map[kMapC],
+                     {held_corner_.column + panel * kPanelColumns, held_corner_.row}, staging);
+      ptx::cp_async_bulk_commit_group();
     }
   }
 
   const ak::TensorMaps& maps_;
   Shared& shared_;
   const int warp_;
-  RingPosition position_;
-  float sums_[kTileColumns / 2];
+  PipelineState state_;
+  float accumulator_[kTileColumns / 2];
   // This warp's rows of the last finished tile, as bf16 pairs, and where in c they belong.
   uint32_t held_[kTileColumns / 4];
   Corner held_corner_ = {};
