@@ -83,7 +83,9 @@ def parse_arguments() -> argparse.Namespace:
     source.add_argument("--exported", metavar="DIR", type=Path, help="an export, built or not")
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
     parser.add_argument("--model-config", metavar="FILE", help="a Hugging Face config.json")
-    parser.add_argument("--sizes", nargs="+", default=[], metavar="NAME", help="only these")
+    sizes = parser.add_mutually_exclusive_group()
+    sizes.add_argument("--sizes", nargs="+", default=[], metavar="NAME", help="only these")
+    sizes.add_argument("--sweep", action="store_true", help="attention, between its own sizes")
     parser.add_argument("--sustained", action="store_true", help="no rests: at the power limit")
     parser.add_argument("--autokernel", metavar="PATH", default=ROOT / "build/autokernel")
     arguments = parser.parse_args()
@@ -95,7 +97,13 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = parse_arguments()
     arguments.target = choose_target(arguments)
-    sizes = read_sizes(arguments.target, arguments.sizes)
+    if arguments.sweep and arguments.target != ATTENTION:
+        fail(f"only {ATTENTION} has a sweep. Leave out --sweep.")
+    sizes = (
+        attention.sweep_sizes()
+        if arguments.sweep
+        else read_sizes(arguments.target, arguments.sizes)
+    )
     compare = attention.compare if arguments.target == ATTENTION else table.compare
     if not torch.cuda.is_available():
         fail("PyTorch sees no GPU. Check nvidia-smi, and that PyTorch was built for CUDA.")
