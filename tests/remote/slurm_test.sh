@@ -50,7 +50,7 @@ expect_whole_night held
 (($(grep ^SLURM_JOB_ID= remote.env | sort -u | wc -l) == 1)) || fail "the run took several jobs"
 
 echo "== The manual's batch script resumes after pre-emption."
-sed -n '/^#!\/bin\/bash/,/^```/p' "$source_tree/docs/clusters.md" | sed '$d; /--gres/d' >night.sbatch
+sed -n '/^#!\/bin\/bash/,/^```/p' "$source_tree/docs/install.md" | sed '$d; /--gres/d' >night.sbatch
 job=$(PATH=$(dirname "$autokernel"):$PATH sbatch --parsable night.sbatch "${night[@]:1}")
 wait_for test -e results/night/experiments/0000
 sleep 1
