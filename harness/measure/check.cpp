@@ -150,7 +150,7 @@ class Checker {
       const std::optional<FailingCase> known = read_failing_case(line, target_.target());
       if (!known) continue;
       std::vector<Case> sizes = {known->size};
-      target_.describe(sizes);
+      target_.oracle().describe(sizes);
       Case& size = sizes.front();
       if (!space().has_allowed_tensors(size) || !has_room_for(size) ||
           known->trial.round >= size.described.description.hard_rounds) {
@@ -242,10 +242,10 @@ class Checker {
     const Rig rig = rig_for(size);
     const std::vector<TensorInfo>& tensors = target_.target().tensors;
     for (std::size_t outside = 0; outside <= tensors.size(); ++outside) {
-      if (outside < tensors.size() && tensors[outside].is_output) continue;
+      if (outside < tensors.size() && tensors[outside].is_output()) continue;
       Trial trial{.thorough = true};
       for (std::size_t i = 0; i < tensors.size(); ++i) {
-        if (i != outside && !tensors[i].is_output) trial.cached_inputs.push_back(i);
+        if (i != outside && !tensors[i].is_output()) trial.cached_inputs.push_back(i);
       }
       for (int repeat = 0; repeat < kCachedRepeats; ++repeat) {
         trial.seed = next_seed();

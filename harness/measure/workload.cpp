@@ -4,7 +4,6 @@
 #include <cstddef>
 
 #include "autokernel/core/rejection.hpp"
-#include "autokernel/spec/target_shape.hpp"
 #include "findings.hpp"
 
 namespace autokernel {
@@ -18,10 +17,6 @@ constexpr long long kTensorAlignment = 128;
 constexpr long long kScratchAlignment = 256;
 /// Long enough for the host to queue a graph behind it.
 constexpr Seconds kShortestPause{300e-6};
-
-ak::Element element_of(const TensorInfo& tensor) {
-  return tensor.type == "f32" ? ak::Element::f32 : ak::Element::bf16;
-}
 
 }  // namespace
 
@@ -66,7 +61,8 @@ int Workload::possible_copies(const Case& size, int wanted) {
 
 ak::Address Workload::kernel_address(std::size_t tensor, int copy) const {
   const Buffer& buffer = *tensors_[tensor].buffer;
-  return (target_.target().tensors[tensor].is_output ? buffer.address : buffer.read_only_address) +
+  return (target_.target().tensors[tensor].is_output() ? buffer.address
+                                                       : buffer.read_only_address) +
          copy * tensors_[tensor].copy_stride_bytes;
 }
 
@@ -146,10 +142,10 @@ ak::TrialRequest Workload::request_for(const Trial& trial) const {
 }
 
 void Workload::prepare(int count, const Trial& trial) const {
-  target_.spread("fill_trial", request_for(trial), count);
+  target_.oracle().fill_inputs(request_for(trial), count);
   if (trial.twist) apply(*trial.twist, count, derive_seed(trial.seed, "twist"));
   for (std::size_t i = 0; i < tensors_.size(); ++i) {
-    if (!target_.target().tensors[i].is_output) continue;
+    if (!target_.target().tensors[i].is_output()) continue;
     const auto [span, rows] = tensors_[i].rows(count);
     const bool is_dense = span.copy_stride_bytes == span.bytes;
     for (int row = 0; row < (is_dense ? 1 : rows); ++row) {
@@ -169,8 +165,8 @@ void Workload::apply(const Twist& twist, int count, std::uint64_t seed) const {
     const TensorInfo& info = target_.target().tensors[i];
     auto [span, rows] = tensors_[i].rows(count);
     span.value = seed;
-    span.element = element_of(info);
-    if (info.type != "u8") {
+    span.dtype = info.dtype.id;
+    if (info.dtype.is_float) {
       target_.spread("twist_values", ak::TwistRequest{span, twist.change}, rows);
       continue;
     }
@@ -197,7 +193,7 @@ void Workload::add_checksum(std::size_t tensor, ak::Address begin, int count,
 unsigned Workload::input_checksum(int count, const Trial& trial) const {
   device_.set_bytes(findings_->address, 0, sizeof(unsigned));
   for (std::size_t i = 0; i < tensors_.size(); ++i) {
-    if (target_.target().tensors[i].is_output) continue;
+    if (target_.target().tensors[i].is_output()) continue;
     add_checksum(i, tensors_[i].buffer->address, count, trial);
   }
   return read_value<unsigned>(device_, findings_->address);
@@ -221,7 +217,7 @@ void Workload::check_margins(const Tensor& tensor, int count) const {
 
 void Workload::examine_output(std::size_t tensor, int count, const Trial& trial) const {
   auto [span, rows] = tensors_[tensor].rows(count);
-  span.element = element_of(target_.target().tensors[tensor]);
+  span.dtype = target_.target().tensors[tensor].dtype.id;
   span.result = findings_->address;
   target_.spread("count_not_finite", span, rows);
   if (trial.same_inputs && count > 1) {
@@ -235,14 +231,14 @@ void Workload::examine_output(std::size_t tensor, int count, const Trial& trial)
 ak::Findings Workload::examine(int count, const Trial& trial) const {
   device_.set_bytes(findings_->address, 0, sizeof(ak::Findings));
   // Equal inputs give equal rows to look at, and the comparison of the copies covers the rest.
-  target_.spread("compare_trial", request_for(trial), trial.same_inputs ? 1 : count);
+  target_.oracle().compare_outputs(request_for(trial), trial.same_inputs ? 1 : count);
   unsigned gap_elements = 0;
   for (std::size_t i = 0; i < tensors_.size(); ++i) {
     const TensorInfo& info = target_.target().tensors[i];
-    if (!info.is_output) continue;
+    if (!info.is_output()) continue;
     examine_output(i, count, trial);
     if (trial.stale_outputs) continue;
-    gap_elements += count * tensors_[i].extent.unused_bytes / bytes_per_element(info);
+    gap_elements += count * tensors_[i].extent.unused_bytes / info.dtype.bytes;
   }
   check_margins(scratch_, 1);
   check_margins(counters_, 1);

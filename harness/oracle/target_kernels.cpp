@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "autokernel/support/hash.hpp"
+#include "cuda_oracle.hpp"
 
 namespace autokernel {
 
@@ -17,7 +18,7 @@ TargetKernels::TargetKernels(Device& device, const Target& target, const std::st
     : device_(device),
       target_(target),
       module_(device.load(binary)),
-      result_(device.allocate({round_up(sizeof(ak::SizeFields), 256)})),
+      oracle_(make_cuda_oracle(*this)),
       eviction_bytes_(round_up(3 * device.machine().l2_bytes, 256)),
       eviction_(device.allocate({eviction_bytes_})) {
   device_.set_bytes(eviction_->address, 0, eviction_bytes_);
@@ -31,31 +32,7 @@ Case TargetKernels::public_case(const NamedSize& size) const {
 
 Case TargetKernels::hidden_case(int index, std::uint64_t seed) const {
   return described(fmt::format("a hidden size ({})", target_.hidden_sizes.at(index).name),
-                   hidden_size(index, seed, device_.machine().is_cpu));
-}
-
-ak::SizeFields TargetKernels::hidden_size(int index, std::uint64_t seed, bool small) const {
-  device_.set_bytes(result_->address, 0, sizeof(ak::SizeFields));
-  launch("draw_hidden_size",
-         bytes_of(ak::HiddenSizeRequest{derive_seed(seed, target_.hidden_sizes.at(index).id), index,
-                                        small, result_->address}));
-  return read_value<ak::SizeFields>(device_, result_->address);
-}
-
-void TargetKernels::describe(std::vector<Case>& cases) const {
-  std::vector<ak::SizeFields> sizes;
-  sizes.reserve(cases.size());
-  for (const Case& size : cases) sizes.push_back(size.fields);
-  std::vector<ak::DescribeResult> results(cases.size());
-  const long long size_bytes = std::ssize(sizes) * sizeof(ak::SizeFields);
-  const long long result_bytes = std::ssize(results) * sizeof(ak::DescribeResult);
-  const std::unique_ptr<Buffer> buffer = device_.allocate({size_bytes + result_bytes});
-  const ak::DescribeRequest request{buffer->address, buffer->address + size_bytes,
-                                    std::ssize(cases)};
-  device_.write(request.sizes, sizes.data(), size_bytes);
-  spread("describe_sizes", request);
-  device_.read(request.results, results.data(), result_bytes);
-  for (std::size_t i = 0; i < cases.size(); ++i) cases[i].described = results[i];
+                   oracle_->hidden_size(index, seed, device_.machine().is_cpu));
 }
 
 void TargetKernels::poison_shared_memory() const {
@@ -89,7 +66,7 @@ CardLimits TargetKernels::measure_limits() const {
   const ak::LaunchConfig config = wide_config(1);
   const long long warps = config.grid.x * config.block.x / 32;
   limits.operations_per_second = static_cast<double>(warps * ak::kTensorOperationsPerWarp) /
-                                 least_seconds("multiply_zeros", {.result = result_->address});
+                                 least_seconds("multiply_zeros", {.result = eviction_->address});
   return limits;
 }
 
@@ -108,7 +85,7 @@ double TargetKernels::least_seconds(const char* kernel, const ak::SpanRequest& r
 
 Case TargetKernels::described(std::string label, const ak::SizeFields& fields) const {
   std::vector<Case> cases = {{std::move(label), fields, device_.machine().multiprocessors}};
-  describe(cases);
+  oracle_->describe(cases);
   return cases.front();
 }
 

@@ -107,20 +107,26 @@ std::optional<std::pair<double, double>> parse_scales(const JsonField& field) {
       "harness leaves the tensor's values alone.");
 }
 
+DtypeInfo parse_dtype(const JsonField& field, Role role) {
+  std::vector<std::string_view> names;
+  for (const DtypeInfo& dtype : kDtypes) {
+    // The harness scans outputs for NaN.
+    if (role == Role::output && !dtype.is_float) continue;
+    if (dtype.name == field.text()) return dtype;
+    names.push_back(dtype.name);
+  }
+  field.refuse(fmt::format("is \"{}\", which an {} cannot be. Use one of: {}.",
+                           shorten(field.text(), 60), role == Role::output ? "output" : "input",
+                           fmt::join(names, ", ")));
+}
+
 TensorInfo parse_tensor(const JsonField& entry, const Target& target, NameScope& scope) {
   entry.allow_only({"name", "type", "output", "shape", "scales"});
   const JsonField name = entry.at("name", R"("x")");
-  const JsonField type = entry.at("type", R"("bf16")");
   const std::optional<JsonField> output = entry.find("output");
-  TensorInfo tensor{scope.identifier(name, name.text()), type.text(), output && output->flag()};
-  // The harness scans outputs for NaN.
-  const auto types =
-      tensor.is_output ? std::vector<std::string>{"bf16", "f32"} : keys_of(element_types());
-  if (std::ranges::count(types, tensor.type) == 0) {
-    type.refuse(fmt::format("is \"{}\", which an {} cannot be. Use one of: {}.",
-                            shorten(tensor.type, 60), tensor.is_output ? "output" : "input",
-                            fmt::join(types, ", ")));
-  }
+  const Role role = output && output->flag() ? Role::output : Role::input;
+  TensorInfo tensor{scope.identifier(name, name.text()),
+                    parse_dtype(entry.at("type", R"("bf16")"), role), role};
   if (const auto shape = entry.find("shape")) {
     for (const JsonField& dimension : shape->elements(1, kMostDimensions)) {
       tensor.shape.push_back(parse_dimension(dimension, target));

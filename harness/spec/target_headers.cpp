@@ -39,11 +39,11 @@ std::string enumeration(const char* name, const std::vector<Item>& items, std::s
 }
 
 std::string tensor_pointers(const char* name, const Target& target, const char* input_qualifier) {
-  return fmt::format("struct {} {{\n{}}};\n", name,
-                     each(target.tensors, [&](const TensorInfo& tensor) {
-                       return fmt::format("  {}{}* {};\n", tensor.is_output ? "" : input_qualifier,
-                                          element_types().at(tensor.type), tensor.name);
-                     }));
+  return fmt::format(
+      "struct {} {{\n{}}};\n", name, each(target.tensors, [&](const TensorInfo& tensor) {
+        return fmt::format("  {}{}* {};\n", tensor.is_output() ? "" : input_qualifier,
+                           tensor.dtype.cuda_type, tensor.name);
+      }));
 }
 
 std::string parameter_constants(const Target& target) {
@@ -101,12 +101,6 @@ std::string signatures_in(const std::string& header) {
 
 }  // namespace
 
-const std::map<std::string, std::string>& element_types() {
-  static const std::map<std::string, std::string> types = {
-      {"bf16", "__nv_bfloat16"}, {"f32", "float"}, {"u8", "unsigned char"}};
-  return types;
-}
-
 const SourceTree& shipped_ptx_headers() {
   static const SourceTree headers = embedded_tree("include/autokernel/kernel/ptx");
   return headers;
@@ -136,6 +130,7 @@ SourceTree target_headers(const Target& target) {
   SourceTree headers = call_headers(target);
   headers["autokernel/judge_layout.hpp"] =
       embedded_file("include/autokernel/core/judge_layout.hpp");
+  headers["autokernel/scans.cuh"] = embedded_file("harness/oracle/cuda/scans.cuh");
   headers["autokernel/target.cuh"] = embedded_file("harness/oracle/cuda/target.cuh");
   headers["autokernel/tensor_rate.cuh"] = embedded_file("harness/oracle/cuda/tensor_rate.cuh");
   headers["autokernel/target_types.cuh"] = as_header(

@@ -69,13 +69,9 @@ bool is_in_a_shape(const Target& target, std::size_t field) {
   });
 }
 
-int bytes_per_element(const TensorInfo& tensor) {
-  return std::stoi(tensor.type.substr(tensor.type.find_first_of("123456789"))) / 8;
-}
-
 std::optional<double> shape_bytes(const TensorInfo& tensor, std::span<const std::int64_t> size) {
   if (tensor.shape.empty()) return std::nullopt;
-  double bytes = bytes_per_element(tensor);
+  double bytes = tensor.dtype.bytes;
   for (const Dimension& dimension : tensor.shape) {
     const std::int64_t steps = dimension.field ? size[*dimension.field] / dimension.denominator : 1;
     bytes *= static_cast<double>(steps) * static_cast<double>(dimension.numerator);

@@ -31,7 +31,7 @@ class Lists {
 /// Whether a caller in Python gives the field, since no input's shape does.
 bool is_option(const Target& target, std::size_t field) {
   return std::ranges::none_of(target.tensors, [field](const TensorInfo& tensor) {
-    return !tensor.is_output &&
+    return !tensor.is_output() &&
            std::ranges::count(tensor.shape, std::optional(field), &Dimension::field) != 0;
   });
 }
@@ -59,15 +59,15 @@ void add_tensor(Lists& lists, const Target& target, const TensorInfo& tensor) {
   const std::string& name = tensor.name;
   const std::string shape = shape_text(tensor);
   lists.add("tensor_rows", "\n", "| `{}` | {} | {} | `{}` |", name,
-            tensor.is_output ? "output" : "input", tensor.type, shape);
-  lists.add("c_tensors", "\n", "  {}void* {}; /* {} {} */", tensor.is_output ? "" : "const ", name,
-            tensor.type, shape);
+            tensor.is_output() ? "output" : "input", tensor.dtype.name, shape);
+  lists.add("c_tensors", "\n", "  {}void* {}; /* {} {} */", tensor.is_output() ? "" : "const ",
+            name, tensor.dtype.name, shape);
   lists.add("c_bytes", "\n", "  size_t {};", name);
-  lists.add("element_bytes", ", ", "{}", bytes_per_element(tensor));
+  lists.add("element_bytes", ", ", "{}", tensor.dtype.bytes);
   lists.add("element_counts", ", ", "{}", element_count(target, tensor));
-  lists.add("python_tensors", "\n", "    {}: {} {}", name, tensor.type, shape);
-  lists.add(tensor.is_output ? "output_names" : "input_names", ", ", "{}", name);
-  if (tensor.is_output) return;
+  lists.add("python_tensors", "\n", "    {}: {} {}", name, tensor.dtype.name, shape);
+  lists.add(tensor.is_output() ? "output_names" : "input_names", ", ", "{}", name);
+  if (tensor.is_output()) return;
   lists.add("python_parameters", ", ", "{}: _torch.Tensor", name);
   lists.add("python_arguments", ", ", "{}", name);
 }
@@ -101,8 +101,8 @@ std::string signature_json(const Target& target) {
           {text, field ? Json(target.size_fields[*field]) : Json(), numerator, denominator});
     }
     json["tensors"].push_back({{"name", tensor.name},
-                               {"type", tensor.type},
-                               {"output", tensor.is_output},
+                               {"type", tensor.dtype.name},
+                               {"output", tensor.is_output()},
                                {"shape", shape}});
   }
   return json.dump(1) + '\n';

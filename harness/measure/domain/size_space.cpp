@@ -8,8 +8,6 @@
 #include <bit>
 #include <cmath>
 
-#include "autokernel/spec/target_shape.hpp"
-
 namespace autokernel {
 namespace {
 
@@ -81,7 +79,7 @@ SizeSpace::SizeSpace(const TargetKernels& target, std::uint64_t seed) : target_(
       for (const NamedSize& size : *list) add_own(size.fields.data());
     }
     for (int i = 0; i < kOwnDrawsPerKind * std::ssize(spec.hidden_sizes); ++i) {
-      add_own(target.hidden_size(i / kOwnDrawsPerKind, seed + i, small).values);
+      add_own(target.oracle().hidden_size(i / kOwnDrawsPerKind, seed + i, small).values);
     }
   }
   has_wide_offsets_ = !std::ranges::all_of(
@@ -167,7 +165,7 @@ std::vector<Case> SizeSpace::describe(const std::vector<Point>& points) const {
     std::copy(points[i].begin(), points[i].end() - 1, cases[i].fields.values);
     cases[i].multiprocessors = static_cast<int>(points[i].back());
   }
-  target_.describe(cases);
+  target_.oracle().describe(cases);
   return cases;
 }
 
@@ -176,7 +174,7 @@ bool SizeSpace::has_allowed_tensors(const Case& size) const {
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const ak::Extent& extent = size.described.description.tensors[i];
     if (extent.bytes <= 0 || extent.pieces < 1) return false;
-    if (!has_wide_offsets_ && span_bytes(extent) / bytes_per_element(tensors[i]) > kNarrowElements)
+    if (!has_wide_offsets_ && span_bytes(extent) / tensors[i].dtype.bytes > kNarrowElements)
       return false;
   }
   return size.described.description.hard_rounds > 0;

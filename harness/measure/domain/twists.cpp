@@ -37,8 +37,8 @@ TwistDeck::TwistDeck(const Target& target, const std::set<float>& thresholds, st
   for (std::size_t i = 0; i < target.tensors.size(); ++i) {
     const TensorInfo& info = target.tensors[i];
     const unsigned tensor = 1U << i;
-    if (info.is_output || !info.scales) continue;
-    if (info.type == "u8") {
+    if (info.is_output() || !info.scales) continue;
+    if (!info.dtype.is_float) {
       cards_.push_back({tensor, {set, 0}});
       continue;
     }

@@ -128,7 +128,7 @@ class OutputSpoiler {
     });
     Outputs outputs;
     for (std::size_t i = 0; i < target_.target().tensors.size(); ++i) {
-      if (!target_.target().tensors[i].is_output) continue;
+      if (!target_.target().tensors[i].is_output()) continue;
       outputs[i] =
           target_.device().allocate({round_up(size_.described.description.tensors[i].bytes, 256)});
       copy_scaled(i, workload_.kernel_address(i, 0), outputs[i]->address, 1);
@@ -163,7 +163,7 @@ class OutputSpoiler {
 
   /// Parts `first` to `last` of an output. They overlap where it has too few elements.
   void make_absurd(std::size_t tensor, int first, int last) const {
-    const long long width = bytes_per_element(target_.target().tensors[tensor]);
+    const long long width = target_.target().tensors[tensor].dtype.bytes;
     const long long elements = size_.described.description.tensors[tensor].bytes / width;
     const long long begin = elements * first / kOutputParts;
     const long long end = round_up(elements * (last + 1), kOutputParts) / kOutputParts;
@@ -176,12 +176,11 @@ class OutputSpoiler {
   }
 
   void copy_scaled(std::size_t tensor, ak::Address from, ak::Address to, float factor) const {
-    const bool is_wide = target_.target().tensors[tensor].type == "f32";
     target_.spread("autokernel_copy_scaled",
                    ak::SpanRequest{.begin = from,
                                    .bytes = size_.described.description.tensors[tensor].bytes,
                                    .value = std::bit_cast<std::uint32_t>(factor),
-                                   .element = is_wide ? ak::Element::f32 : ak::Element::bf16,
+                                   .dtype = target_.target().tensors[tensor].dtype.id,
                                    .result = to});
     target_.device().finish();
   }
@@ -200,7 +199,7 @@ class OutputSpoiler {
 void require_full_coverage(const Target& target, const Coverage& coverage) {
   for (std::size_t i = 0; i < target.tensors.size(); ++i) {
     for (int part = 0; part < kOutputParts; ++part) {
-      if (!target.tensors[i].is_output || coverage.parts.contains({i, part})) continue;
+      if (!target.tensors[i].is_output() || coverage.parts.contains({i, part})) continue;
       blame_target(
           "tolerance too loose: quarter {} of the output `{}` may hold anything. compare_outputs() "
           "must look at all of it.",

@@ -24,7 +24,7 @@ void check_description(const Target& target, const Case& size) {
   for (std::size_t i = 0; i < target.tensors.size(); ++i) {
     const TensorInfo& tensor = target.tensors[i];
     const ak::Extent& extent = description.tensors[i];
-    if (extent.bytes <= 0 || extent.bytes % bytes_per_element(tensor) != 0) {
+    if (extent.bytes <= 0 || extent.bytes % tensor.dtype.bytes != 0) {
       blame_target("describe() must set description.tensors[{}].bytes to the bytes of {}.", i,
                    tensor.name);
     }

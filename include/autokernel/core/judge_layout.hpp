@@ -82,7 +82,7 @@ struct TrialRequest {
 // What each warp of the kernel that measures the tensor cores computes.
 constexpr long long kTensorOperationsPerWarp = 1 << 24;
 
-enum class Element : int { bf16, f32 };
+enum class Dtype : int { bf16, f32, u8 };
 
 // A run of memory for one of the scanning kernels; `value` means what that kernel says.
 struct SpanRequest {
@@ -90,7 +90,7 @@ struct SpanRequest {
   long long bytes;
   long long copy_stride_bytes;
   unsigned long long value;
-  Element element;
+  Dtype dtype;
   Address result;
 };
 

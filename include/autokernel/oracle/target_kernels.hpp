@@ -3,47 +3,29 @@
 #include <cstdint>
 #include <memory>
 #include <string>
-#include <vector>
 
-#include "autokernel/backend/device.hpp"
 #include "autokernel/core/verdict.hpp"
+#include "autokernel/oracle/oracle.hpp"
 #include "autokernel/spec/target.hpp"
 
 namespace autokernel {
 
-/// A size, with what the target says about it.
-struct Case {
-  std::string label;  ///< Safe to show to a model.
-  ak::SizeFields fields{};
-  int multiprocessors = 0;  ///< What the kernel's plan is told.
-  ak::DescribeResult described{};
-
-  std::string problem_bytes() const {
-    return bytes_of(described.problem).substr(0, described.problem_bytes);
-  }
-};
-
 /// A new seed for each purpose, from which the others cannot be worked out.
 std::uint64_t derive_seed(std::uint64_t seed, const std::string& purpose);
 
-/// A target's device code and the harness's scans, loaded on a device.
+/// A target's oracle and the harness's scans, on a device.
 class TargetKernels {
  public:
   TargetKernels(Device& device, const Target& target, const std::string& binary);
 
   Device& device() const { return device_; }
   const Target& target() const { return target_; }
+  const Oracle& oracle() const { return *oracle_; }
 
   Case public_case(const NamedSize& size) const;
   Case hidden_case(int index, std::uint64_t seed) const;
 
-  /// `small` asks for a size that the CPU device can run.
-  ak::SizeFields hidden_size(int index, std::uint64_t seed, bool small) const;
-
-  /// Sets `described` from the fields.
-  void describe(std::vector<Case>& cases) const;
-
-  /// Queues one of the kernels of judge_entry.cu over the whole device, once per copy.
+  /// Queues one of the kernels of scans.cuh over the whole device, once per copy.
   template <typename Request>
   void spread(const char* kernel, const Request& request, int copies = 1) const {
     launch(kernel, bytes_of(request), wide_config(copies));
@@ -67,7 +49,7 @@ class TargetKernels {
   Device& device_;
   const Target& target_;
   std::unique_ptr<Module> module_;
-  std::unique_ptr<Buffer> result_;
+  std::unique_ptr<Oracle> oracle_;
   long long eviction_bytes_;
   std::unique_ptr<Buffer> eviction_;
 };

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "autokernel/core/dtype.hpp"
 #include "autokernel/core/machine.hpp"
 #include "autokernel/support/source_tree.hpp"
 
@@ -43,11 +44,13 @@ struct Dimension {
 
 struct TensorInfo {
   std::string name;
-  std::string type;  ///< A key of element_types().
-  bool is_output = false;
+  DtypeInfo dtype;
+  Role role = Role::input;
   std::vector<Dimension> shape;  ///< Empty if the target gives none.
   /// The least and the most that the harness scales an input by. Unset if it must leave it alone.
   std::optional<std::pair<double, double>> scales = {{1e-12, 1e6}};
+
+  bool is_output() const { return role == Role::output; }
 };
 
 /// `id` names it in the target's CUDA source, and `name` in a verdict.
@@ -114,8 +117,5 @@ SourceTree headers_for_prompt(const Target& target, const Machine& machine);
 
 /// What the target's own source can include, which is no PTX wrapper.
 SourceTree target_headers(const Target& target);
-
-/// The C++ type of each tensor type.
-const std::map<std::string, std::string>& element_types();
 
 }  // namespace autokernel

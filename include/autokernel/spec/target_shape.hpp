@@ -17,8 +17,6 @@ Dimension parse_dimension(const JsonField& field, const Target& target);
 /// Whether a tensor's shape names the size field.
 bool is_in_a_shape(const Target& target, std::size_t field);
 
-int bytes_per_element(const TensorInfo& tensor);
-
 /// The bytes of the tensor if it is dense; unset if it has no shape.
 std::optional<double> shape_bytes(const TensorInfo& tensor, std::span<const std::int64_t> size);
 
