@@ -26,6 +26,7 @@ find_package(CURL REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_path(RAPIDJSON_INCLUDE_DIR rapidjson/encodings.h REQUIRED)
 find_package(Threads REQUIRED)
 include(cmake/CudaHeaders.cmake)
 include(cmake/Embed.cmake)
@@ -54,6 +55,7 @@ endfunction()
 
 add_module(src/support LIBRARIES $<IF:$<BOOL:${AUTOKERNEL_PORTABLE}>,fmt::fmt-header-only,fmt::fmt>
   nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(autokernel_support SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 
 add_module(harness/core USES support)
 publish_headers(autokernel_core PUBLIC kernel)

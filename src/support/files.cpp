@@ -1,6 +1,8 @@
 #include "autokernel/support/files.hpp"
 
 #include <fcntl.h>
+#include <rapidjson/encodedstream.h>
+#include <rapidjson/stringbuffer.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -93,15 +95,16 @@ std::string read_file(const fs::path& path, std::size_t limit_bytes) {
 
 std::string read_text(const fs::path& path, std::size_t limit_bytes) {
   const std::string bytes = read_file(path, limit_bytes);
-  const std::string valid = valid_utf8(bytes.substr(0, bytes.find('\0')));
-  if (valid != bytes) {
-    const auto flaw = std::ranges::mismatch(bytes, valid).in1;
-    throw Error(
-        "{}, line {}, is not UTF-8 text. Save the file as UTF-8, or convert it with iconv. In "
-        "PowerShell, write it with `Out-File -Encoding utf8`.",
-        path.string(), 1 + std::count(bytes.begin(), flaw, '\n'));
-  }
-  return normalize_text(bytes);
+  rapidjson::MemoryStream stream(bytes.data(), bytes.size());
+  rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> unicode(stream);
+  rapidjson::StringBuffer utf8;
+  using Transcoder = rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>;
+  bool is_valid = true;
+  while (is_valid && unicode.Peek() != 0) is_valid = Transcoder::Transcode(unicode, utf8);
+  const std::string_view text(utf8.GetString(), utf8.GetSize());
+  if (is_valid && stream.Tell() == bytes.size()) return normalize_text(text);
+  throw Error("{}, line {}, is not Unicode text. Save the file as UTF-8, or convert it with iconv.",
+              path.string(), 1 + std::ranges::count(text, '\n'));
 }
 
 void write_file(const fs::path& path, std::string_view content) {

@@ -1,5 +1,8 @@
 #include "autokernel/support/text.hpp"
 
+#include <rapidjson/encodings.h>
+#include <rapidjson/memorystream.h>
+
 #include <algorithm>
 #include <cctype>
 #include <charconv>
@@ -15,34 +18,15 @@ bool is_continuation(char byte) {
   return (static_cast<unsigned char>(byte) & 0xC0) == 0x80;
 }
 
-struct Character {
-  char32_t code = 0;
-  std::size_t length = 0;  ///< 0 if the bytes are not UTF-8.
-};
-
-Character first_character(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  if (lead < 0x80) return {lead, 1};
-  const std::size_t length = lead >= 0xF8 ? 0 : lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
-  if (lead < 0xC0 || length == 0 || length > text.size()) return {};
-  char32_t code = lead & (0x7F >> length);
-  for (std::size_t i = 1; i < length; ++i) {
-    if (!is_continuation(text[i])) return {};
-    code = code << 6 | (text[i] & 0x3F);
-  }
-  const char32_t smallest = length == 2 ? 0x80 : length == 3 ? 0x800 : 0x10000;
-  if (code < smallest || code > 0x10FFFF || (code >= 0xD800 && code < 0xE000)) return {};
-  return {code, length};
-}
-
 template <typename Predicate>
 std::string keep_characters(std::string_view text, Predicate allowed) {
   std::string result;
   while (!text.empty()) {
-    const Character character = first_character(text);
-    const bool keep = character.length > 0 && allowed(character.code);
-    result += keep ? text.substr(0, character.length) : kReplacement;
-    text.remove_prefix(std::max<std::size_t>(character.length, 1));
+    rapidjson::MemoryStream stream(text.data(), text.size());
+    unsigned code = 0;
+    const bool is_valid = rapidjson::UTF8<>::Decode(stream, &code);
+    result += is_valid && allowed(code) ? text.substr(0, stream.Tell()) : kReplacement;
+    text.remove_prefix(is_valid ? stream.Tell() : 1);
   }
   return result;
 }

@@ -42,10 +42,15 @@ TEST_F(Files, ThatAreNotUtf8AreRefusedAndNeverGarbled) {
   for (const std::string& bytes :
        {"a\n// 5 \xB5s\n"s, "a\nb\0c\0"s, "a\n\xFF\xFEx\0"s, "a\n\xEF"s}) {
     write_file(at("file"), bytes);
-    EXPECT_THAT([&] { read_text(at("file")); }, throws_error_with("line 2, is not UTF-8"));
+    EXPECT_THAT([&] { read_text(at("file")); }, throws_error_with("line 2, is not Unicode"));
   }
   write_file(at("file"), "\xEF\xBB\xBF\u00B5s \uFFFD\r\n");
   EXPECT_EQ(read_text(at("file")), "\u00B5s \uFFFD\n");
+  // As PowerShell's > and Notepad's "UTF-16 BE" write it.
+  for (const std::string& bytes : {"\xFF\xFE\xB5\0s\0\r\0\n\0"s, "\xFE\xFF\0\xB5\0s\0\r\0\n"s}) {
+    write_file(at("file"), bytes);
+    EXPECT_EQ(read_text(at("file")), "\u00B5s\n");
+  }
 }
 
 TEST_F(Files, AreNotWrittenThroughALink) {

@@ -172,6 +172,8 @@ class Survey {
   std::vector<SharedSample> plan(const std::vector<Lead>& leads) const {
     // No card holds more, and a plan's own arithmetic may overflow there.
     constexpr double kLargestPlannedBytes = 1e11;
+    // Past about this many, a reference compares a sample of the output.
+    constexpr double kFullyComparedOperations = 7e10;
     std::vector<Point> points;
     points.reserve(leads.size());
     for (const Lead& lead : leads) points.push_back(lead.point);
@@ -181,8 +183,11 @@ class Survey {
       const Case& size = sizes[i];
       if (!space_.has_allowed_tensors(size) || allocated_bytes(size) > kLargestPlannedBytes)
         continue;
-      const double cost = effort_.trial_cost + allocated_bytes(size) / effort_.bytes_per_cost +
-                          size.described.description.operations / effort_.operations_per_cost;
+      const double operations = size.described.description.operations;
+      const double cost =
+          effort_.trial_cost + allocated_bytes(size) / effort_.bytes_per_cost +
+          std::min(operations, kFullyComparedOperations) / effort_.reference_operations_per_cost +
+          operations / effort_.operations_per_cost;
       const auto sample = std::make_shared<Sample>(Sample{points[i], size, cost});
       try {
         follow(kernel_.plan_for(size), *sample);
@@ -415,7 +420,8 @@ Effort Effort::on(const Machine& machine) {
             .most_plans = 4000,
             .trial_cost = 2e-4,
             .bytes_per_cost = 1e8,
-            .operations_per_cost = 4e8,
+            .reference_operations_per_cost = 2e9,
+            .operations_per_cost = 5e8,
             .threads_per_cost = 3e6,
             .small_cost = 1e-3,
             .largest_cost = 0.6,
@@ -429,15 +435,16 @@ Effort Effort::on(const Machine& machine) {
   return {.first_draws = 3000,
           .most_plans = 12000,
           .trial_cost = 5e-4,
-          .bytes_per_cost = 2e11,
-          .operations_per_cost = 2e13,
+          .bytes_per_cost = 1e11,
+          .reference_operations_per_cost = 4e12,
+          .operations_per_cost = 3e13,
           .threads_per_cost = 1e11,
-          .small_cost = 7e-4,
+          .small_cost = 8e-4,
           .largest_cost = 0.25,
-          .path_budget = 0.5,
+          .path_budget = 0.6,
           .scale_budget = 0.25,
-          .other_budget = 0.45,
-          .value_budgets = {0.8, 2},
+          .other_budget = 0.6,
+          .value_budgets = {0.8, 1.5},
           .most_bytes = std::min(kMostBytes, static_cast<double>(machine.memory_bytes) / 2)};
 }
 

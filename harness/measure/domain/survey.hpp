@@ -18,6 +18,7 @@ struct Effort {
   int most_plans = 0;
   double trial_cost = 0;  ///< Of an empty trial.
   double bytes_per_cost = 0;
+  double reference_operations_per_cost = 0;
   double operations_per_cost = 0;
   double threads_per_cost = 0;
   double small_cost = 0;    ///< Up to here, a cheaper size is no better.
