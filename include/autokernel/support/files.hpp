@@ -15,7 +15,7 @@ inline constexpr std::size_t kDefaultFileLimitBytes = 64 << 20;
 std::string read_file(const fs::path& path, std::size_t limit_bytes = kDefaultFileLimitBytes);
 
 /// read_file, then normalize_text: for every file that a user may have typed or saved. Throws
-/// Error, naming the line, unless it is UTF-8.
+/// Error, naming the line, unless it is UTF-8, UTF-16 or UTF-32.
 std::string read_text(const fs::path& path, std::size_t limit_bytes = kDefaultFileLimitBytes);
 
 /// Creates the parent folders, then publishes the file by rename, so that a crash or a full disk
