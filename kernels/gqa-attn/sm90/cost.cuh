@@ -69,6 +69,8 @@ __host__ __device__ inline Nanoseconds of(const ak::Problem& problem, const ak::
     waste += alone / 3;
   } else if (blocks > gpu.multiprocessors / 2) {
     waste += memory * (slots - blocks) / (12 * slots);
+  } else if (cluster < kMergeWidth) {
+    waste += memory / 40;
   }
   if (resident > 1 && turns > 1) waste += memory / 64;
   return kLaunch + overhead + overlapped(memory, busy, 21) + waste + of_combine(problem, splits);
@@ -87,7 +89,7 @@ __host__ __device__ inline Nanoseconds of(const ak::Problem& problem, const ak::
       problem.kv_len - larger(problem.q_len - cluster * prefill::kTileTokens, 0) / 2 + 32;
   const long long keys = larger(rounds * larger(mean_keys, step_keys),
                                 ak::ceil_div(problem.kv_len, step_keys) * step_keys);
-  const Nanoseconds busy = rounds * kTile + keys * kStep / step_keys;
+  const Nanoseconds busy = rounds * kTile + keys * 4 / step_keys * (kStep / 4);
 
   // Without multicast, neighbouring tiles each fetch the keys that they share.
   Nanoseconds time = overlapped(of_memory(problem, gpu), busy, 29);

@@ -145,13 +145,6 @@ __device__ inline void prefetch_map(const ak::TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-// Brings a box into the L2 cache.
-__device__ inline void prefetch_box(const ak::TensorMap& map, Corner at) {
-  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
-               "r"(at.channel), "r"(at.head), "r"(at.token), "r"(at.batch)
-               : "memory");
-}
-
 // Loads a box to the same place in each of the cluster's `blocks` blocks.
 __device__ inline void load_box(void* to, const ak::TensorMap& map, Corner at, Barrier& barrier,
                                 int blocks = 1) {

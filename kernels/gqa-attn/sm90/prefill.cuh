@@ -44,13 +44,17 @@ __host__ __device__ inline void launch(const ak::Problem& problem, const ak::Gpu
   const int strips = count_strips(problem, config.splits);
   const int strip_tiles = tiles_per_strip(problem, config.cluster);
   const int section_strips = strips_per_section(problem, config.splits);
+  const int sections = ak::ceil_div(strips, section_strips);
   const int clusters = gpu.multiprocessors / config.cluster;
+  // The static scheduler needs sections that last for several rounds.
+  const bool is_dynamic = sections > 1 && count_tiles(problem, config) > clusters &&
+                          section_strips * strip_tiles < 4 * clusters;
   plan.launch<"prefill_attention">({
       .grid = smaller(count_tiles(problem, config), clusters) * config.cluster,
       .block = kThreads,
       .shared_bytes = sizeof(Shared),
       .cluster = config.cluster,
-      .args = {config.splits, strip_tiles, section_strips, ak::ceil_div(strips, section_strips)},
+      .args = {config.splits, strip_tiles, section_strips, sections, is_dynamic},
   });
   combine::launch(problem, config.splits, plan);
 }
@@ -67,7 +71,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
   }
   if (call.args[kArgSplits] > 1) allow_next_kernel();
   cluster_arrive();
-  const Tile first_tile = tile_of_round(call, 0);
+  const Tile first_tile = tile_at(call, cluster_index());
   cluster_wait();
 
   if (warp < kProducerWarps) {

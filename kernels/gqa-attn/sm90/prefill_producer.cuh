@@ -2,7 +2,7 @@
 
 // Shared memory, and the producer: the one thread of each block that fills it by TMA.
 
-#include "prefill_tiles.cuh"
+#include "prefill_scheduler.cuh"
 
 namespace prefill {
 
@@ -40,12 +40,14 @@ struct Shared {
   Barrier stage_empty[kStages];
   Barrier q_full;
   Barrier q_empty;
+  Mailbox mailboxes[kMailboxes];
 
   __device__ void init_barriers() {
     for (Barrier& barrier : stage_full) barrier.init(1);
     for (Barrier& barrier : stage_empty) barrier.init(kConsumerWarps * cluster_size());
     q_full.init(1);
     q_empty.init(kConsumerWarps);
+    for (Mailbox& mailbox : mailboxes) mailbox.full.init(1);
     Barrier::publish();
   }
 };
@@ -67,10 +69,11 @@ class Producer {
   __device__ Producer(const ak::TensorMaps& maps, Shared& shared) : maps_(maps), shared_(shared) {}
 
   __device__ void run(const ak::Call& call, Tile tile) {
-    for (int round = 0; tile.end_key > 0; tile = tile_of_round(call, ++round)) {
-      if (round > 0) prefetch(tile);
+    Scheduler scheduler(call, shared_.mailboxes);
+    for (; tile.end_key > 0; tile = scheduler.next_tile()) {
       load_queries(tile);
       for (int key = last_block_start(tile); key >= tile.first_key; key -= kBlockKeys) {
+        if (key == tile.first_key) scheduler.request_tile();
         load_block(kMapK, {0, tile.head / ak::kGroup, key, tile.batch});
         load_block(kMapV, {0, tile.head / ak::kGroup, key, tile.batch});
       }
@@ -79,13 +82,6 @@ class Producer {
   }
 
  private:
-  // Q has one buffer. Between short tiles, it is free too late to hide the latency of memory.
-  __device__ void prefetch(const Tile& tile) const {
-    for (int panel = 0; panel < kPanels; ++panel) {
-      prefetch_box(maps_.map[kMapQ], {panel * kPanelChannels, tile.head, tile.token, tile.batch});
-    }
-  }
-
   __device__ void load_queries(const Tile& tile) {
     shared_.q_empty.wait(q_parity_ ^= 1);
     shared_.tile = tile;

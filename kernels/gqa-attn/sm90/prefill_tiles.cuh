@@ -1,6 +1,6 @@
 #pragma once
 
-// How prefill is cut into tiles, and which block takes which.
+// How prefill is cut into tiles, and the order in which they are taken.
 
 #include "hopper.cuh"
 
@@ -29,7 +29,7 @@ struct Config {
 };
 
 // What the plan tells the kernel, as indices of Call::args.
-enum Arg { kArgSplits, kArgStripTiles, kArgSectionStrips, kArgSections };
+enum Arg { kArgSplits, kArgStripTiles, kArgSectionStrips, kArgSections, kArgIsDynamic };
 
 // Heads are taken in sections whose keys and values stay in the L2 cache. With short sequences
 // it is Q and the output that would push them out, which the second limit prevents.
@@ -74,16 +74,12 @@ __host__ __device__ inline int most_splits(const ak::Problem& problem, int clust
   return ak::ceil_div(problem.kv_len - later_tokens, kBlockKeys);
 }
 
-// Tiles are lined up so that their cost changes slowly: falling in the last section, rising in the
-// one before, and so on. Dealing them out back and forth then gives every cluster the same work,
-// with no counter to wait for.
-__device__ inline Tile tile_of_round(const ak::Call& call, int round) {
-  const unsigned clusters = cluster_count();
-  const unsigned cluster = cluster_index();
+// Within a section the tiles' cost falls. For the static scheduler it must change slowly, so there
+// it rises in every other section.
+__device__ inline Tile tile_at(const ak::Call& call, unsigned index) {
   const unsigned splits = call.args[kArgSplits];
   const unsigned strips = count_strips(call, splits);
   const unsigned strip_tiles = call.args[kArgStripTiles];
-  const unsigned index = round * clusters + (round % 2 == 0 ? cluster : clusters - 1 - cluster);
   if (index >= strips * strip_tiles) return {};
 
   const unsigned section_strips = call.args[kArgSectionStrips];
@@ -93,7 +89,7 @@ __device__ inline Tile tile_of_round(const ak::Call& call, int round) {
   const unsigned width = min(section_strips, strips - first_strip);
   const unsigned within = index - first_strip * strip_tiles;
   const unsigned strip = first_strip + within % width;
-  const bool is_falling = (sections - section) % 2 == 1;
+  const bool is_falling = call.args[kArgIsDynamic] != 0 || (sections - section) % 2 == 1;
   const int cluster_tokens = cluster_size() * kTileTokens;
   const int token =
       (is_falling ? strip_tiles - 1 - within / width : within / width) * cluster_tokens;
