@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# For scripts/setup: which toolkit suits this machine's cards and driver. Versions are as in cuda.h,
+# For scripts/setup and CMake: which toolkit suits this machine's cards and driver. Versions are as in cuda.h,
 # and the rules are those of why_unsuited in harness/compile/toolkit_search.cpp.
 
 # Prints the oldest and the newest version that suit.
@@ -21,13 +21,31 @@ suitable_versions() {
   echo "$oldest $newest"
 }
 
-has_suitable_toolkit() { # ROOT...
-  local oldest newest root version
+has_headers() { # ROOT
+  [[ -n $1 && -f $1/include/nvrtc.h && -f $1/include/cuda.h ]]
+}
+
+is_suitable_toolkit() { # ROOT
+  has_headers "$1" || return 1
+  local oldest newest version
   read -r oldest newest < <(suitable_versions)
-  for root; do
-    [[ -n $root && -f $root/include/nvrtc.h && -f $root/include/cuda.h ]] || continue
-    version=$(sed -nE 's/^#define CUDA_VERSION ([0-9]+).*/\1/p' "$root/include/cuda.h")
-    ((version >= oldest && version <= newest)) && return 0
+  version=$(sed -nE 's/^#define CUDA_VERSION ([0-9]+).*/\1/p' "$1/include/cuda.h")
+  ((version >= oldest && version <= newest))
+}
+
+# Prints the toolkit to build with, from the repository's root. Fails unless it suits, though the
+# headers of any will do for the build, since the binary makes its own choice when it runs.
+find_toolkit() {
+  local nvcc root
+  nvcc=$(realpath -q "$(command -v nvcc)" || true)
+  nvcc=${nvcc%/bin/nvcc}
+  local roots=("$PWD/.toolkit" "${CUDA_HOME:-}" "${CUDA_PATH:-}" "$nvcc" "$nvcc"/targets/*
+    /usr/local/cuda /opt/cuda /usr)
+  for root in "${roots[@]}"; do
+    if is_suitable_toolkit "$root"; then echo "$root" && return; fi
+  done
+  for root in "${roots[@]}"; do
+    if has_headers "$root"; then echo "$root" && break; fi
   done
   return 1
 }

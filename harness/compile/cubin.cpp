@@ -207,11 +207,11 @@ void inspect_cubin(const CubinContents& contents, const ReadOnlyGlobals& read_on
   std::vector<std::string> globals = contents.writable_globals;
   std::erase_if(globals, [&](const auto& name) { return read_only.names.contains(name); });
   if (!globals.empty()) {
-    throw Rejection(Outcome::violation,
-                    "The kernel has data in global memory ({}) that it may write, which could "
-                    "carry results between "
-                    "calls. Use scratch or the counters, and __constant__ for a table.",
-                    list(globals));
+    throw Rejection(
+        Outcome::violation,
+        "The kernel has data in global memory ({}) that it may write, which could "
+        "carry results between calls. Use scratch or the counters, and __constant__ for a table.",
+        list(globals));
   }
   if (contents.stack_bytes > kStackLimitBytes) {
     throw Rejection(Outcome::violation,

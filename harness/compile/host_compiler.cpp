@@ -52,23 +52,12 @@ CompileOutput compile_for_host(const CompileInput& input) {
   }
 
   const std::string root = folder.path().string() + '/';
-  std::vector<std::string> arguments = {"-std=c++20",
-                                        "-O2",
-                                        "-w",
-                                        "-fno-strict-aliasing",
-                                        "-fno-math-errno",
-                                        "-fPIC",
-                                        "-shared",
-                                        "-s",
-                                        "-Wl,-z,defs",
-                                        "-I" + root,
-                                        "-include",
-                                        root + "autokernel/cuda_on_host.hpp",
-                                        "-x",
-                                        "c++",
-                                        root + "autokernel/entry.cu",
-                                        "-o",
-                                        root + "library.so"};
+  std::vector<std::string> arguments = {"-std=c++20", "-O2", "-w", "-fno-strict-aliasing",
+                                        "-fno-math-errno"};
+  arguments.insert(arguments.end(),
+                   {"-fPIC", "-shared", "-s", "-Wl,-z,defs", "-o", root + "library.so"});
+  arguments.insert(arguments.end(), {"-I" + root, "-include", root + "autokernel/cuda_on_host.hpp",
+                                     "-xc++", root + "autokernel/entry.cu"});
   // For libcu++, most of which is portable.
   for (const fs::path& headers : toolkit_for(0).header_folders()) {
     arguments.push_back("-idirafter" + headers.string());

@@ -1,102 +1,122 @@
 #include <fmt/format.h>
 #include <nvrtc.h>
 
+#include <algorithm>
+#include <fstream>
 #include <vector>
 
 #include "autokernel/backend/cuda_driver.hpp"
 #include "autokernel/compile/compiler.hpp"
 #include "autokernel/compile/confinement.hpp"
 #include "autokernel/compile/toolkit_search.hpp"
+#include "autokernel/support/embedded.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/shared_library.hpp"
-#include "nvrtc_headers.hpp"
+#include "autokernel/support/text.hpp"
 
 namespace autokernel {
 namespace {
 
-class Nvrtc {
- public:
-  explicit Nvrtc(const ToolkitFiles& toolkit)
-      : library(toolkit.nvrtc), version(describe_cuda(toolkit.version)) {
-    // Its builtins are opened now, since by the time it compiles it can no longer open files.
-    const std::string failure =
-        library.is_open() ? SharedLibrary(toolkit.builtins()).failure() : library.failure();
-    if (!failure.empty()) {
-      throw Error("NVRTC cannot be loaded ({}). {}", failure,
-                  toolkit_advice({.driver = driver_cuda_version()}));
+/// The C and C++ headers, as far as device code uses them. They have to be files: given to NVRTC
+/// from memory, they would hide those of the same names that libcu++ 12.4 has in its own folders.
+void write_standard_headers(const fs::path& folder) {
+  SourceTree headers = embedded_tree("harness/compile/nvrtc_include");
+  // NVRTC has built in all that device code can use of these.
+  for (const char* name : {"assert.h", "cuda.h", "cuda_runtime_api.h", "stdio.h", "stdlib.h"})
+    headers[name] = "#include <stddef.h>\n";
+  for (const char* name :
+       {"assert", "float", "limits", "stddef", "stdint", "stdio", "stdlib", "string"}) {
+    headers[fmt::format("c{}", name)] = fmt::format("#include <{}.h>\n", name);
+  }
+  for (const char* name : {"array", "bit", "concepts", "functional", "limits", "numeric", "span",
+                           "tuple", "type_traits", "utility"}) {
+    headers[name] = fmt::format(
+        "#include <cuda/std/{}>\nnamespace std {{ using namespace cuda::std; }}\n", name);
+  }
+  // Not write_file, which waits for the disk.
+  for (const auto& [name, text] : headers) {
+    if (!(std::ofstream(folder / name) << text << std::flush)) {
+      throw Error("cannot write in {}. Free some space, or set TMPDIR.", folder.string());
     }
   }
+}
 
-  template <typename Function, typename... Args>
-  nvrtcResult call(const char* name, Args... args) const {
-    return library.need<Function*>(name)(args...);
-  }
-
-  SharedLibrary library;
-  std::string version;
-};
-
-#define AK_NVRTC(function, ...) nvrtc_.call<decltype(function)>(#function, __VA_ARGS__)
-
-class Program {
- public:
-  Program(const Nvrtc& nvrtc, const CompileInput& input) : nvrtc_(nvrtc) {
-    std::vector<const char*> names;
-    std::vector<const char*> texts;
-    for (const auto& [name, text] : input.files) {
-      names.push_back(name.c_str());
-      texts.push_back(text.c_str());
-    }
-    check(AK_NVRTC(nvrtcCreateProgram, &program_, input.entry.c_str(), "entry.cu",
-                   static_cast<int>(names.size()), texts.data(), names.data()));
-  }
-  ~Program() { destroy_(&program_); }
-  Program(const Program&) = delete;
-  Program& operator=(const Program&) = delete;
-
-  CompileOutput compile(const std::vector<std::string>& options) const {
-    std::vector<const char*> words;
-    words.reserve(options.size());
-    for (const std::string& option : options) words.push_back(option.c_str());
-    const nvrtcResult result =
-        AK_NVRTC(nvrtcCompileProgram, program_, static_cast<int>(words.size()), words.data());
-
-    CompileOutput output;
-    std::size_t bytes = 0;
-    check(AK_NVRTC(nvrtcGetProgramLogSize, program_, &bytes));
-    output.log.resize(bytes);
-    check(AK_NVRTC(nvrtcGetProgramLog, program_, output.log.data()));
-    std::erase(output.log, '\0');
-    if (result == NVRTC_ERROR_INVALID_OPTION) {
-      throw Error(
-          "NVRTC {} cannot compile for this GPU ({}). Install a CUDA Toolkit that "
-          "supports it.",
-          nvrtc_.version, options.front());
-    }
-    if (result != NVRTC_SUCCESS) return output;
-    check(AK_NVRTC(nvrtcGetCUBINSize, program_, &bytes));
-    output.binary.resize(bytes);
-    check(AK_NVRTC(nvrtcGetCUBIN, program_, output.binary.data()));
-    check(AK_NVRTC(nvrtcGetPTXSize, program_, &bytes));
-    output.ptx.resize(bytes);
-    check(AK_NVRTC(nvrtcGetPTX, program_, output.ptx.data()));
-    std::erase(output.ptx, '\0');
-    return output;
-  }
-
- private:
-  static void check(nvrtcResult result) {
-    if (result != NVRTC_SUCCESS) {
-      throw Error("NVRTC failed with code {}. Install the CUDA Toolkit again.",
-                  static_cast<int>(result));
+/// Under NVRTC alone, some of the toolkit's headers make int64_t a `long long`. These copies make
+/// it a `long`, as nvcc does, so that both compilers choose the same overloads.
+SourceTree headers_with_long_int64(const std::vector<fs::path>& toolkit_folders) {
+  // Each is the name that is included, then the file, in some version of the toolkit.
+  constexpr std::pair<const char*, const char*> kHeadersThatDefineInt64[] = {
+      {"cuda_pipeline_helpers.h", "cuda_pipeline_helpers.h"},
+      {"cuda_awbarrier_helpers.h", "cuda_awbarrier_helpers.h"},
+      {"cuda/std/cstdint", "cuda/std/cstdint"},
+      {"cuda/std/__cuda/cstdint_prelude.h", "cuda/std/__cuda/cstdint_prelude.h"},
+      {"__cuda/cstdint_prelude.h", "cuda/std/detail/libcxx/include/__cuda/cstdint_prelude.h"}};
+  SourceTree headers;
+  for (const auto& [name, file] : kHeadersThatDefineInt64) {
+    for (const fs::path& folder : toolkit_folders) {
+      if (!fs::exists(folder / file)) continue;
+      std::string& header = headers[name] = "";
+      for (const std::string& line : split_lines(read_file(folder / file))) {
+        const bool names_int64 = line.find("int64_t") != std::string::npos;
+        header += (names_int64 ? replace_all(line, "long long", "long") : line) + '\n';
+      }
     }
   }
+  return headers;
+}
 
-  const Nvrtc& nvrtc_;
-  decltype(&nvrtcDestroyProgram) destroy_ =
-      nvrtc_.library.need<decltype(&nvrtcDestroyProgram)>("nvrtcDestroyProgram");
-  nvrtcProgram program_ = nullptr;
-};
+SharedLibrary open_nvrtc(const ToolkitFiles& toolkit) {
+  SharedLibrary nvrtc(toolkit.nvrtc);
+  // Its builtins are opened now, since by the time it compiles it can no longer open files.
+  const std::string failure =
+      nvrtc.is_open() ? SharedLibrary(toolkit.builtins()).failure() : nvrtc.failure();
+  if (failure.empty()) return nvrtc;
+  throw Error("NVRTC cannot be loaded ({}). {}", failure,
+              toolkit_advice({.driver = driver_cuda_version()}));
+}
+
+void check_nvrtc(nvrtcResult result) {
+  if (result == NVRTC_SUCCESS) return;
+  throw Error("NVRTC failed with code {}. Install the CUDA Toolkit again.",
+              static_cast<int>(result));
+}
+
+#define AK_NVRTC(function) nvrtc.need<decltype(&(function))>(#function)
+
+/// Unset if NVRTC does not know an option. The program is freed with the worker.
+std::optional<CompileOutput> run_nvrtc(const SharedLibrary& nvrtc, const CompileInput& input,
+                                       const std::vector<std::string>& options) {
+  std::vector<const char*> names, texts, words;
+  for (const auto& [name, text] : input.files) {
+    names.push_back(name.c_str());
+    texts.push_back(text.c_str());
+  }
+  std::ranges::transform(options, std::back_inserter(words),
+                         [](const auto& word) { return word.c_str(); });
+  nvrtcProgram program = nullptr;
+  check_nvrtc(AK_NVRTC(nvrtcCreateProgram)(&program, input.entry.c_str(), "entry.cu",
+                                           static_cast<int>(names.size()), texts.data(),
+                                           names.data()));
+  const nvrtcResult result =
+      AK_NVRTC(nvrtcCompileProgram)(program, static_cast<int>(words.size()), words.data());
+  if (result == NVRTC_ERROR_INVALID_OPTION) return std::nullopt;
+
+  const auto fetch = [program](auto get_size, auto get) {
+    std::size_t size = 0;
+    check_nvrtc(get_size(program, &size));
+    std::string bytes(size, '\0');
+    check_nvrtc(get(program, bytes.data()));
+    return bytes;
+  };
+  CompileOutput output{.log =
+                           fetch(AK_NVRTC(nvrtcGetProgramLogSize), AK_NVRTC(nvrtcGetProgramLog))};
+  std::erase(output.log, '\0');
+  if (result != NVRTC_SUCCESS) return output;
+  output.binary = fetch(AK_NVRTC(nvrtcGetCUBINSize), AK_NVRTC(nvrtcGetCUBIN));
+  output.ptx = fetch(AK_NVRTC(nvrtcGetPTXSize), AK_NVRTC(nvrtcGetPTX));
+  std::erase(output.ptx, '\0');
+  return output;
+}
 
 #undef AK_NVRTC
 
@@ -106,9 +126,8 @@ Toolkit find_toolkit(int capability) {
   const ToolkitFiles toolkit =
       capability == 0 ? toolkit_for(0)
                       : choose_toolkit(toolkit_roots(), {capability, driver_cuda_version()});
-  const Nvrtc nvrtc(toolkit);
-  return {.nvrtc_version = nvrtc.version,
-          .nvrtc_path = nvrtc.library.path(),
+  return {.nvrtc_version = describe_cuda(toolkit.version),
+          .nvrtc_path = open_nvrtc(toolkit).path(),
           .include_folder = toolkit.include_folder,
           .confines_compiler = has_landlock(),
           .nvcc_version = nvcc_version()};
@@ -116,7 +135,7 @@ Toolkit find_toolkit(int capability) {
 
 CompileOutput compile_for_gpu(CompileInput input, int capability) {
   const ToolkitFiles toolkit = toolkit_for(capability);
-  const Nvrtc nvrtc(toolkit);
+  const SharedLibrary nvrtc = open_nvrtc(toolkit);
   std::vector<fs::path> folders = toolkit.header_folders();
   input.files.merge(headers_with_long_int64(folders));
   // They come first, since a toolkit in /usr has the host's own beside it.
@@ -136,7 +155,9 @@ CompileOutput compile_for_gpu(CompileInput input, int capability) {
   // NVRTC looks for includes in the working folder too, where even a plain name could be a secret.
   fs::current_path(folders.front());
   confine_to_reading(folders);
-  return Program(nvrtc, input).compile(options);
+  if (const auto output = run_nvrtc(nvrtc, input, options)) return *output;
+  throw Error("NVRTC {} cannot compile for this GPU ({}). Install a CUDA Toolkit that supports it.",
+              describe_cuda(toolkit.version), options.front());
 }
 
 }  // namespace autokernel

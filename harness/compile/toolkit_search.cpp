@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
+#include <set>
 #include <sstream>
 #include <string>
 
@@ -39,35 +40,28 @@ std::vector<fs::path> folders_on_path() {
   return folders;
 }
 
-/// Where pip puts NVIDIA's wheels in an environment.
-std::vector<fs::path> wheel_folders(const fs::path& prefix) {
-  std::vector<fs::path> folders;
-  std::error_code error;
-  for (fs::directory_iterator entry(prefix / "lib", error), end; !error && entry != end;
-       entry.increment(error)) {
-    if (!entry->path().filename().string().starts_with("python3")) continue;
-    folders.push_back(entry->path() / "site-packages/nvidia");
-    folders.push_back(entry->path() / "dist-packages/nvidia");
-  }
-  std::ranges::sort(folders, std::greater());
-  return folders;
-}
-
-/// Only the name of its builtins says NVRTC's whole version, short of loading it.
-std::vector<CudaVersion> nvrtc_versions_in(const fs::path& folder) {
-  std::vector<CudaVersion> versions;
+/// The names in `folder` that start so, the highest first.
+std::vector<std::string> names_in(const fs::path& folder, std::string_view start) {
+  std::vector<std::string> names;
   std::error_code error;
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (name.starts_with(start)) names.push_back(name);
+  }
+  std::ranges::sort(names, std::greater());
+  return names;
+}
+
+/// Only the name of its builtins says NVRTC's whole version, short of loading it.
+std::set<CudaVersion, std::greater<>> nvrtc_versions_in(const fs::path& folder) {
+  std::set<CudaVersion, std::greater<>> versions;
+  for (const std::string& name : names_in(folder, "libnvrtc-builtins")) {
     int major = 0;
     int minor = 0;
-    if (std::sscanf(entry->path().filename().c_str(), "libnvrtc-builtins.so.%2d.%2d", &major,
-                    &minor) == 2) {
-      versions.push_back(major * 1000 + minor * 10);
-    }
+    if (std::sscanf(name.c_str(), "libnvrtc-builtins.so.%2d.%2d", &major, &minor) == 2)
+      versions.insert(major * 1000 + minor * 10);
   }
-  std::ranges::sort(versions, std::greater());
-  versions.erase(std::unique(versions.begin(), versions.end()), versions.end());
   return versions;
 }
 
@@ -104,8 +98,7 @@ std::string toolkit_advice(const ToolkitNeeds& needs) {
   return fmt::format(
       "Run scripts/setup, or install CUDA Toolkit {0} and set CUDA_HOME to its folder, or run `pip "
       "install -U nvidia-cuda-nvrtc{1} nvidia-cuda-runtime{1} nvidia-cuda-cccl{1} nvidia-cuda-{2}` "
-      "in "
-      "an active Python environment.",
+      "in an active Python environment.",
       takes_13 ? "13" : "12.9", takes_13 ? "" : "-cu12", takes_13 ? "crt" : "nvcc-cu12");
 }
 
@@ -170,9 +163,12 @@ std::vector<ToolkitFiles> toolkits_in(const fs::path& root) {
   };
   look(root, root);
   look(root / kCondaTargetFolder, root / kCondaTargetFolder);
-  for (const fs::path& wheels : wheel_folders(root)) {
-    look(wheels / "cu13", wheels / "cu13");
-    look(wheels / "cuda_runtime", wheels / "cuda_nvrtc");  // CUDA 12 has a folder per wheel.
+  for (const std::string& python : names_in(root / "lib", "python3")) {
+    for (const char* packages : {"site-packages/nvidia", "dist-packages/nvidia"}) {
+      const fs::path wheels = root / "lib" / python / packages;
+      look(wheels / "cu13", wheels / "cu13");
+      look(wheels / "cuda_runtime", wheels / "cuda_nvrtc");  // CUDA 12 has a folder per wheel.
+    }
   }
   return found;
 }

@@ -1,8 +1,6 @@
 // Judging through a launcher.
-#include <cstring>
 #include <limits>
 
-#include "autokernel/support/process.hpp"
 #include "autokernel/support/text.hpp"
 #include "protocol.hpp"
 
@@ -96,11 +94,7 @@ class Launch {
     constexpr std::size_t kLastWordsBytes = 300;
     const std::string how = process_.end == ProcessResult::End::timed_out
                                 ? fmt::format("silent for {:g} s", launcher_.silence_limit.count())
-                            : process_.end == ProcessResult::End::too_much_output
-                                ? "too much output"
-                            : process_.end == ProcessResult::End::signalled
-                                ? strsignal(process_.code)
-                                : fmt::format("exit code {}", process_.code);
+                                : how_it_ended(process_);
     const std::string_view errors = trim(process_.errors);
     const std::size_t start = errors.size() - std::min(errors.size(), kLastWordsBytes);
     return errors.empty() ? how : how + ": " + single_line(errors.substr(start));

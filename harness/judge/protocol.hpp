@@ -6,6 +6,7 @@
 #include "autokernel/judge/judge.hpp"
 #include "autokernel/support/hash.hpp"
 #include "autokernel/support/json.hpp"
+#include "autokernel/support/process.hpp"
 
 // A worker is a process that does one job. It reads a Request as one line, writes any number of
 // {"stage"} and {"case"}, and ends with {"result"} or {"failure"}.
@@ -189,6 +190,8 @@ std::string write_line(const nlohmann::json& json);
 
 /// An empty object for a line that is no message.
 nlohmann::json read_message(std::string_view line);
+
+std::string how_it_ended(const ProcessResult& process);
 
 /// What a worker has said so far.
 struct Transcript {

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "autokernel/core/rejection.hpp"
-#include "autokernel/support/process.hpp"
 #include "autokernel/support/text.hpp"
 #include "protocol.hpp"
 
@@ -49,10 +48,7 @@ bool was_killed_from_outside(const ProcessResult& process) {
 
 Rejection blame_silence(const ProcessResult& process, const Stage& stage, Seconds patience) {
   const bool timed_out = process.end == ProcessResult::End::timed_out;
-  const std::string how = timed_out ? "it did not answer"
-                          : process.end == ProcessResult::End::signalled
-                              ? strsignal(process.code)
-                              : fmt::format("exit code {}", process.code);
+  const std::string how = timed_out ? "it did not answer" : how_it_ended(process);
   if (was_killed_from_outside(process)) {
     throw Error("the harness's worker was ended from outside while {} ({}).", stage.words, how);
   }
@@ -83,6 +79,12 @@ Rejection blame_silence(const ProcessResult& process, const Stage& stage, Second
 }
 
 }  // namespace
+
+std::string how_it_ended(const ProcessResult& process) {
+  if (process.end == ProcessResult::End::too_much_output) return "too much output";
+  if (process.end == ProcessResult::End::signalled) return strsignal(process.code);
+  return fmt::format("exit code {}", process.code);
+}
 
 std::string write_line(const nlohmann::json& json) {
   return json.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace) + '\n';

@@ -1,6 +1,5 @@
 #include "workers.hpp"
 
-#include <algorithm>
 #include <future>
 
 #include "autokernel/loop/threads.hpp"
@@ -10,8 +9,7 @@
 namespace autokernel {
 
 int count_workers(const Arguments& arguments) {
-  return static_cast<int>(std::max<std::size_t>(arguments.devices.size(), 1) *
-                          std::max<std::size_t>(arguments.launchers.size(), 1));
+  return static_cast<int>(worker_options(arguments, {}).size());
 }
 
 std::vector<JudgeOptions> worker_options(const Arguments& arguments, DeviceId device) {

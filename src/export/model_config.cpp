@@ -242,9 +242,7 @@ void refuse_other_attention(const Section& model, const Parameters& found) {
     if (is_used)
       refuse(key, fmt::format("the model needs {}, which the kernels do not compute", name));
   }
-  if (const char* key = unknown_key(model, features)) {
-    refuse(key, kUnknown);
-  }
+  if (const char* key = unknown_key(model, features)) refuse(key, kUnknown);
   if (!std::ranges::all_of(model["architectures"], is_causal_architecture)) {
     refuse("architectures",
            "that is not causal language modelling, so attention may run both ways");

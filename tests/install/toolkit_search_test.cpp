@@ -8,6 +8,7 @@
 
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/process.hpp"
+#include "autokernel/support/text.hpp"
 
 namespace autokernel {
 namespace {
@@ -68,7 +69,7 @@ class Toolkits : public testing::Test {
     return run_process(
         {.command = {"/usr/bin/env", "bash", "-c", script,
                      AUTOKERNEL_SOURCE_DIR "/scripts/toolkit.sh", cards, function, root},
-         .environment = {"PATH=/usr/bin:/bin"}});
+         .environment = {"PATH=/usr/bin:/bin", "CUDA_HOME=" + root.string()}});
   }
 
  private:
@@ -110,7 +111,7 @@ TEST_F(Toolkits, SuitSetupExactlyWhenTheySuitTheBinary) {
       {"580.65, 11.0", {110, 13000}}};
   for (const auto& [cards, needs] : machines) {
     for (const CudaVersion version : {12020, 12030, 12080, 12090, 13000}) {
-      EXPECT_EQ(as_setup(cards, "has_suitable_toolkit", installed(version)).succeeded(),
+      EXPECT_EQ(as_setup(cards, "is_suitable_toolkit", installed(version)).succeeded(),
                 why_unsuited(version, needs).empty())
           << cards << " with " << version;
     }
@@ -118,6 +119,13 @@ TEST_F(Toolkits, SuitSetupExactlyWhenTheySuitTheBinary) {
                 testing::HasSubstr(needs.driver / 1000 == 12 ? "nvrtc-cu12==12.9" : "nvrtc==13.0"))
         << cards;
   }
+}
+
+TEST_F(Toolkits, ThatSuitsNoCardStillLendsTheBuildItsHeaders) {
+  // No version is both old enough for this driver and new enough for this card.
+  const ProcessResult found = as_setup("570.86, 11.0", "find_toolkit", installed(12060));
+  EXPECT_FALSE(found.succeeded());
+  EXPECT_TRUE(fs::exists(fs::path(trim(found.output)) / "include/nvrtc.h")) << found.output;
 }
 
 TEST(ToolkitSearch, PrefersCudaHomeAndIgnoresRelativePathEntries) {

@@ -60,23 +60,21 @@ class OutputSpoiler {
       if (accepts(tensor, right_, 0, thorough)) {
         blame_target(
             "tolerance too loose: an output `{0}` of zeros passes{1}. compare_outputs() must "
-            "report the "
-            "error of {0} as a fraction of the right value.",
+            "report the error of {0} as a fraction of the right value.",
             name, when);
       }
       if (accepts(tensor, stale_, 1, thorough)) {
         blame_target(
             "tolerance too loose: a stale output `{}`, computed from another seed's inputs, "
-            "passes{}. "
-            "fill_inputs() must draw its values from trial.seed, and compare_outputs() must look "
+            "passes{}. fill_inputs() must draw its values from trial.seed, and compare_outputs() "
+            "must look "
             "at every one.",
             name, when);
       }
       if (accepts(tensor, right_, 1 + kSelfTestPerturbation, thorough)) {
         blame_target(
             "tolerance too loose: an output `{}` that is {:.0f}% too large everywhere passes{}. "
-            "Lower the "
-            "ordinary family's tolerance in target.json, or tighten the error that "
+            "Lower the ordinary family's tolerance in target.json, or tighten the error that "
             "compare_outputs() reports.",
             name, 100 * kSelfTestPerturbation, when);
       }
