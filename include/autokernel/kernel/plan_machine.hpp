@@ -12,7 +12,7 @@
 #include <string_view>
 #include <vector>
 
-#include "autokernel/kernel/plan.hpp"
+#include "plan.hpp"
 
 namespace ak {
 

@@ -9,7 +9,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "autokernel/kernel/plan.hpp"
+#include "plan.hpp"
 
 namespace ak {
 
