@@ -110,14 +110,15 @@ TEST(Judge, CompilesTheTargetAgainAfterAPassingFailure) {
          printf %s "$job" | '{}' worker)",
       (folder.path() / "failed").string(), fs::read_symlink("/proc/self/exe").string()));
   options.device = kCpu;
-  const auto judge = make_judge(small_target(), options);
-  EXPECT_THROW(judge->check(naive(), kSeed), Error);
-  EXPECT_EQ(judge->check(naive(), kSeed).outcome, Outcome::passed);
+  const Target target = load_target("rmsnorm");
+  const auto judge = make_judge(target, options);
+  EXPECT_THROW(judge->check(target.kernels.at("naive"), kSeed), Error);
+  EXPECT_EQ(judge->check(target.kernels.at("naive"), kSeed).outcome, Outcome::passed);
 }
 
 TEST(Judge, RecordsEachLaunchOfATimedSize) {
   const Verdict verdict =
-      make_judge(small_target(), {.device = kCpu})->bench(naive(), kSeed, false);
+      time_repeatedly(small_target(), naive(), naive(), 1, kSeed, {.device = kCpu});
   const auto& sizes = verdict.runs.at(0).sizes;
   const auto prefill = std::ranges::find(sizes, "prefill_16", &SizeTiming::name);
   ASSERT_NE(prefill, sizes.end());

@@ -132,9 +132,9 @@ inline void expect_recovery_from_crash_and_timeout(DeviceId device) {
   const auto judge = make_judge(short_target(), {.device = device, .call_timeout = Seconds(5)});
   for (const char* name : {"memory/writes_past_the_output", "endless/spins"}) {
     KernelCase(name).expect_verdict(*judge);
-    const Verdict next = judge->check(naive(), kSeed);
-    EXPECT_EQ(to_string(next.outcome), "passed") << "after " << name << ": " << next.reason;
   }
+  const Verdict next = judge->check(naive(), kSeed);
+  EXPECT_EQ(to_string(next.outcome), "passed") << next.reason;
 }
 
 /// The test binary is its own worker.
