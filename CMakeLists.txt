@@ -71,8 +71,10 @@ add_module(src/model USES support LIBRARIES CURL::libcurl)
 add_module(src/store USES spec)
 add_module(src/report USES store)
 add_module(src/export USES judge)
-add_module(src/loop USES edit judge model store)
-add_module(src/cli USES export loop report LIBRARIES CLI11::CLI11)
+add_module(src/lab USES edit judge store)
+add_module(src/agent USES lab model)
+add_module(src/search USES agent)
+add_module(src/cli USES export report search LIBRARIES CLI11::CLI11)
 
 embed_folders(autokernel_support kernels prompts harness include src/export/templates
   src/model/data src/report/style src/support)

@@ -8,9 +8,7 @@
 namespace autokernel {
 namespace {
 
-using Examination = std::function<Verdict(Judge&, const SourceTree&)>;
-
-ExitCode examine_kernels(const Arguments& arguments, const Examination& examine) {
+ExitCode examine_kernels(const Arguments& arguments, bool is_timed) {
   const Target target = chosen_target(arguments);
   Console console(arguments.json);
   const auto judge =
@@ -31,7 +29,9 @@ ExitCode examine_kernels(const Arguments& arguments, const Examination& examine)
   bool have_all_passed = true;
   for (std::size_t index = 0; index < kernels.size(); ++index) {
     const std::string& name = arguments.kernels[index];
-    const Verdict verdict = examine(*judge, kernels[index]);
+    const Verdict verdict = is_timed
+                                ? judge->bench(kernels[index], random_seed(), arguments.sustained)
+                                : judge->check(kernels[index], random_seed());
     have_all_passed = have_all_passed && verdict.outcome == Outcome::passed;
     results.push_back(
         {{"kernel", name}, {"source_hash", hash_tree(kernels[index])}, {"verdict", verdict}});
@@ -56,15 +56,11 @@ ExitCode examine_kernels(const Arguments& arguments, const Examination& examine)
 }  // namespace
 
 ExitCode check_command(const Arguments& arguments) {
-  return examine_kernels(arguments, [](Judge& judge, const SourceTree& kernel) {
-    return judge.check(kernel, random_seed());
-  });
+  return examine_kernels(arguments, /*is_timed=*/false);
 }
 
 ExitCode bench_command(const Arguments& arguments) {
-  return examine_kernels(arguments, [&](Judge& judge, const SourceTree& kernel) {
-    return judge.bench(kernel, random_seed(), arguments.sustained);
-  });
+  return examine_kernels(arguments, /*is_timed=*/true);
 }
 
 }  // namespace autokernel

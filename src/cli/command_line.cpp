@@ -113,6 +113,9 @@ class Flags {
                   arguments_.allow_host_code);
   }
 
+  Flags& for_measuring() { return target().parameters().workers().json(); }
+  Flags& for_judging_in_a_run() { return run_folder().workers().host_code().json(); }
+
   Flags& kernels() {
     value("KERNEL", "TEXT", "A kernel's folder or .cu file, a shipped kernel's name, or best",
           [&kernels = arguments_.kernels](const std::string& text) { kernels.push_back(text); })
@@ -226,19 +229,13 @@ void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
   add_limit_flags(run, arguments);
 
   add("try", try_command, "Judge your own change as the run's next experiment")
-      .run_folder()
-      .workers()
-      .host_code()
-      .json()
+      .for_judging_in_a_run()
       .text("FILE", "TEXT", "A diff, a saved reply, or a kernel's folder or .cu file",
             arguments.file)
       ->required();
   add("prompt", prompt_command, "Print the prompt for the next experiment").run_folder().json();
   add("replay", replay_command, "Rebuild an experiment from its diffs and judge it again")
-      .run_folder()
-      .workers()
-      .host_code()
-      .json()
+      .for_judging_in_a_run()
       .toggle("--compile-only", "Only compile; needs no GPU", arguments.compile_only)
       .count("ID", "The experiment; with --compile-only, all by default", arguments.id);
   add("status", status_command, "Show the run at a glance").run_folder().json();
@@ -251,28 +248,17 @@ void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
       .run_folder()
       .text("--out", "FILE", "Where to write it (default: report.html in the run folder)",
             arguments.out);
-  add("check", check_command, "Check that kernels are correct")
-      .kernels()
-      .target()
-      .parameters()
-      .workers()
-      .json();
+  add("check", check_command, "Check that kernels are correct").kernels().for_measuring();
   add("bench", bench_command, "Check and time kernels")
       .kernels()
-      .target()
-      .parameters()
-      .workers()
-      .json()
+      .for_measuring()
       .toggle("--sustained", "Time without rests, at the card's power limit", arguments.sustained);
   add_export_flags(
       add("export", export_command, "Write a kernel as a C library and a PyTorch package"),
       arguments);
   add_target_commands(app, arguments, chosen);
   add("calibrate", calibrate_command, "Measure the card's limits and the noise of its timing")
-      .target()
-      .parameters()
-      .workers()
-      .json();
+      .for_measuring();
   add("doctor", doctor_command, "Say what is missing and how to fix it").workers().json();
 }
 

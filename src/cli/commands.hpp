@@ -6,8 +6,8 @@
 
 #include "autokernel/cli/command_line.hpp"
 #include "autokernel/core/machine.hpp"
-#include "autokernel/loop/limits.hpp"
 #include "autokernel/model/provider.hpp"
+#include "autokernel/search/limits.hpp"
 #include "autokernel/spec/target.hpp"
 
 namespace autokernel {

@@ -1,7 +1,6 @@
 #include "describe.hpp"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cctype>
@@ -100,13 +99,11 @@ std::string describe_retractions(const Run& run) {
 std::string describe_progress(const Run& run) {
   std::map<Status, int> counts;
   for (const Experiment& experiment : run.experiments) ++counts[experiment.status];
-  std::vector<std::string> parts;
-  parts.reserve(counts.size());
+  std::string text;
   for (const auto& [status, count] : counts) {
-    parts.push_back(fmt::format("{} {}", count, to_string(status)));
+    text += fmt::format("{}{} {}", text.empty() ? "Results   " : ", ", count, to_string(status));
   }
-  std::string text =
-      fmt::format("Results   {}\n{}", fmt::join(parts, ", "), describe_retractions(run));
+  text += '\n' + describe_retractions(run);
   if (run.best().leads()) {
     text += fmt::format("Best      experiment {}, score {:.3f}, in {}\n", run.best().id,
                         *run.best().score, (run.folder / "best").string());

@@ -4,8 +4,8 @@
 
 #include "autokernel/export/bundle.hpp"
 #include "autokernel/judge/build.hpp"
-#include "autokernel/loop/lineage.hpp"
-#include "autokernel/loop/retraction.hpp"
+#include "autokernel/lab/lineage.hpp"
+#include "autokernel/lab/retraction.hpp"
 #include "autokernel/spec/shipped.hpp"
 #include "autokernel/spec/target_folder.hpp"
 #include "autokernel/support/error.hpp"

@@ -1,5 +1,6 @@
-#include "autokernel/loop/lineage.hpp"
+#include "autokernel/lab/lineage.hpp"
 #include "autokernel/report/report.hpp"
+#include "autokernel/store/run_writer.hpp"
 #include "describe.hpp"
 #include "setup.hpp"
 

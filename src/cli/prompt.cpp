@@ -1,8 +1,9 @@
-#include "autokernel/loop/prompt.hpp"
+#include "autokernel/agent/prompt.hpp"
 
 #include <nlohmann/json.hpp>
 
-#include "autokernel/loop/lineage.hpp"
+#include "autokernel/lab/lineage.hpp"
+#include "autokernel/search/search.hpp"
 #include "setup.hpp"
 
 namespace autokernel {
@@ -12,8 +13,8 @@ ExitCode prompt_command(const Arguments& arguments) {
   const Target target = target_for(arguments, run);
   const SourceTree kernel = rebuild_kernel(run, run.best().id);
   const auto notice = [](const std::string& text) { print_line(text, stderr); };
-  const Prompt prompt = experiment_prompt({run, target, kernel, read_steer(run, notice)},
-                                          {.branch = open_branch(run)});
+  const Prompt prompt =
+      experiment_prompt({run, target, kernel, read_steer(run, notice)}, next_assignment(run));
   if (arguments.json) {
     print_json({{"system", prompt.system}, {"user", prompt.user}});
   } else {

@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "autokernel/loop/lineage.hpp"
+#include "autokernel/lab/lineage.hpp"
 #include "autokernel/support/error.hpp"
 #include "describe.hpp"
 #include "setup.hpp"
@@ -86,12 +86,9 @@ Verdict judge_again(const Run& run, const Experiment& recorded, const SourceTree
   const SourceTree parent = rebuild_kernel(run, *recorded.parent);
   try {
     return judge.compare(kernel, parent, random_seed(), judged);
-  } catch (const Error& error) {
+  } catch (const RivalFailure& failure) {
     const std::string card = run.since_baseline().front().machine.name;
-    if (!is_parent_failure(error) ||
-        !retract_failed_parent(run.folder, card, judge, parent, error, true)) {
-      throw;
-    }
+    if (!retract_failed_rival(run.folder, card, judge, parent, failure, true)) throw;
     fall_back(run, judge, console);
     return {.outcome = Outcome::duplicate, .reason = "Its parent has proved wrong."};
   }

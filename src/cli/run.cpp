@@ -1,10 +1,9 @@
-#include <algorithm>
-
-#include "autokernel/loop/knobs.hpp"
-#include "autokernel/loop/lineage.hpp"
-#include "autokernel/loop/search.hpp"
+#include "autokernel/lab/lineage.hpp"
 #include "autokernel/report/report.hpp"
+#include "autokernel/search/knobs.hpp"
+#include "autokernel/search/search.hpp"
 #include "autokernel/spec/shipped.hpp"
+#include "autokernel/store/night.hpp"
 #include "autokernel/support/error.hpp"
 #include "describe.hpp"
 #include "run_plan.hpp"
@@ -123,20 +122,9 @@ std::string describe_next_steps(const Arguments& arguments, const RunPlan& plan,
                                   : " --launcher " + shell_word(arguments.launchers.front().text));
 }
 
-/// What is left of the night, or else enough for the measurement but not for a wait in a queue.
-Seconds time_for_closing(const Run& run, const Limits& limits) {
-  const NightCount night = read_night(run);
-  Seconds least{10};
-  for (const Experiment* experiment : {&run.experiments.front(), &run.best()}) {
-    if (experiment->verdict) least += 3 * Seconds(experiment->verdict->seconds);
-  }
-  const bool counts = night.is_under_way && limits.experiments > 0;
-  return std::max(least, limits.time() - Seconds(counts ? night.seconds : 0));
-}
-
 /// The night's work is safe by now, so nothing that goes wrong here is more than a notice.
 void measure_gain(Lab& lab, const Limits& limits, Console& console) {
-  const Alarm alarm(time_for_closing(lab.run(), limits));
+  const Alarm alarm(time_outside_search(lab.run(), limits));
   std::optional<std::string> failure;
   try {
     failure = lab.measure_gain();
@@ -183,11 +171,28 @@ ExitCode search(const Arguments& arguments, const RunPlan& plan, Lab& lab, Conso
   }
 }
 
-}  // namespace
+Observer observe(const RunPlan& plan, Console& console, LiveReport& report) {
+  return {.notice = [&](const std::string& text) { console.print(text); },
+          .recorded =
+              [&](const Experiment& experiment) {
+                if (experiment.leads()) console.show_score(*experiment.score);
+                console.print(describe_row(experiment));
+                report.refresh();
+              },
+          .idle =
+              [&](int requests, double night_usd) {
+                if (night_usd > 0) console.show_spend(night_usd);
+                const std::string count =
+                    requests > 1 ? fmt::format(" ({} requests)", requests) : "";
+                if (requests > 0) console.show_stage("asking " + plan.provider->model() + count);
+                report.refresh();
+              }};
+}
 
-ExitCode run_command(const Arguments& arguments) {
-  const RunPlan plan = plan_run(arguments);
-  Console console;
+/// `alarm` bounds the wait for workers and for a new baseline.
+ExitCode run_night(const Arguments& arguments, RunPlan& plan, std::optional<Alarm>& alarm,
+                   Console& console) {
+  const Stopwatch watch;
   if (plan.tests_target) {
     const Verdict verdict =
         test_target(plan.target, plan.from, first_worker(arguments, plan.device, console));
@@ -201,22 +206,39 @@ ExitCode run_command(const Arguments& arguments) {
   if (writer.has_started() && !arguments.from.empty()) require_same_start(plan, run);
   const SourceTree kernel = writer.has_started() ? rebuild_kernel(run, run.best().id)
                                                  : find_kernel(plan.target, plan.from, machine);
-  if (!plan.provider && plan.limits.experiments > 0) require_knobs(kernel);
+  if (!plan.provider && plan.limits.experiments > 0 && find_knobs(kernel).empty()) {
+    throw Error(
+        "the kernel has no knobs, so the sweep provider has nothing to try. Mark a constant like "
+        "this: `constexpr int kTileKeys = 64;  // knob: 32 64 128`, or choose a model with "
+        "--provider.");
+  }
 
   console.print(describe_plan(plan, writer, crew));
-  Observer observer = console_observer(console);
-  LiveReport report(run, observer.notice);
-  observer.idle = [&report] { report.refresh(); };
-  observer.recorded = [&report, show = observer.recorded](const Experiment& experiment) {
-    show(experiment);
-    report.refresh();
-  };
-  Lab lab(writer, crew.workers, plan.target, observer);
+  LiveReport report(run, [&](const std::string& text) { console.print(text); });
+  Lab lab(writer, crew.workers, plan.target, observe(plan, console, report));
   if (writer.has_started()) console.show_score(*run.best().score);
   const Verdict baseline =
       writer.has_started() ? lab.resume() : lab.start(kernel, starting_kernel_name(plan, machine));
-  if (baseline.outcome != Outcome::passed) return report_failed_baseline(baseline, console);
+  if (!is_sound_baseline(baseline, console)) return kNegativeVerdict;
+  if (alarm) plan.limits.waited = watch.elapsed();
+  alarm.reset();
   return search(arguments, plan, lab, console);
+}
+
+}  // namespace
+
+ExitCode run_command(const Arguments& arguments) {
+  RunPlan plan = plan_run(arguments);
+  Console console;
+  std::optional<Alarm> alarm;
+  if (plan.time_to_get_ready) alarm.emplace(*plan.time_to_get_ready);
+  try {
+    return run_night(arguments, plan, alarm, console);
+  } catch (const Stopped&) {
+    if (!alarm || !alarm->has_rung()) throw;
+    console.print("Stopped   " + describe_ending(Ending::hours) + " before the search could begin");
+    return kSuccess;
+  }
 }
 
 }  // namespace autokernel

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "autokernel/loop/lineage.hpp"
-#include "autokernel/loop/search.hpp"
 #include "autokernel/model/listings.hpp"
+#include "autokernel/search/search.hpp"
+#include "autokernel/store/night.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/hash.hpp"
 #include "setup.hpp"
@@ -27,7 +27,7 @@ std::string_view first_model_flag(const ProviderOptions& options) {
 }
 
 std::string provider_or_sweep(const ProviderOptions& options) {
-  std::string name = chosen_provider(options).value_or(std::string(kSweepProvider));
+  std::string name = chosen_provider(options).value_or(kSweepProvider);
   const std::string_view flag = first_model_flag(options);
   if (name != kSweepProvider || flag.empty()) return name;
   if (options.name.empty()) {
@@ -52,8 +52,7 @@ ProviderOptions options_for_night(const Arguments& arguments, const RunPlan& pla
   const Seconds third(arguments.hours.value_or(Limits{}.hours) * 3600 / 3);
   options.patience.progress = std::min(std::max(third, Seconds(5)), options.patience.progress);
   if (!run) return options;
-  const NightCount night = read_night(*run);
-  options.has_answered = night.is_under_way && night.answered_by == plan.settings_hash;
+  options.has_answered = has_answered_tonight(*run, plan.settings_hash);
   if (plan.provider_name == "files") {
     options.replies_used = count_replies_used(*run, *make_provider(options), plan.provider_name);
   }
@@ -121,6 +120,16 @@ Limits chosen_limits(const Arguments& arguments, const RunPlan& plan) {
 
 }  // namespace
 
+Seconds time_outside_search(const Run& run, const Limits& limits) {
+  const NightCount night = read_night(run);
+  Seconds least{10};
+  for (const Experiment* experiment : {&run.experiments.front(), &run.best()}) {
+    if (experiment->verdict) least += 3 * Seconds(experiment->verdict->seconds);
+  }
+  const bool counts = night.is_under_way && limits.experiments > 0;
+  return std::max(least, limits.time() - Seconds(counts ? night.seconds : 0));
+}
+
 RunPlan plan_run(const Arguments& arguments) {
   RunPlan plan{.provider_name = provider_or_sweep(arguments.provider)};
   plan.settings_hash = hash_settings(plan.provider_name, arguments.provider);
@@ -162,6 +171,7 @@ RunPlan plan_run(const Arguments& arguments) {
   // Before the limits, since the server may be what names the model, and so its price.
   if (plan.provider) plan.provider->verify();
   plan.limits = chosen_limits(arguments, plan);
+  if (run) plan.time_to_get_ready = time_outside_search(*run, plan.limits);
   if (!arguments.helper_model.empty())
     plan.helper = verified_helper(arguments.helper_model, options);
   plan.from = arguments.from;

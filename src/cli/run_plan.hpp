@@ -1,8 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
+#include "autokernel/store/run.hpp"
 #include "commands.hpp"
 
 namespace autokernel {
@@ -19,8 +21,12 @@ struct RunPlan {
   std::unique_ptr<Provider> helper;    ///< Null without --helper-model.
   std::string settings_hash;           ///< Of the flags that a server could object to.
   Limits limits;
-  bool is_fallback = false;  ///< A rehearsal that was chosen for lack of a GPU.
+  std::optional<Seconds> time_to_get_ready;  ///< Unset for a new run, whose time starts later.
+  bool is_fallback = false;                  ///< A rehearsal that was chosen for lack of a GPU.
 };
+
+/// What is left of the night, or else enough to measure two kernels but not to wait in a queue.
+Seconds time_outside_search(const Run& run, const Limits& limits);
 
 /// Verifies the provider, but writes nothing and spends nothing. Throws Error for flags that cannot
 /// work.

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <set>
 
-#include "autokernel/loop/knobs.hpp"
-#include "autokernel/loop/lineage.hpp"
+#include "autokernel/lab/lineage.hpp"
+#include "autokernel/search/knobs.hpp"
 #include "autokernel/spec/target_folder.hpp"
 #include "autokernel/spec/target_names.hpp"
 #include "autokernel/support/error.hpp"
@@ -167,23 +167,13 @@ std::unique_ptr<Judge> open_judge(const Target& target, DeviceId device, Console
   return make_judge(target, {.device = device, .on_stage = on_stage});
 }
 
-Observer console_observer(Console& console) {
-  return {.stage = [&console](const std::string& stage) { console.show_stage(stage); },
-          .notice = [&console](const std::string& text) { console.print(text); },
-          .recorded =
-              [&console](const Experiment& experiment) {
-                if (experiment.leads()) console.show_score(*experiment.score);
-                console.print(describe_row(experiment));
-              },
-          .spent = [&console](double usd) { console.show_spend(usd); }};
-}
-
-ExitCode report_failed_baseline(const Verdict& verdict, Console& console) {
+bool is_sound_baseline(const Verdict& verdict, Console& console) {
+  if (verdict.outcome == Outcome::passed) return true;
   console.print(fmt::format(
       "The baseline kernel is rejected on this machine as {}.\n{}Start a new run from a kernel "
       "that passes `check`, such as --from naive.",
       to_string(verdict.outcome), describe_verdict(verdict)));
-  return kNegativeVerdict;
+  return false;
 }
 
 }  // namespace autokernel

@@ -4,7 +4,8 @@
 #include <string>
 
 #include "autokernel/judge/judge.hpp"
-#include "autokernel/loop/lab.hpp"
+#include "autokernel/lab/retraction.hpp"
+#include "autokernel/store/run.hpp"
 #include "commands.hpp"
 #include "console.hpp"
 
@@ -57,9 +58,7 @@ void fall_back(Run run, Judge& judge, Console& console);
 /// On this machine. Its stages appear on the console.
 std::unique_ptr<Judge> open_judge(const Target& target, DeviceId device, Console& console);
 
-Observer console_observer(Console& console);
-
-/// Says why a run cannot go on from its kernel.
-ExitCode report_failed_baseline(const Verdict& verdict, Console& console);
+/// Says why, if a run cannot go on from its kernel.
+bool is_sound_baseline(const Verdict& verdict, Console& console);
 
 }  // namespace autokernel

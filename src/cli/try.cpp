@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "autokernel/loop/queue.hpp"
 #include "autokernel/report/report.hpp"
+#include "autokernel/search/queue.hpp"
 #include "autokernel/support/error.hpp"
 #include "describe.hpp"
 #include "setup.hpp"
@@ -11,7 +11,8 @@
 namespace autokernel {
 namespace {
 
-constexpr Seconds kPollInterval{0.2};
+/// The run may be on another host of a shared file system, whence no event comes.
+constexpr Seconds kLookAtFolder{0.2};
 
 /// Null if the process that holds the run has taken the candidate meanwhile.
 std::unique_ptr<RunWriter> wait_for_turn(const fs::path& folder, const std::string& ticket,
@@ -25,7 +26,7 @@ std::unique_ptr<RunWriter> wait_for_turn(const fs::path& folder, const std::stri
         console.print(
             "The run is live, so the candidate is queued. It stays queued if you press Ctrl-C.");
       console.show_stage("waiting for the run to judge it");
-      sleep_unless_stopped(kPollInterval);
+      sleep_unless_stopped(kLookAtFolder);
     }
   }
   return nullptr;
@@ -37,14 +38,10 @@ bool judge_here(const Arguments& arguments, RunWriter& writer, const std::string
   const Run& run = writer.run();
   const Target target = run.target();
   const Crew crew = open_crew(target, arguments, device_for(arguments, run), console);
-  Observer observer = console_observer(console);
-  observer.recorded = [](const Experiment&) {};
+  const Observer observer{.notice = [&](const std::string& text) { console.print(text); }};
   const LiveReport report(run, observer.notice);
   Lab lab(writer, crew.workers, target, observer);
-  if (const Verdict baseline = lab.resume(); baseline.outcome != Outcome::passed) {
-    report_failed_baseline(baseline, console);
-    return false;
-  }
+  if (!is_sound_baseline(lab.resume(), console)) return false;
   try {
     judge_candidate(lab, ticket);
   } catch (const Error&) {
@@ -53,13 +50,6 @@ bool judge_here(const Arguments& arguments, RunWriter& writer, const std::string
   }
   return run.best().leads();
 }
-
-/// A candidate that could not be judged cost nothing, and must not surprise the next run.
-struct Withdrawal {
-  const fs::path& folder;
-  const std::string& ticket;
-  ~Withdrawal() { withdraw_candidate(folder, ticket); }
-};
 
 }  // namespace
 
@@ -72,7 +62,8 @@ ExitCode try_command(const Arguments& arguments) {
 
   Console console(arguments.json);
   if (const auto writer = wait_for_turn(run.folder, ticket, console)) {
-    const Withdrawal withdrawal{run.folder, ticket};
+    // A candidate that could not be judged cost nothing, and must not surprise the next run.
+    const Finally withdraw([&] { withdraw_candidate(run.folder, ticket); });
     if (!judge_here(arguments, *writer, ticket, console)) return kNegativeVerdict;
   }
   console.show_stage("");

@@ -2,7 +2,7 @@
 
 #include <future>
 
-#include "autokernel/loop/threads.hpp"
+#include "autokernel/lab/baton.hpp"
 #include "autokernel/support/error.hpp"
 #include "describe.hpp"
 

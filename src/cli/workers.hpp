@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "autokernel/loop/judge_pool.hpp"
+#include "autokernel/judge/pool.hpp"
 #include "commands.hpp"
 #include "console.hpp"
 

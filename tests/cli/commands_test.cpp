@@ -62,7 +62,7 @@ TEST_F(Product, RefusesBadInputBeforeTheBaseline) {
       {"run --device tpu", "cpu"},
       {"run --device 0", "NVIDIA"},
       {"run --from nowhere", "naive"},
-      {"run --from knobless", "no knobs"},
+      {"run --from knobless", "// knob: 32 64 128"},
       {"run --provider oracle", "anthropic"},
       {"run --model some-model", "needs a provider"},
       {"run --provider sweep --effort low", "does not apply"},

@@ -4,6 +4,7 @@
 
 #include "product.hpp"
 #include "reply_server.hpp"
+#include "search/fakes.hpp"
 
 namespace autokernel {
 namespace {
@@ -19,8 +20,9 @@ const std::string kKey = "dummy-key-3f9a1c77e2";
 class OverHttp : public Product, public testing::WithParamInterface<std::string> {
  protected:
   std::string run(const std::string& flags, const std::string& key = kKey) const {
-    return fmt::format("{}={} autokernel run --provider {} --base-url {} --run r {}", GetParam(),
-                       key, GetParam()[0] == 'A' ? "anthropic" : "openai", server_.url(), flags);
+    return fmt::format("{}={} toy_autokernel run --provider {} --base-url {} --run r {}",
+                       GetParam(), key, GetParam()[0] == 'A' ? "anthropic" : "openai",
+                       server_.url(), flags);
   }
 
   ReplyServer server_{{.key = kKey, .models = {"test-model"}}};
@@ -41,26 +43,29 @@ TEST_P(OverHttp, RefusesBeforeATokenIsSpent) {
 }
 
 TEST_P(OverHttp, RunsTheWholeLoopAndResumesAfterTheKeyFails) {
-  write_kernel_folder(path("start"), dawdling());
+  const SourceTree slow = kernel_with("us = 100;");
+  const SourceTree typo = kernel_with("us = 50; TYPO");
+  const SourceTree fast = kernel_with("us = 50;");
+  write_kernel_folder(path("start"), slow);
   server_.add_fault(Fault::rate_limit);
-  server_.add_reply(reply(dawdling(), misspelt()));
+  server_.add_reply(reply(slow, typo));
   server_.add_fault(Fault::bad_key);
   const std::string command =
-      run("--device cpu --allow-host-code --from start --model test-model --price 1,1,1,10 "
+      run("--device 0 --from start --model test-model --price 1,1,1,10 "
           "--experiments 3 2>&1");
   std::string output = output_of(command, 2);
   EXPECT_THAT(output, HasSubstr("the same command resumes"));
 
-  server_.add_reply(reply(misspelt(), naive()));
-  server_.add_reply(reply(naive(), wrong()));
+  server_.add_reply(reply(typo, fast));
+  server_.add_reply(reply(fast, kernel_with("us = 40; WRONG")));
   server_.add_reply("Note: That was a dead end.");
   server_.add_fault(Fault::refusal);
   output += output_of(command);
 
   EXPECT_THAT(statuses("r"),
               ElementsAre(Status::baseline, Status::kept, Status::incorrect, Status::refused));
-  EXPECT_EQ(read_kernel_folder(path("r/best")), naive());
-  EXPECT_THAT(server_.prompts().at(3).user, HasSubstr("no_such_function"));
+  EXPECT_EQ(read_kernel_folder(path("r/best")), fast);
+  EXPECT_THAT(server_.prompts().at(3).user, HasSubstr("TYPO is undefined"));
   const Usage usage = read_run(path("r"))->at(1).usage;
   EXPECT_EQ(usage.output_tokens, 2 * ScriptStep{}.output_tokens);
   EXPECT_GT(usage.cost_usd, 0.01);

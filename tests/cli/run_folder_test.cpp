@@ -3,10 +3,10 @@
 #include <nlohmann/json.hpp>
 #include <span>
 
-#include "autokernel/loop/lab.hpp"
+#include "autokernel/lab/lab.hpp"
 #include "autokernel/store/ledger.hpp"
-#include "loop/fakes.hpp"
 #include "product.hpp"
+#include "search/fakes.hpp"
 
 namespace autokernel {
 namespace {
@@ -36,8 +36,7 @@ class RunFolder : public Product {
     RunWriter writer(path("r"));
     Lab lab(writer, {{&judge}}, target, {});
     lab.start(kernel_with(lines.front()), "toy");
-    for (const std::string& line : std::span(lines).subspan(1))
-      lab.judge_and_record({.kernel = kernel_with(line)});
+    for (const std::string& line : std::span(lines).subspan(1)) submit_line(lab, line);
   }
 
   const std::string toy_run_ = "toy_autokernel run --device 0 --run r ";

@@ -1,10 +1,9 @@
 // The real command line, loop and launchers, with a fake judge on the far side.
-// The DISABLED_ test measures; run it with --gtest_also_run_disabled_tests.
 #include <random>
 
-#include "autokernel/loop/lineage.hpp"
+#include "autokernel/lab/lineage.hpp"
 #include "cli/product.hpp"
-#include "loop/fakes.hpp"
+#include "search/fakes.hpp"
 #include "src/cli/flag_values.hpp"
 #include "src/cli/launcher_flag.hpp"
 
@@ -120,36 +119,6 @@ TEST(WorkerFlags, QuotedWordsAndListsComeBackAsTheyWent) {
     ASSERT_EQ(parse_launcher(text, "autokernel").words, words) << text;
     ASSERT_EQ(parse_devices(list).back().index, words.size() - 1) << list;
   }
-}
-
-TEST_F(Workers, DISABLED_FourAreThreeAndAHalfTimesAsFastAsOne) {
-  // Reply n changes line n, and every tenth is a gain, which overtakes what is being judged.
-  std::string text;
-  for (int part = 0; part < 200; ++part) {
-    text += fmt::format("int part{}_us = 1000;\n", part);
-    write_file(
-        path(fmt::format("replies/{}", part)),
-        reply_changing(fmt::format("int part{}_us = 1000;", part),
-                       fmt::format("int part{}_us = {};", part, part % 10 == 0 ? 500 : 2000)));
-  }
-  write_kernel_folder(path("start"), kernel_with(text));
-  write_file(path("model"),
-             "n=0; until mkdir $1/$n 2> /dev/null; do n=$((n + 1)); done; cat replies/$n");
-  const auto per_hour = [&](int workers, int count) {
-    std::string launchers;
-    for (int worker = 0; worker < workers; ++worker) launchers += " --launcher env";
-    const Stopwatch watch;
-    output_of(
-        fmt::format("mkdir asked{0} && TOY_JUDGE_SECONDS=2 toy_autokernel run --run r{0} "
-                    "--from start --command 'sh model asked{0}' --experiments {1}{2}",
-                    workers, count, launchers));
-    EXPECT_EQ(std::ranges::count(statuses(fmt::format("r{}", workers)), Status::kept), count / 10);
-    return count * 3600 / watch.elapsed().count();
-  };
-  const double one = per_hour(1, 50);
-  const double four = per_hour(4, 200);
-  fmt::print("{:.0f} and {:.0f} experiments an hour: {:.2f} times\n", one, four, four / one);
-  EXPECT_GT(four, 3.5 * one);
 }
 
 }  // namespace

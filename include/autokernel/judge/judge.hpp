@@ -19,8 +19,6 @@
 
 namespace autokernel {
 
-inline constexpr const char* kParentFailure = "the kernel to beat failed";
-
 /// The parent failed while it was timed, which is no verdict on the candidate.
 class RivalFailure : public Error {
  public:

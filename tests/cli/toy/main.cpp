@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "autokernel/cli/command_line.hpp"
-#include "loop/fakes.hpp"
+#include "search/fakes.hpp"
 
 namespace autokernel {
 namespace {

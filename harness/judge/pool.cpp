@@ -1,0 +1,105 @@
+#include "autokernel/judge/pool.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <exception>
+#include <utility>
+
+#include "autokernel/support/error.hpp"
+
+namespace autokernel {
+namespace {
+
+constexpr Seconds kRestAfterFailure{60};
+constexpr int kTriesToReach = 32;
+
+bool is_outage(const Error& error) {
+  return dynamic_cast<const Unreachable*>(&error) != nullptr;
+}
+
+}  // namespace
+
+JudgePool::JudgePool(const std::vector<Worker>& workers, Notice notice, Seconds first_pause)
+    : notice_(std::move(notice)), first_pause_(first_pause) {
+  for (const Worker& worker : workers) seats_.push_back({worker});
+}
+
+Verdict JudgePool::compile(const SourceTree& candidate, const SourceTree& parent,
+                           const std::vector<SourceTree>& upcoming) {
+  Judge& judge = *seats_[compiles_++ % seats_.size()].worker.judge;
+  try {
+    // Several judges compile side by side anyway.
+    if (size() == 1 && !upcoming.empty()) judge.prepare(upcoming);
+    return judge.compile(candidate, parent);
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+void JudgePool::ask(const Call& call, std::optional<int> most_tries) {
+  int faults = 0;
+  int outages_in_a_row = 0;
+  for (int tries = 1;; ++tries) {
+    try {
+      return ask_each(call);
+    } catch (const Error& error) {
+      throw_if_stopped();
+      faults += is_outage(error) ? 0 : 1;
+      outages_in_a_row = is_outage(error) ? outages_in_a_row + 1 : 0;
+      if (faults > kFaults || outages_in_a_row == kTriesToReach || tries == most_tries) throw;
+      const Seconds pause = first_pause_ * std::pow(4, std::min(tries, kFaults - 1) - 1);
+      notice_(fmt::format("The harness failed and will try again in {:g} s: {}", pause.count(),
+                          error.what()));
+      sleep_unless_stopped(pause);
+    }
+  }
+}
+
+void JudgePool::ask_each(const Call& call) {
+  std::vector<Seat*> tried;
+  std::exception_ptr outage;
+  for (Seat* seat = borrow(tried);;) {
+    try {
+      call(*seat->worker.judge);
+      return give_back(*seat, false);
+    } catch (const Error& error) {
+      give_back(*seat, true);
+      tried.push_back(seat);
+      if (is_outage(error)) outage = std::current_exception();
+      seat = borrow(tried);
+      if (seat == nullptr) std::rethrow_exception(outage ? outage : std::current_exception());
+      notice_(fmt::format("{} failed, so {} takes over: {}", tried.back()->worker.name,
+                          seat->worker.name, error.what()));
+    } catch (...) {
+      give_back(*seat, false);
+      throw;
+    }
+  }
+}
+
+JudgePool::Seat* JudgePool::borrow(const std::vector<Seat*>& tried) {
+  const auto is_resting = [](const Seat& seat) {
+    return seat.since_failure && seat.since_failure->elapsed() < kRestAfterFailure;
+  };
+  // A stop ends the calls that hold the seats, and so this wait too.
+  for (std::unique_lock lock(mutex_);; freed_.wait(lock)) {
+    throw_if_stopped();
+    const bool are_all_resting = std::ranges::all_of(seats_, is_resting);
+    bool is_one_left = false;
+    for (Seat& seat : seats_) {
+      if (std::ranges::count(tried, &seat) > 0 || (is_resting(seat) && !are_all_resting)) continue;
+      if (!std::exchange(seat.is_busy, true)) return &seat;
+      is_one_left = true;
+    }
+    if (!is_one_left) return nullptr;
+  }
+}
+
+void JudgePool::give_back(Seat& seat, bool has_failed) {
+  const std::lock_guard lock(mutex_);
+  seat.is_busy = false;
+  seat.since_failure = has_failed ? std::optional(Stopwatch()) : std::nullopt;
+  freed_.notify_all();
+}
+
+}  // namespace autokernel

@@ -1,0 +1,268 @@
+#include "autokernel/agent/prompt.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "autokernel/edit/edit.hpp"
+#include "autokernel/lab/lineage.hpp"
+#include "autokernel/store/figures.hpp"
+#include "autokernel/support/embedded.hpp"
+#include "autokernel/support/error.hpp"
+#include "autokernel/support/text.hpp"
+#include "autokernel/support/text_template.hpp"
+#include "history.hpp"
+
+namespace autokernel {
+namespace {
+
+// The room for each part of a prompt that could otherwise grow without end.
+constexpr std::size_t kHistoryBytes = 32 << 10;
+constexpr std::size_t kNotesBytes = 8 << 10;
+constexpr std::size_t kLogBytes = 8 << 10;
+constexpr std::size_t kFailedEditBytes = 32 << 10;
+constexpr std::size_t kSteerBytes = 16 << 10;
+constexpr std::size_t kStallsShown = 3;
+
+std::size_t room_for(std::size_t full_bytes, const PromptSources& sources) {
+  return full_bytes >> (2 * sources.brevity);
+}
+
+std::string prompt_file(const std::string& name) {
+  return embedded_file("prompts/" + name + ".md");
+}
+
+std::string trimmed(std::string_view text) {
+  return std::string(trim(text));
+}
+
+std::string flag_value(bool is_set) {
+  return is_set ? "yes" : "";
+}
+
+std::string file_listing(const SourceTree& files) {
+  std::string listing;
+  for (const auto& [name, text] : files) listing += name + '\n' + fenced(text, "cuda") + "\n\n";
+  return trimmed(listing);
+}
+
+/// A file of advice, less what this device cannot use.
+std::string advice_for(const Machine& machine, const std::string& name) {
+  const bool is_hopper = machine.capability == 90;
+  return fill_template(prompt_file(name),
+                       {{"is_gpu", flag_value(!machine.is_cpu)},
+                        {"has_tma", flag_value(machine.capability >= 90)},
+                        {"is_hopper", flag_value(is_hopper)},
+                        {"is_not_hopper", flag_value(!is_hopper)},
+                        {"is_sm12x", flag_value(machine.capability / 10 == 12)}});
+}
+
+std::string system_part(const PromptSources& sources) {
+  const Machine& machine = sources.run.since_baseline().front().machine;
+  std::vector<std::string> parameters;
+  for (const auto& [name, value] : sources.target.parameters) {
+    parameters.push_back(fmt::format("{} = {}", name, value));
+  }
+  return fill_template(
+      prompt_file("system"),
+      {{"target", sources.target.name},
+       {"contract", trimmed(prompt_file("contract"))},
+       {"target_note", trimmed(sources.target.note())},
+       {"parameters", fmt::format("{}", fmt::join(parameters, ", "))},
+       {"headers", file_listing(headers_for_prompt(sources.target, machine))},
+       {"is_cpu", flag_value(machine.is_cpu)},
+       {"is_gpu", flag_value(!machine.is_cpu)},
+       {"card", machine.name},
+       {"capability", fmt::format("{}.{}", machine.capability / 10, machine.capability % 10)},
+       {"multiprocessors", std::to_string(machine.multiprocessors)},
+       {"clock_mhz", fmt::format("{:.0f}", machine.clock_hz / 1e6)},
+       {"shared_per_block", std::to_string(machine.shared_bytes_per_block)},
+       {"shared_per_multiprocessor", std::to_string(machine.shared_bytes_per_multiprocessor)},
+       {"l2_mib", std::to_string(machine.l2_bytes >> 20)},
+       {"memory_gib", std::to_string(machine.memory_bytes >> 30)},
+       {"memory_gb_per_second", fmt::format("{:.0f}", machine.memory_bytes_per_second / 1e9)},
+       {"nvrtc", machine.nvrtc},
+       {"branch_steps", std::to_string(kBranchSteps)},
+       {"playbook",
+        sources.brevity < kMostBrevity ? trimmed(advice_for(machine, "playbook")) : ""}});
+}
+
+/// A user's name for a public size, such as "decode", may say nothing of its numbers.
+std::string size_with_fields(const PromptSources& sources, const std::string& name) {
+  const Target& target = sources.target;
+  const std::vector<NamedSize>& sizes = target.sizes(sources.run.info.machine.is_cpu).scored;
+  const auto size = std::ranges::find(sizes, name, &NamedSize::name);
+  if (target.is_builtin || size == sizes.end()) return name;
+  std::string text = name;
+  for (std::size_t i = 0; i < size->fields.size(); ++i) {
+    text += fmt::format("{} {} = {}", i == 0 ? ':' : ',', target.size_fields[i], size->fields[i]);
+  }
+  return text;
+}
+
+std::string occupancy(const SizeTiming& timing, const Machine& machine) {
+  std::vector<std::string> parts;
+  for (const LaunchShape& launch : timing.launches) {
+    std::string& part = parts.emplace_back(
+        fmt::format("`{}`: {} x {} threads", launch.kernel, launch.blocks, launch.threads));
+    const double wave = 1.0 * launch.resident_blocks * machine.multiprocessors;
+    if (wave == 0) continue;
+    part +=
+        fmt::format(", room for {} ({} warps) on a multiprocessor, {:.2f} waves",
+                    launch.resident_blocks, launch.resident_blocks * ((launch.threads + 31) / 32),
+                    static_cast<double>(launch.blocks) / wave);
+  }
+  return fmt::format("{}", fmt::join(parts, "; "));
+}
+
+std::string timing_rows(const PromptSources& sources) {
+  std::string rows;
+  for (const SizeTiming& timing : sources.run.best_timings()) {
+    rows += fmt::format("| {} | {:.1f} | {} | {} |\n", size_with_fields(sources, timing.name),
+                        *timing.candidate_us, throughput(timing),
+                        occupancy(timing, sources.run.since_baseline().front().machine));
+  }
+  return trimmed(rows);
+}
+
+std::string longest_stalls(const LaunchProfile& launch) {
+  std::vector<std::pair<std::string, double>> stalls(launch.stalls.begin(), launch.stalls.end());
+  std::ranges::stable_sort(stalls, std::greater(), [](const auto& stall) { return stall.second; });
+  stalls.resize(std::min(stalls.size(), kStallsShown));
+  std::vector<std::string> parts;
+  parts.reserve(stalls.size());
+  for (const auto& [reason, share] : stalls) {
+    parts.push_back(fmt::format("{} {:.0f}%", reason, 100 * share));
+  }
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+std::string profile_row(const LaunchProfile& launch) {
+  const auto cell = [&](const std::string& key, std::string_view unit, double scale = 1,
+                        int decimals = 0) {
+    const auto found = launch.figures.find(key);
+    if (found == launch.figures.end()) return std::string(" unknown |");
+    return fmt::format(" {:.{}f}{} |", found->second * scale, decimals, unit);
+  };
+  std::string row = fmt::format("| {} | `{}` |", launch.size, launch.kernel);
+  for (const char* key : {"active_cycles", "issue", "tensor_cores", "l1", "l2", "dram"}) {
+    row += cell(key, "%");
+  }
+  const auto accesses = launch.figures.find("shared_accesses");
+  const double percent_per_access =
+      accesses == launch.figures.end() ? 0 : 100 / std::max(accesses->second, 1.0);
+  return row + cell("dram_bytes", " MB", 1e-6, 2) + cell("warps", "") +
+         cell("bank_conflicts", "%", percent_per_access) + ' ' + longest_stalls(launch) + " |";
+}
+
+std::string profile_rows(const Run& run) {
+  if (!run.profile) return "";
+  std::string rows;
+  for (const auto& launch : run.profile->profile.launches) rows += profile_row(launch) + '\n';
+  return trimmed(rows);
+}
+
+/// The paragraphs of stages.md that apply to this device, from the least risky to the most.
+std::vector<std::string> stages_for(const Machine& machine) {
+  const std::string text = advice_for(machine, "stages");
+  std::vector<std::string> stages(1);
+  for (const std::string& line : split_lines(text)) {
+    if (line.empty()) {
+      stages.emplace_back();
+    } else {
+      stages.back() += line + '\n';
+    }
+  }
+  return stages;
+}
+
+/// Spreads the lanes over the sizes, and shifts them with each stall.
+std::string focus_size(const Run& run, const Assignment& assignment) {
+  if (assignment.lanes == 1) return "";
+  const std::vector<std::string>& sizes = run.info.sizes;
+  return sizes.at((assignment.lane * sizes.size() / assignment.lanes + assignment.stalls) %
+                  sizes.size());
+}
+
+std::string log_excerpt(const std::optional<Verdict>& verdict, const PromptSources& sources) {
+  return verdict ? fenced(shorten(verdict->compiler_log, room_for(kLogBytes, sources))) : "";
+}
+
+}  // namespace
+
+Prompt experiment_prompt(const PromptSources& sources, const Assignment& assignment) {
+  const Run& run = sources.run;
+  const std::optional<Branch>& branch = assignment.branch;
+  const Experiment& shown = branch ? run.at(branch->head) : run.best();
+  const History history = recall_history(run, room_for(kHistoryBytes, sources));
+  const std::vector<std::string> stages = stages_for(run.since_baseline().front().machine);
+  return {
+      system_part(sources),
+      fill_template(
+          prompt_file("experiment"),
+          {{"steer", sources.steer},
+           {"is_main_line", flag_value(!branch)},
+           {"branch_steps", branch ? std::to_string(branch->steps_left) : ""},
+           {"branch_speedups", size_speedups(shown)},
+           {"shown_id", std::to_string(shown.id)},
+           {"score", fmt::format("{:.3f}", run.best().score.value_or(1))},
+           {"files", file_listing(branch ? rebuild_kernel(run, shown.id) : sources.best_kernel)},
+           {"timings", timing_rows(sources)},
+           {"profile", sources.brevity == 0 ? profile_rows(run) : ""},
+           {"compiler_log", log_excerpt(shown.verdict, sources)},
+           {"digest", shorten(run.digest.text, room_for(kDigestBytes, sources))},
+           {"digest_through", std::to_string(run.digest.through)},
+           {"older", history.older},
+           {"recent", history.recent},
+           {"notes", recall_notes(run, room_for(kNotesBytes, sources))},
+           {"stage", trimmed(stages.at((assignment.stalls + assignment.lane) % stages.size()))},
+           {"is_alone", flag_value(assignment.lanes == 1)},
+           {"focus_size", focus_size(run, assignment)}})};
+}
+
+Prompt repair_prompt(const PromptSources& sources, const Candidate& candidate, int repairs_left) {
+  const Run& run = sources.run;
+  const SourceTree origin = candidate.origin == run.best().id
+                                ? sources.best_kernel
+                                : rebuild_kernel(run, candidate.origin);
+  const SourceTree& kernel = candidate.kernel ? *candidate.kernel : origin;
+  const std::optional<Verdict>& verdict = candidate.draft.verdict;
+  const std::string rejected = candidate.edit_error.empty() ? "" : candidate.exchanges.back().reply;
+  const std::size_t edit_room = room_for(kFailedEditBytes, sources);
+  return {
+      system_part(sources),
+      fill_template(
+          prompt_file("repair"),
+          {{"steer", sources.steer},
+           {"hypothesis", single_line(candidate.draft.hypothesis)},
+           {"was_judged", flag_value(verdict.has_value())},
+           {"was_never_judged", flag_value(!verdict)},
+           {"diff", fenced(shorten(verdict ? make_diff(origin, kernel) : "", edit_room), "diff")},
+           {"status", verdict ? std::string(to_string(verdict->outcome)) : ""},
+           {"reason", verdict ? verdict->reason : ""},
+           {"compiler_log", log_excerpt(verdict, sources)},
+           {"rejected_reply", fenced(shorten(rejected, edit_room))},
+           {"edit_error", trimmed(candidate.edit_error)},
+           {"files", file_listing(kernel)},
+           {"repairs_left", std::to_string(repairs_left)}})};
+}
+
+std::string read_steer(const Run& run, const Notice& notice) {
+  const fs::path path = run.folder / "steer.md";
+  if (std::error_code missing; !fs::exists(path, missing)) return "";
+  try {
+    refuse_link(path);
+    const std::string text = trimmed(read_text(path));
+    if (text.size() > kSteerBytes) {
+      notice(fmt::format("Only the first {} KiB of {} reach the prompt. Shorten it.",
+                         kSteerBytes >> 10, path.string()));
+    }
+    return shorten(text, kSteerBytes);
+  } catch (const Error& error) {
+    notice(fmt::format("Going on without steer.md: {}", error.what()));
+    return "";
+  }
+}
+
+}  // namespace autokernel

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "autokernel/model/budget.hpp"
+#include "autokernel/search/limits.hpp"
+#include "autokernel/store/night.hpp"
+
+namespace autokernel {
+
+/// Continues the run's night or starts one, measures it against the limits, and keeps night.json
+/// current. When the time is up it requests a stop.
+class Meter {
+ public:
+  Meter(const Run& run, const Limits& limits);
+  ~Meter();
+  Meter(const Meter&) = delete;
+  Meter& operator=(const Meter&) = delete;
+
+  Budget& budget() { return budget_; }
+
+  void count_experiment() { ++experiments_; }
+  /// For a whole reply from the provider whose settings have this hash.
+  void count_reply(const std::string& settings_hash, Seconds took);
+
+  /// The limit that one more experiment would pass, beside those under way.
+  std::optional<Ending> bars_experiment(std::size_t under_way) const;
+
+  /// Whether a reply as quick as the quickest so far would arrive in time.
+  bool has_time_for_reply() const { return time_left() > quickest_reply_.value_or(Seconds(0)); }
+
+  /// What a stop request means.
+  Ending cause_of_stop() const { return alarm_.has_rung() ? Ending::hours : Ending::interrupted; }
+
+ private:
+  Seconds time_left() const { return limits_.time() - earlier_ - watch_.elapsed(); }
+  void save(const std::optional<Spend>& at_risk);
+  void save_time();
+
+  fs::path folder_;
+  Limits limits_;
+  std::mutex mutex_;  ///< Guards night_.
+  NightCount night_;
+  Seconds earlier_;  ///< Of this night, before the search.
+  Stopwatch watch_;
+  int experiments_ = 0;
+  std::optional<Seconds> quickest_reply_;
+  Budget budget_;
+  Alarm alarm_;
+};
+
+}  // namespace autokernel

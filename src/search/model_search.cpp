@@ -1,0 +1,197 @@
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "autokernel/agent/experiment.hpp"
+#include "autokernel/agent/researcher.hpp"
+#include "autokernel/search/search.hpp"
+#include "autokernel/support/error.hpp"
+#include "knob_search.hpp"
+#include "profiling.hpp"
+#include "scheduler.hpp"
+
+namespace autokernel {
+namespace {
+
+constexpr std::string_view kSlotPrefix = "model-";
+constexpr int kExperimentsPerDigest = 20;
+
+class ModelSearch {
+ public:
+  ModelSearch(Lab& lab, const Models& models, const Limits& limits, Meter& meter)
+      : lab_(lab),
+        models_(models),
+        limits_(limits),
+        meter_(meter),
+        researcher_(lab, models.researcher,
+                    {limits.repairs, limits.parallel, [this] { return !bars_request(); },
+                     [this](Seconds took) { meter_.count_reply(models_.settings_hash, took); }},
+                    has_answered_tonight(lab.run(), models.settings_hash)),
+        profiling_(lab, limits.profile),
+        saved_(pending_slots(lab.run().folder, kSlotPrefix)),
+        digest_asked_at_(lab.run().digest.through) {}
+
+  Next choose() {
+    const int requests = researcher_.state().requests;
+    if (taken_up_ < saved_.size() && !meter_.bars_experiment(lanes_.size())) {
+      if (taken_up_ == 0)
+        lab_.observer().notice("Taking up the replies that were saved before the run stopped.");
+      return {[this, slot = saved_[taken_up_++]] {
+        experiment({read_journal(pending_folder(lab_.run().folder, slot)), slot}, {});
+      }};
+    }
+    // What has not been taken up by now waits for the next call.
+    saved_.clear();
+    if (const auto ending = bars_experiment()) return {.ending = ending, .requests = requests};
+    if (is_digest_due()) return {[this] { digest(); }};
+    if (std::ssize(lanes_) >= limits_.parallel || profiling_.is_under_way() || is_holding_back()) {
+      return {.requests = requests};
+    }
+    if (profiling_.is_due()) return {[this] { profiling_.profile_best(); }};
+    return {[this] { new_experiment(); }};
+  }
+
+  const std::string& dead_end() const { return researcher_.state().dead_end; }
+
+ private:
+  void new_experiment() {
+    const auto slot = [](int lane) { return fmt::format("{}{}", kSlotPrefix, lane); };
+    int lane = 0;
+    while (lanes_.contains(slot(lane))) ++lane;
+    std::set<int> busy_branches;
+    for (const auto& [name, branch] : lanes_) {
+      if (branch) busy_branches.insert(*branch);
+    }
+    const Run& run = lab_.run();
+    const Assignment assignment = next_assignment(run, lane, limits_.parallel, busy_branches);
+    Journal journal{
+        .draft = {.provider = models_.provider_name, .model = models_.researcher.model()},
+        .origin = run.best().id};
+    if (const std::optional<Branch>& branch = assignment.branch) {
+      journal.draft.base = branch->head;
+      journal.draft.branch = branch->root;
+      journal.origin = run.at(branch->head).parent.value();
+      journal.kernel = lab_.kernel_of(branch->head);
+    }
+    experiment({journal, slot(lane)}, assignment);
+  }
+
+  void experiment(const Candidate& candidate, const Assignment& assignment) {
+    lanes_[candidate.slot] = candidate.draft.branch;
+    const Finally free_lane([&] { lanes_.erase(candidate.slot); });
+    const Experiment* recorded = run_experiment(
+        lab_, candidate, [&](Candidate& so_far) { return researcher_.ask(so_far, assignment); });
+    if (recorded == nullptr) return;
+
+    meter_.count_experiment();
+    const bool has_failed =
+        recorded->status == Status::refused || recorded->status == Status::model_error;
+    failures_ = has_failed ? failures_ + 1 : 0;
+    since_failure_ = {};
+    if (researcher_.state().has_answered && pause() >= Seconds(1)) {
+      lab_.observer().notice(fmt::format("{} replies in a row have failed; next try in {:g} s",
+                                         failures_, pause().count()));
+    }
+    // The lane now stands for the experiment that tuning may add.
+    if (meter_.bars_experiment(lanes_.size() - 1)) return;
+    if (tune_new_knobs(lab_, recorded->id, limits_.tune)) meter_.count_experiment();
+  }
+
+  bool is_digest_due() const {
+    return models_.helper != nullptr && !is_digesting_ &&
+           lab_.run().experiments.back().id >= digest_asked_at_ + kExperimentsPerDigest;
+  }
+
+  void digest() {
+    digest_asked_at_ = lab_.run().experiments.back().id;
+    is_digesting_ = true;
+    update_digest(lab_, *models_.helper);
+    is_digesting_ = false;
+  }
+
+  std::optional<Ending> bars_experiment() const {
+    const std::optional<Ending> ending = bars_request();
+    const std::optional<Ending> limit = meter_.bars_experiment(lanes_.size());
+    return ending == Ending::model_failures || !limit ? ending : limit;
+  }
+
+  std::optional<Ending> bars_request() const {
+    const Researcher::State& state = researcher_.state();
+    if (!state.dead_end.empty() || (failures_ >= kModelFailuresInARow && !state.has_answered)) {
+      return Ending::model_failures;
+    }
+    if (state.spent_out == Reply::Kind::exhausted) return Ending::out_of_replies;
+    if (state.spent_out) return Ending::budget;
+    return meter_.has_time_for_reply() ? std::nullopt : std::optional(Ending::hours);
+  }
+
+  /// A model that has answered well and now keeps failing is asked ever more rarely.
+  Seconds pause() const {
+    if (failures_ < kModelFailuresInARow) return Seconds(0);
+    return Seconds(std::min(std::exp2(failures_ - kModelFailuresInARow - 1), 1800.0));
+  }
+
+  bool is_holding_back() const {
+    // A prompt that has to queue for money would be stale when it is sent.
+    return meter_.budget().has_queue() || since_failure_.elapsed() < pause() ||
+           (failures_ >= kModelFailuresInARow && !lanes_.empty());
+  }
+
+  Lab& lab_;
+  const Models& models_;
+  const Limits& limits_;
+  Meter& meter_;
+  Researcher researcher_;
+  Profiling profiling_;
+  std::vector<std::string> saved_;  ///< The slots that an earlier call left.
+  std::size_t taken_up_ = 0;
+  /// The experiments under way: each one's slot, and the root of its side branch.
+  std::map<std::string, std::optional<int>> lanes_;
+  int digest_asked_at_;
+  bool is_digesting_ = false;
+  int failures_ = 0;  ///< In a row.
+  Stopwatch since_failure_;
+};
+
+}  // namespace
+
+Ending search_with_model(Lab& lab, const Models& models, const Limits& limits) {
+  Meter meter(lab.run(), limits);
+  const auto charge_to = [&](Budget* budget) {
+    models.researcher.charge_to(budget);
+    if (models.helper != nullptr) models.helper->charge_to(budget);
+  };
+  charge_to(&meter.budget());
+  const Finally uncharge([&] { charge_to(nullptr); });
+  ModelSearch search(lab, models, limits, meter);
+  const Ending ending = schedule(lab, meter, [&] { return search.choose(); });
+  if (ending != Ending::model_failures || search.dead_end().empty()) return ending;
+  throw Error("{}", search.dead_end());
+}
+
+bool has_answered_tonight(const Run& run, const std::string& settings_hash) {
+  const NightCount night = read_night(run);
+  return night.is_under_way && night.answered_by == settings_hash;
+}
+
+int count_replies_used(const Run& run, Provider& unused, const std::string& provider_name) {
+  std::multiset<std::string> received;
+  for (const Experiment& experiment : run.experiments) {
+    if (experiment.provider != provider_name) continue;
+    for (const Attempt& attempt : experiment.attempts) received.insert(attempt.reply_hash);
+  }
+  for (const std::string& slot : pending_slots(run.folder, kSlotPrefix)) {
+    const Journal journal = read_journal(pending_folder(run.folder, slot));
+    if (journal.draft.provider != provider_name) continue;
+    for (const Exchange& exchange : journal.exchanges) received.insert(reply_hash(exchange.reply));
+  }
+  for (int count = 0;; ++count) {
+    const Reply reply = unused.ask({}, [](const std::string&) {});
+    const auto found = received.find(reply_hash(reply.text));
+    if (reply.kind == Reply::Kind::exhausted || found == received.end()) return count;
+    received.erase(found);
+  }
+}
+
+}  // namespace autokernel
