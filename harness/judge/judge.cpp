@@ -184,7 +184,8 @@ class WorkerJudge : public Judge {
   /// the other.
   void look_for_races(const NvccBuild& nvcc, std::uint64_t seed, Verdict& verdict) try {
     verdict.skipped_nvcc_build = !nvcc.why_skipped.empty();
-    if (verdict.skipped_nvcc_build) verdict.export_check = kExportUnchecked + nvcc.why_skipped;
+    if (verdict.skipped_nvcc_build)
+      verdict.export_check = "not checked, because " + nvcc.why_skipped;
     if (!nvcc.binaries) return;
     measure({.candidate = *nvcc.binaries, .seed = derive_seed(seed, "nvcc"), .listed_sizes = true},
             verdict);

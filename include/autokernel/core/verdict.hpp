@@ -61,8 +61,6 @@ struct TimedRun {
   CardLimits limits;       ///< Measured as part of this run.
 };
 
-inline constexpr const char* kExportUnchecked = "not checked, because ";
-
 /// Only `failing_case` reveals a hidden size or the seed, so all the rest may go into a prompt.
 struct Verdict {
   Outcome outcome = Outcome::passed;
