@@ -63,6 +63,7 @@ __device__ void copy(const ak::TensorMap& map, Coordinates... at) {
   ptx::tma_load_evict_first(box, map, {at...}, barrier);
   ptx::cp_async_bulk(box, &map, 128, barrier);
   ptx::cp_async_bulk_evict_first(box, &map, 128, barrier);
+  ptx::tma_prefetch(map, {at...});
   ptx::tma_store(map, {at...}, box);
 #if __CUDA_ARCH__ == 900
   ptx::tma_load_multicast(box, map, {at...}, barrier, 2);

@@ -73,7 +73,8 @@ __device__ inline void griddepcontrol_launch_dependents() {}
 
 __device__ inline void griddepcontrol_wait() {}
 
-template <typename Value>
-__device__ void pin(Value&) {}
+__device__ inline uint32_t opaque(uint32_t value) {
+  return value;
+}
 
 }  // namespace ptx

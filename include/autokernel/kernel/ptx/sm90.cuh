@@ -62,9 +62,19 @@ struct Mbarrier {
   uint64_t state;
 };
 
+/// So an `auto` below takes an Mbarrier or a pointer, or just as well its address.
+__device__ inline uint32_t shared_address(uint32_t address) {
+  return address;
+}
+
+/// That of an mbarrier.
+__device__ inline uint32_t shared_address(const Mbarrier& barrier) {
+  return shared_address(&barrier);
+}
+
 /// Sets how many arrivals each phase needs.
-__device__ inline void mbarrier_init(Mbarrier& barrier, int arrivals) {
-  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(&barrier)), "r"(arrivals)
+__device__ inline void mbarrier_init(auto&& barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals)
                : "memory");
 }
 
@@ -74,8 +84,8 @@ __device__ inline void fence_mbarrier_init() {
 }
 
 /// One arrival.
-__device__ inline void mbarrier_arrive(Mbarrier& barrier) {
-  asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(&barrier)) : "memory");
+__device__ inline void mbarrier_arrive(auto&& barrier) {
+  asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
 }
 
 /// One arrival at an mbarrier of any block of the cluster, by its address from mapa.
@@ -84,18 +94,18 @@ __device__ inline void mbarrier_arrive_cluster(uint32_t barrier) {
 }
 
 /// One arrival, and the phase also waits for copies of `bytes` more.
-__device__ inline void mbarrier_arrive_expect_tx(Mbarrier& barrier, int bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(&barrier)),
+__device__ inline void mbarrier_arrive_expect_tx(auto&& barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),
                "r"(bytes)
                : "memory");
 }
 
 /// Waits for the end of a phase of this parity. A new mbarrier has just ended one of parity 1.
-__device__ inline void mbarrier_wait(Mbarrier& barrier, int parity) {
+__device__ inline void mbarrier_wait(auto&& barrier, int parity) {
   asm volatile(
       "{ .reg .pred ended;\n"
       "again: mbarrier.try_wait.parity.shared.b64 ended, [%0], %1;\n"
-      "@!ended bra again; }" ::"r"(shared_address(&barrier)),
+      "@!ended bra again; }" ::"r"(shared_address(barrier)),
       "r"(parity)
       : "memory");
 }
@@ -122,10 +132,10 @@ __device__ inline void st_async(uint32_t to, float4 value, uint32_t barrier) {
 // A tensor copy, with the box's coordinates between `head` and `tail`. They are operands 0 to 4, of
 // which those past kRank are unused.
 #define PTX_AT(i) "r"(i < kRank ? at[i % kRank] : 0)
-#define PTX_TENSOR_COPY_OF_RANK(rank, coordinates, head, tail, ...)                            \
-  if constexpr (kRank == rank)                                                                 \
-  asm volatile("cp.async.bulk.tensor." #rank "d" head coordinates tail ::PTX_AT(0), PTX_AT(1), \
-               PTX_AT(2), PTX_AT(3), PTX_AT(4), __VA_ARGS__                                    \
+#define PTX_TENSOR_COPY_OF_RANK(rank, coordinates, kind, head, tail, ...)                   \
+  if constexpr (kRank == rank)                                                              \
+  asm volatile("cp.async.bulk." kind "tensor." #rank "d" head coordinates tail ::PTX_AT(0), \
+               PTX_AT(1), PTX_AT(2), PTX_AT(3), PTX_AT(4), __VA_ARGS__                      \
                : "memory")
 #define PTX_TENSOR_COPY(...)                                   \
   static_assert(kRank <= 5);                                   \
@@ -142,53 +152,60 @@ __device__ inline void prefetch_tensormap(const ak::TensorMap& map) {
 
 /// Starts to load the box at `at`, innermost coordinate first. Its bytes count on the mbarrier.
 template <int kRank>
-__device__ void tma_load(void* to, const ak::TensorMap& map, const int (&at)[kRank],
-                         Mbarrier& barrier) {
-  PTX_TENSOR_COPY(PTX_LOAD " [%5], [%6, ", "], [%7];", "r"(shared_address(to)), "l"(&map),
-                  "r"(shared_address(&barrier)));
+__device__ void tma_load(auto to, const ak::TensorMap& map, const int (&at)[kRank],
+                         auto&& barrier) {
+  PTX_TENSOR_COPY("", PTX_LOAD " [%5], [%6, ", "], [%7];", "r"(shared_address(to)), "l"(&map),
+                  "r"(shared_address(barrier)));
 }
 
 /// The same for bytes that are read once.
 template <int kRank>
-__device__ void tma_load_evict_first(void* to, const ak::TensorMap& map, const int (&at)[kRank],
-                                     Mbarrier& barrier) {
-  PTX_TENSOR_COPY(PTX_LOAD ".L2::cache_hint [%5], [%6, ", "], [%7], %8;", "r"(shared_address(to)),
-                  "l"(&map), "r"(shared_address(&barrier)), "l"(createpolicy_evict_first()));
+__device__ void tma_load_evict_first(auto to, const ak::TensorMap& map, const int (&at)[kRank],
+                                     auto&& barrier) {
+  PTX_TENSOR_COPY("", PTX_LOAD ".L2::cache_hint [%5], [%6, ", "], [%7], %8;",
+                  "r"(shared_address(to)), "l"(&map), "r"(shared_address(barrier)),
+                  "l"(createpolicy_evict_first()));
 }
 
 /// As tma_load, to the same place and mbarrier in each of the cluster's first `blocks` blocks.
 template <int kRank>
-__device__ void tma_load_multicast(void* to, const ak::TensorMap& map, const int (&at)[kRank],
-                                   Mbarrier& barrier, int blocks) {
+__device__ void tma_load_multicast(auto to, const ak::TensorMap& map, const int (&at)[kRank],
+                                   auto&& barrier, int blocks) {
   if (blocks == 1) {
     tma_load(to, map, at, barrier);
   } else {
-    PTX_TENSOR_COPY(PTX_LOAD ".multicast::cluster [%5], [%6, ", "], [%7], %8;",
-                    "r"(shared_address(to)), "l"(&map), "r"(shared_address(&barrier)),
+    PTX_TENSOR_COPY("", PTX_LOAD ".multicast::cluster [%5], [%6, ", "], [%7], %8;",
+                    "r"(shared_address(to)), "l"(&map), "r"(shared_address(barrier)),
                     "h"(static_cast<uint16_t>((1 << blocks) - 1)));
   }
+}
+
+/// Brings a box into the L2 cache.
+template <int kRank>
+__device__ void tma_prefetch(const ak::TensorMap& map, const int (&at)[kRank]) {
+  PTX_TENSOR_COPY("prefetch.", ".L2.global [%5, ", "];", "l"(&map));
 }
 
 /// Starts to store a box. What lies outside the tensor is dropped.
 template <int kRank>
 __device__ void tma_store(const ak::TensorMap& map, const int (&at)[kRank], const void* from) {
-  PTX_TENSOR_COPY(".global.shared::cta.bulk_group [%5, ", "], [%6];", "l"(&map),
+  PTX_TENSOR_COPY("", ".global.shared::cta.bulk_group [%5, ", "], [%6];", "l"(&map),
                   "r"(shared_address(from)));
 }
 
 /// Starts to load a multiple of 16 bytes, with no tensor map. They count on the mbarrier.
-__device__ inline void cp_async_bulk(void* to, const void* from, int bytes, Mbarrier& barrier) {
+__device__ inline void cp_async_bulk(auto to, const void* from, int bytes, auto&& barrier) {
   asm volatile("cp.async.bulk" PTX_LOAD " [%0], [%1], %2, [%3];" ::"r"(shared_address(to)),
-               "l"(from), "r"(bytes), "r"(shared_address(&barrier))
+               "l"(from), "r"(bytes), "r"(shared_address(barrier))
                : "memory");
 }
 
 /// The same for bytes that are read once.
-__device__ inline void cp_async_bulk_evict_first(void* to, const void* from, int bytes,
-                                                 Mbarrier& barrier) {
+__device__ inline void cp_async_bulk_evict_first(auto to, const void* from, int bytes,
+                                                 auto&& barrier) {
   asm volatile("cp.async.bulk" PTX_LOAD
                ".L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(shared_address(to)),
-               "l"(from), "r"(bytes), "r"(shared_address(&barrier)), "l"(createpolicy_evict_first())
+               "l"(from), "r"(bytes), "r"(shared_address(barrier)), "l"(createpolicy_evict_first())
                : "memory");
 }
 
