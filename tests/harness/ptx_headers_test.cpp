@@ -55,18 +55,16 @@ __host__ __device__ void plan(const ak::Problem&, const ak::Gpu&, ak::Plan& plan
   plan.launch<"forms">({.grid = 1, .block = 128});
 }
 
-template <typename... Coordinates>
-__device__ void copy(const ak::TensorMap& map, Coordinates... at) {
+__device__ void copy(const ak::TensorMap& map, auto at) {
   __shared__ __align__(128) char box[128];
   __shared__ ptx::Mbarrier barrier;
-  ptx::tma_load(box, map, {at...}, barrier);
-  ptx::tma_load_evict_first(box, map, {at...}, barrier);
+  ptx::tma_load(box, map, at, barrier);
+  ptx::tma_load_evict_first(box, map, at, barrier);
   ptx::cp_async_bulk(box, &map, 128, barrier);
   ptx::cp_async_bulk_evict_first(box, &map, 128, barrier);
-  ptx::tma_prefetch(map, {at...});
-  ptx::tma_store(map, {at...}, box);
+  ptx::tma_store(map, at, box);
 #if __CUDA_ARCH__ == 900
-  ptx::tma_load_multicast(box, map, {at...}, barrier, 2);
+  ptx::tma_load_multicast(box, map, at, barrier, 2);
 #endif
 }
 
@@ -80,11 +78,10 @@ __device__ void multiply() {
 
 extern "C" __global__ void forms(const __grid_constant__ ak::Call call,
                                  const __grid_constant__ ak::TensorMaps maps) {
-  copy(maps.map[0], 1);
-  copy(maps.map[0], 1, 2);
-  copy(maps.map[0], 1, 2, 3);
-  copy(maps.map[0], 1, 2, 3, 4);
-  copy(maps.map[0], 1, 2, 3, 4, 5);
+  copy(maps.map[0], int1{});
+  copy(maps.map[0], int2{});
+  copy(maps.map[0], int3{});
+  copy(maps.map[0], int4{});
 #if __CUDA_ARCH__ == 900
   multiply<8, 16, 32, 64, 96, 128, 160, 192, 224, 256>();
 #endif

@@ -93,7 +93,7 @@ class Consumer {
     __syncwarp();
     if (ptx::elect_sync()) {
       ptx::tma_store(maps_.map[kMapC],
-                     {held_corner_.column + panel * kPanelColumns, held_corner_.row}, staging);
+                     int2{held_corner_.column + panel * kPanelColumns, held_corner_.row}, staging);
       ptx::cp_async_bulk_commit_group();
     }
   }

@@ -30,9 +30,9 @@ __device__ inline void load_tiles(const ak::Call& call, const ak::TensorMaps& ma
       ptx::Mbarrier& full = pipeline.stage_full[stage];
       ptx::mbarrier_wait(pipeline.stage_empty[stage], parity ^ 1);
       ptx::mbarrier_arrive_expect_tx(full, sizeof pipeline.stages[stage]);
-      ptx::tma_load(pipeline.stages[stage].a, maps.map[kMapA], {k, tile.row}, full);
+      ptx::tma_load(pipeline.stages[stage].a, maps.map[kMapA], int2{k, tile.row}, full);
       ptx::tma_load_multicast(pipeline.stages[stage].b[0][share], maps.map[kMapB],
-                              {k, tile.column + share}, full, kCluster);
+                              int2{k, tile.column + share}, full, kCluster);
     }
     // Turn round, and go back to the step that was loaded last.
     stride = -stride;

@@ -100,7 +100,7 @@ class SomeRows {
                                    int step, int row, ptx::Mbarrier& full) {
 #pragma unroll
     for (int i = 0; i < kStepPanels; ++i) {
-      const int at[] = {(step * kStepPanels + i) * kPanelColumns, row};
+      const int2 at = {(step * kStepPanels + i) * kPanelColumns, row};
       // The smaller input takes no cache policy: even evict_normal makes it much slower.
       if constexpr (kIsLarger) {
         ptx::tma_load_evict_first(to[i], map, at, full);

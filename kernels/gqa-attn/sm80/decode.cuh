@@ -63,7 +63,7 @@ extern "C" __global__ void __launch_bounds__(kWarps * 32)
   if (batch_index() >= call.batch) return;
   const unsigned splits = call.args[0];
   const Tile tile(call, blockIdx.x / splits);
-  const int warp = warp_index();
+  const int warp = ptx::warp_index();
   Stage* const stages = shared.warps[warp].stages;
 
   // The warps of all splits take steps in turn, so that they stay near each other in memory.
@@ -76,7 +76,7 @@ extern "C" __global__ void __launch_bounds__(kWarps * 32)
     tile.copy_keys<32>(stages[stage].keys, call.k, call.k_strides, key);
     tile.copy_keys<32>(stages[stage].values, call.v, call.v_strides, key);
   }
-  wait_for_copies<2 * kStages>();
+  ptx::cp_async_wait_group<2 * kStages>();
   __syncthreads();
 
   Accumulator accumulator(shared.q);
@@ -85,12 +85,12 @@ extern "C" __global__ void __launch_bounds__(kWarps * 32)
   int stage = 0;
   for (int key = first_key; key < call.kv_len; key += key_stride) {
     const int next_key = key + kStages * key_stride;
-    wait_for_copies<2 * kStages - 1>();
+    ptx::cp_async_wait_group<2 * kStages - 1>();
     __syncwarp();
     accumulator.compute_p(stages[stage].keys, {seen[0] - key, seen[1] - key});
     __syncwarp();
     tile.copy_keys<32>(stages[stage].keys, call.k, call.k_strides, next_key);
-    wait_for_copies<2 * kStages - 1>();
+    ptx::cp_async_wait_group<2 * kStages - 1>();
     __syncwarp();
     accumulator.add_pv(stages[stage].values);
     __syncwarp();

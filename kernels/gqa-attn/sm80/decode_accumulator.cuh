@@ -15,7 +15,7 @@ class Accumulator {
   __device__ explicit Accumulator(const Matrix<kRows>& q) {
 #pragma unroll
     for (int i = 0; i < ak::kHeadDim / 16; ++i) {
-      load_matrices(queries_[i], q.fragment_address(0, i));
+      ptx::ldmatrix_x4(queries_[i], q.fragment_address(0, i));
     }
   }
 
@@ -25,42 +25,42 @@ class Accumulator {
 #pragma unroll
     for (int i = 0; i < ak::kHeadDim / 16; ++i) {
       uint32_t k[4];
-      load_matrices(k, keys.key_fragment_address(0, i));
-      mma(scores, queries_[i], k[0], k[1]);
-      mma(scores + 4, queries_[i], k[2], k[3]);
+      ptx::ldmatrix_x4(k, keys.key_fragment_address(0, i));
+      ptx::mma_m16n8k16(scores, queries_[i], k[0], k[1]);
+      ptx::mma_m16n8k16(scores + 4, queries_[i], k[2], k[3]);
     }
-    float top[2] = {top_[0], top_[1]};
+    float new_max[2] = {max_[0], max_[1]};
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      const bool is_visible = column_of(i) + lane_ % 4 * 2 < visible[half_of(i)];
+      const bool is_visible = ptx::column_of(i) + lane_ % 4 * 2 < visible[ptx::half_of(i)];
       scores[i] = is_visible ? scores[i] * kLogitScale : -INFINITY;
-      top[half_of(i)] = fmaxf(top[half_of(i)], scores[i]);
+      new_max[ptx::half_of(i)] = fmaxf(new_max[ptx::half_of(i)], scores[i]);
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      top[half] = row_max(top[half]);
-      rescale_[half] = fast_exp2(top_[half] - top[half]);
-      top_[half] = top[half];
-      total_[half] *= rescale_[half];
+      new_max[half] = ptx::quad_max(new_max[half]);
+      rescale_[half] = ptx::ex2(max_[half] - new_max[half]);
+      max_[half] = new_max[half];
+      sum_[half] *= rescale_[half];
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const float low = fast_exp2(scores[2 * i] - top[i % 2]);
-      const float high = fast_exp2(scores[2 * i + 1] - top[i % 2]);
-      total_[i % 2] += low + high;
-      p_[i] = pack_bf16(low, high);
+      const float low = ptx::ex2(scores[2 * i] - new_max[i % 2]);
+      const float high = ptx::ex2(scores[2 * i + 1] - new_max[i % 2]);
+      sum_[i % 2] += low + high;
+      p_[i] = ptx::cvt_bf16x2(low, high);
     }
   }
 
   __device__ void add_pv(const Matrix<kStepKeys>& values) {
 #pragma unroll
-    for (int i = 0; i < ak::kHeadDim / 2; ++i) o_[i] *= rescale_[half_of(i)];
+    for (int i = 0; i < ak::kHeadDim / 2; ++i) o_[i] *= rescale_[ptx::half_of(i)];
 #pragma unroll
     for (int i = 0; i < ak::kHeadDim / 16; ++i) {
       uint32_t v[4];
-      load_matrices_transposed(v, values.fragment_address(0, i));
-      mma(o_ + 8 * i, p_, v[0], v[1]);
-      mma(o_ + 8 * i + 4, p_, v[2], v[3]);
+      ptx::ldmatrix_x4_trans(v, values.fragment_address(0, i));
+      ptx::mma_m16n8k16(o_ + 8 * i, p_, v[0], v[1]);
+      ptx::mma_m16n8k16(o_ + 8 * i + 4, p_, v[2], v[3]);
     }
   }
 
@@ -68,12 +68,12 @@ class Accumulator {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = lane_ / 4 + 8 * half;
-      const float total = row_sum(total_[half]);
+      const float sum = ptx::quad_sum(sum_[half]);
       if (row >= rows) continue;
-      auto* pairs = reinterpret_cast<float2*>(partials[row].sum) + lane_ % 4;
+      auto* pairs = reinterpret_cast<float2*>(partials[row].o) + lane_ % 4;
 #pragma unroll
       for (int i = 2 * half; i < ak::kHeadDim / 2; i += 4) pairs[i / 4 * 4] = {o_[i], o_[i + 1]};
-      if (lane_ % 4 == 0) partials[row].scale = {top_[half], total};
+      if (lane_ % 4 == 0) partials[row].max_and_sum = {max_[half], sum};
     }
   }
 
@@ -82,8 +82,8 @@ class Accumulator {
   uint32_t queries_[ak::kHeadDim / 16][4];
   uint32_t p_[4];
   float o_[ak::kHeadDim / 2] = {};
-  float top_[2] = {kNoLogit, kNoLogit};
-  float total_[2] = {};
+  float max_[2] = {kNoLogit, kNoLogit};
+  float sum_[2] = {};
   float rescale_[2];
 };
 

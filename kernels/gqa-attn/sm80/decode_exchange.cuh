@@ -29,8 +29,8 @@ class Exchange {
     for (int row = warp; row < rows; row += kWarps) {
       const Share share = share_of(row);
       Partial& part = parts[row * splits + blockIdx.x % splits];
-      part.sum[lane] = share.sum;
-      if (lane == 0) part.scale = {share.top, share.total};
+      part.o[lane] = share.o;
+      if (lane == 0) part.max_and_sum = {share.max, share.sum};
     }
     __syncthreads();
     if (threadIdx.x == 0) is_last_ = arrive(&call.counters[tile], splits);
@@ -44,12 +44,7 @@ class Exchange {
  private:
   // Returns true to the last of `arrivals`, for whom the counter wraps back to zero.
   __device__ static bool arrive(unsigned* counter, unsigned arrivals) {
-    unsigned before;
-    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
-                 : "=r"(before)
-                 : "l"(counter), "r"(arrivals - 1)
-                 : "memory");
-    return before == arrivals - 1;
+    return ptx::atom_inc_acq_rel(counter, arrivals - 1) == arrivals - 1;
   }
 
   bool is_last_;

@@ -2,7 +2,7 @@
 
 // Rows of a tensor in shared memory, and the rows that a block works on.
 
-#include "warp.cuh"
+#include "common.cuh"
 
 constexpr int kRowChunks = kRowBytes / 16;
 
@@ -14,7 +14,7 @@ struct Matrix {
   }
 
   __device__ uint32_t address(unsigned row, unsigned chunk) const {
-    return shared_address(chunks) + place(row, chunk) * 16;
+    return ptx::shared_address(chunks) + place(row, chunk) * 16;
   }
 
   // This lane's address for loading 16 rows of 16 channels as queries or, transposed, as values.
@@ -36,7 +36,7 @@ struct Matrix {
     from += first_row * stride + chunk * 8;
 #pragma unroll
     for (int i = 0; i < kRows; i += kThreads / kRowChunks) {
-      copy_async(address(first_row + i, chunk), from + i * stride, first_row + i < rows);
+      ptx::cp_async_zfill(address(first_row + i, chunk), from + i * stride, first_row + i < rows);
     }
   }
 
@@ -82,10 +82,10 @@ struct QueryTile {
     for (unsigned i = threadIdx.x; i < kRows * kRowChunks; i += kThreads) {
       const int row = i / kRowChunks;
       const int chunk = i % kRowChunks;
-      copy_async(to.address(row, chunk), call.q + offset(call.q_strides, row) + chunk * 8,
-                 row < rows);
+      ptx::cp_async_zfill(to.address(row, chunk), call.q + offset(call.q_strides, row) + chunk * 8,
+                          row < rows);
     }
-    commit_copies();
+    ptx::cp_async_commit_group();
   }
 
   // Makes one group of copies, which is empty if `key` is outside the cache.
@@ -96,7 +96,7 @@ struct QueryTile {
       to.template copy_rows<kThreads>(tensor + strides.offset(batch_index(), key, kv_head),
                                       strides.token, call.kv_len - key);
     }
-    commit_copies();
+    ptx::cp_async_commit_group();
   }
 
   const ak::Call& call;

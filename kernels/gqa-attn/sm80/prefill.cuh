@@ -32,14 +32,14 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   tile.copy_queries<kThreads>(shared.q);
   tile.copy_keys<kThreads>(shared.keys, call.k, call.k_strides, diagonal_key);
 
-  // Values arrive while the scores are computed, and the next keys while the values are added.
+  // V arrives during S = Q K^T, and the next K during O += P V.
   Accumulator accumulator;
   for (int key = diagonal_key; key >= 0; key -= kBlockKeys) {
-    wait_for_copies<0>();
+    ptx::cp_async_wait_group<0>();
     __syncthreads();
     tile.copy_keys<kThreads>(shared.values, call.v, call.v_strides, key);
     accumulator.compute_scores(shared.q, shared.keys);
-    wait_for_copies<0>();
+    ptx::cp_async_wait_group<0>();
     __syncthreads();
     tile.copy_keys<kThreads>(shared.keys, call.k, call.k_strides, key - kBlockKeys);
     if (tile.keys_seen_by(0) < key + kBlockKeys) accumulator.mask(tile, key);

@@ -30,16 +30,16 @@ class Accumulator {
       uint32_t queries[kSlabs][4];
 #pragma unroll
       for (int s = 0; s < kSlabs; ++s) {
-        load_matrices(queries[s], q.fragment_address(first_row_ + 16 * s, step));
+        ptx::ldmatrix_x4(queries[s], q.fragment_address(first_row_ + 16 * s, step));
       }
 #pragma unroll
       for (int key = 0; key < kBlockKeys; key += 16) {
         uint32_t k[4];
-        load_matrices(k, keys.key_fragment_address(key, step));
+        ptx::ldmatrix_x4(k, keys.key_fragment_address(key, step));
 #pragma unroll
         for (int s = 0; s < kSlabs; ++s) {
-          mma(slabs_[s].scores + key / 2, queries[s], k[0], k[1]);
-          mma(slabs_[s].scores + key / 2 + 4, queries[s], k[2], k[3]);
+          ptx::mma_m16n8k16(slabs_[s].scores + key / 2, queries[s], k[0], k[1]);
+          ptx::mma_m16n8k16(slabs_[s].scores + key / 2 + 4, queries[s], k[2], k[3]);
         }
       }
     }
@@ -50,8 +50,9 @@ class Accumulator {
     for (int s = 0; s < kSlabs; ++s) {
 #pragma unroll
       for (int i = 0; i < kBlockKeys / 2; ++i) {
-        const int visible = tile.keys_seen_by(row_of(s, half_of(i))) - first_key - lane_ % 4 * 2;
-        if (column_of(i) >= visible) slabs_[s].scores[i] = -INFINITY;
+        const int visible =
+            tile.keys_seen_by(row_of(s, ptx::half_of(i))) - first_key - lane_ % 4 * 2;
+        if (ptx::column_of(i) >= visible) slabs_[s].scores[i] = -INFINITY;
       }
     }
   }
@@ -67,11 +68,11 @@ class Accumulator {
 #pragma unroll
       for (int step = 0; step < ak::kHeadDim / 16; ++step) {
         uint32_t v[4];
-        load_matrices_transposed(v, values.fragment_address(key, step));
+        ptx::ldmatrix_x4_trans(v, values.fragment_address(key, step));
 #pragma unroll
         for (Slab& slab : slabs_) {
-          mma(slab.sum + 8 * step, slab.p[key / 16], v[0], v[1]);
-          mma(slab.sum + 8 * step + 4, slab.p[key / 16], v[2], v[3]);
+          ptx::mma_m16n8k16(slab.o + 8 * step, slab.p[key / 16], v[0], v[1]);
+          ptx::mma_m16n8k16(slab.o + 8 * step + 4, slab.p[key / 16], v[2], v[3]);
         }
       }
     }
@@ -83,12 +84,12 @@ class Accumulator {
 #pragma unroll
     for (int s = 0; s < kSlabs; ++s) {
       const Slab& slab = slabs_[s];
-      const float scale[2] = {1 / row_sum(slab.total[0]), 1 / row_sum(slab.total[1])};
+      const float scale[2] = {1 / ptx::quad_sum(slab.sum[0]), 1 / ptx::quad_sum(slab.sum[1])};
 #pragma unroll
       for (int i = 0; i < ak::kHeadDim / 2; i += 2) {
-        uint4& chunk = staging.chunks[staging.place(row_of(s, half_of(i)), i / 4)];
-        reinterpret_cast<uint32_t*>(&chunk)[lane_ % 4] =
-            pack_bf16(slab.sum[i] * scale[half_of(i)], slab.sum[i + 1] * scale[half_of(i)]);
+        uint4& chunk = staging.chunks[staging.place(row_of(s, ptx::half_of(i)), i / 4)];
+        reinterpret_cast<uint32_t*>(&chunk)[lane_ % 4] = ptx::cvt_bf16x2(
+            slab.o[i] * scale[ptx::half_of(i)], slab.o[i + 1] * scale[ptx::half_of(i)]);
       }
     }
     __syncwarp();
@@ -103,25 +104,25 @@ class Accumulator {
  private:
   static constexpr int kSlabs = kWarpRows / 16;
 
-  // The 16 rows of one mma.
+  // The 16 rows of one MMA.
   struct Slab {
     __device__ void compute_p() {
       float highest[2] = {kNoLogit, kNoLogit};
 #pragma unroll
       for (int i = 0; i < kBlockKeys / 2; ++i) {
-        highest[half_of(i)] = fmaxf(highest[half_of(i)], scores[i]);
+        highest[ptx::half_of(i)] = fmaxf(highest[ptx::half_of(i)], scores[i]);
       }
       const float rise =
-          fmaxf(highest[0] * kLogitScale - top[0], highest[1] * kLogitScale - top[1]);
+          fmaxf(highest[0] * kLogitScale - max[0], highest[1] * kLogitScale - max[1]);
       if (__any_sync(~0U, rise > kLag)) raise_maximum(highest);
 
         // Packed in pairs, an accumulator is already the A operand of the next MMA.
 #pragma unroll
       for (int i = 0; i < kBlockKeys / 2; i += 2) {
-        const float low = fast_exp2(fmaf(scores[i], kLogitScale, -top[half_of(i)]));
-        const float high = fast_exp2(fmaf(scores[i + 1], kLogitScale, -top[half_of(i)]));
-        total[half_of(i)] += low + high;
-        p[i / 8][i / 2 % 4] = pack_bf16(low, high);
+        const float low = ptx::ex2(fmaf(scores[i], kLogitScale, -max[ptx::half_of(i)]));
+        const float high = ptx::ex2(fmaf(scores[i + 1], kLogitScale, -max[ptx::half_of(i)]));
+        sum[ptx::half_of(i)] += low + high;
+        p[i / 8][i / 2 % 4] = ptx::cvt_bf16x2(low, high);
       }
     }
 
@@ -129,20 +130,20 @@ class Accumulator {
       float rescale[2];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const float new_top = fmaxf(top[half], row_max(highest[half]) * kLogitScale);
-        rescale[half] = fast_exp2(top[half] - new_top);
-        total[half] *= rescale[half];
-        top[half] = new_top;
+        const float new_max = fmaxf(max[half], ptx::quad_max(highest[half]) * kLogitScale);
+        rescale[half] = ptx::ex2(max[half] - new_max);
+        sum[half] *= rescale[half];
+        max[half] = new_max;
       }
 #pragma unroll
-      for (int i = 0; i < ak::kHeadDim / 2; ++i) sum[i] *= rescale[half_of(i)];
+      for (int i = 0; i < ak::kHeadDim / 2; ++i) o[i] *= rescale[ptx::half_of(i)];
     }
 
     float scores[kBlockKeys / 2];
     uint32_t p[kBlockKeys / 16][4];
-    float sum[ak::kHeadDim / 2] = {};
-    float top[2] = {kNoLogit, kNoLogit};
-    float total[2] = {};  // This lane's share of the sum of P.
+    float o[ak::kHeadDim / 2] = {};
+    float max[2] = {kNoLogit, kNoLogit};
+    float sum[2] = {};  // This lane's share of the sum of P.
   };
 
   __device__ int row_of(int slab, int half) const {
@@ -150,7 +151,7 @@ class Accumulator {
   }
 
   const int lane_ = threadIdx.x % 32;
-  const int first_row_ = warp_index() * kWarpRows;
+  const int first_row_ = ptx::warp_index() * kWarpRows;
   Slab slabs_[kSlabs];
 };
 

@@ -3,7 +3,6 @@
 // Split-KV across the card: each split leaves a Partial per query row in scratch, and a second
 // kernel merges them. It is a dependent launch, so its start overlaps the first kernel.
 
-#include "hopper.cuh"
 #include "partial.cuh"
 
 namespace combine {
@@ -52,9 +51,9 @@ extern "C" __global__ void __launch_bounds__(kWarps * 32)
   const int token = row / ak::kQHeads % call.q_len;
   const int batch = row / ak::kQHeads / call.q_len;
   long long out_offset = call.out_strides.offset(batch, token, head);
-  pin(out_offset);
+  ptx::pin(out_offset);
 
-  wait_for_previous_kernel();
+  ptx::griddepcontrol_wait();
   Slice slice =
       merge(partials_of(call, splits, batch, token, head) + first_split, splits - first_split);
   if (blockDim.y > 1) {

@@ -94,7 +94,7 @@ __device__ QueryTile<kRows> tile_of_cluster(const ak::Call& call) {
 template <int kRows>
 __device__ void attend(const ak::Call& call) {
   extern __shared__ __align__(128) uint8_t decode_memory[];
-  const int warp = warp_index();
+  const int warp = ptx::warp_index();
   const int warps = blockDim.x / 32;
   const int cluster = cluster_size();
   const int splits = gridDim.y;
@@ -118,18 +118,18 @@ __device__ void attend(const ak::Call& call) {
   }
 
   // What the epilogue needs is prepared while the first loads are under way.
-  if (splits > 1) allow_next_kernel();
+  if (splits > 1) ptx::griddepcontrol_launch_dependents();
   if (cluster > 1) {
     if (threadIdx.x == 0) inbox.open(tile.rows);
-    cluster_arrive();
+    ptx::cluster_arrive_relaxed();
   }
   const auto out_offset_of = [&](int row) {
     return call.out_strides.offset(tile.batch, tile.token(row), tile.head(row));
   };
   int own_row = warp * cluster + cluster_rank();
   long long out_offset = out_offset_of(own_row);
-  pin(out_offset);
-  wait_for_copies<2 * kStages>();
+  ptx::pin(out_offset);
+  ptx::cp_async_wait_group<2 * kStages>();
   __syncthreads();
 
   Accumulator<kRows> accumulator(q, tile, call.q_len);
@@ -137,12 +137,12 @@ __device__ void attend(const ak::Call& call) {
 #pragma unroll 1
   for (; keys_left > 0; keys_left -= key_stride) {
     const int keys_left_at_refill = keys_left - kStages * key_stride;
-    wait_for_copies<2 * kStages - 1>();
+    ptx::cp_async_wait_group<2 * kStages - 1>();
     __syncwarp();
     accumulator.compute_p(stages[stage].k, keys_left);
     __syncwarp();
     k.load_step(stages[stage].k, keys_left_at_refill);
-    wait_for_copies<2 * kStages - 1>();
+    ptx::cp_async_wait_group<2 * kStages - 1>();
     __syncwarp();
     accumulator.add_pv(stages[stage].v);
     __syncwarp();
@@ -150,7 +150,7 @@ __device__ void attend(const ak::Call& call) {
     stage = stage + 1 == kStages ? 0 : stage + 1;
   }
   accumulator.store(of_warps[warp].partials);
-  if (cluster > 1) cluster_wait();  // After this, all inboxes are open.
+  if (cluster > 1) ptx::cluster_wait();  // After this, all inboxes are open.
   __syncthreads();
 
   const auto merge_warps = [&](int row) {

@@ -22,7 +22,7 @@ class Accumulator {
       const int row = (8 * n + column % 2 * 4 + column / 2) % kRows;
 #pragma unroll
       for (int i = 0; i < ak::kHeadDim / 32; ++i) {
-        load_matrices(q_[n][i], q.address(row, 4 * i + lane_ / 8));
+        ptx::ldmatrix_x4(q_[n][i], q.address(row, 4 * i + lane_ / 8));
       }
     }
 #pragma unroll
@@ -39,10 +39,11 @@ class Accumulator {
 #pragma unroll
     for (int i = 0; i < ak::kHeadDim / 16; ++i) {
       uint32_t fragment[4];
-      load_matrices(fragment, k.address(lane_ % 16, 2 * i + lane_ / 16));
+      ptx::ldmatrix_x4(fragment, k.address(lane_ % 16, 2 * i + lane_ / 16));
 #pragma unroll
       for (int n = 0; n < kMmas; ++n) {
-        mma(s[i % 2][n], fragment, q_[n][i / 2][i % 2 * 2], q_[n][i / 2][i % 2 * 2 + 1]);
+        ptx::mma_m16n8k16(s[i % 2][n], fragment, q_[n][i / 2][i % 2 * 2],
+                          q_[n][i / 2][i % 2 * 2 + 1]);
       }
     }
     float logits[kLaneRows][2];
@@ -64,11 +65,12 @@ class Accumulator {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const auto p = [&](int j) {
-          return j < kLaneRows ? fast_exp2(logits[j][half] - max_[j]) : 0.0f;
+          return j < kLaneRows ? ptx::ex2<true>(logits[j][half] - max_[j]) : 0.0f;
         };
-        p_[n][half] = transpose_matrix(pack_bf16(p(2 * n), p(2 * n + 1)));
+        p_[n][half] = ptx::movmatrix_trans(ptx::cvt_bf16x2(p(2 * n), p(2 * n + 1)));
       }
-      mma(sum_[n], ones, p_[n][0], p_[n][1]);  // Sums P over the keys, with no shuffle.
+      ptx::mma_m16n8k16(sum_[n], ones, p_[n][0],
+                        p_[n][1]);  // Sums P over the keys, with no shuffle.
     }
   }
 
@@ -76,13 +78,15 @@ class Accumulator {
     uint32_t fragments[ak::kHeadDim / 16][4];
 #pragma unroll
     for (int i = 0; i < ak::kHeadDim / 16; ++i) {
-      load_matrices_transposed(fragments[i],
-                               v.address(lane_ % 8 + lane_ / 16 * 8, 2 * i + lane_ / 8 % 2));
+      ptx::ldmatrix_x4_trans(fragments[i],
+                             v.address(lane_ % 8 + lane_ / 16 * 8, 2 * i + lane_ / 8 % 2));
     }
 #pragma unroll
     for (int i = 0; i < ak::kHeadDim / 16; ++i) {
 #pragma unroll
-      for (int n = 0; n < kMmas; ++n) mma(o_[n] + 4 * i, fragments[i], p_[n][0], p_[n][1]);
+      for (int n = 0; n < kMmas; ++n) {
+        ptx::mma_m16n8k16(o_[n] + 4 * i, fragments[i], p_[n][0], p_[n][1]);
+      }
     }
   }
 
@@ -112,7 +116,7 @@ class Accumulator {
       for (int distance = 4; distance < 32; distance *= 2) {
         new_max = fmaxf(new_max, __shfl_xor_sync(~0U, new_max, distance));
       }
-      const float scale = fast_exp2(max_[j] - new_max);
+      const float scale = ptx::ex2<true>(max_[j] - new_max);
       max_[j] = new_max;
       sum_[j / 2][j % 2] *= scale;
 #pragma unroll

@@ -2,7 +2,7 @@
 
 // How decode's queries, keys and values reach shared memory.
 
-#include "warp.cuh"
+#include "common.cuh"
 
 namespace decode {
 
@@ -12,7 +12,7 @@ template <int kRows>
 struct Matrix {
   // The 16-byte chunks of a row are swizzled, so that ldmatrix meets no bank twice.
   __device__ uint32_t address(unsigned row, unsigned chunk) const {
-    return shared_address(chunks) + (row * kRowChunks + (chunk ^ row % 8)) * 16;
+    return ptx::shared_address(chunks) + (row * kRowChunks + (chunk ^ row % 8)) * 16;
   }
 
   uint4 chunks[kRows * kRowChunks];
@@ -34,9 +34,9 @@ struct QueryTile {
       const int row = i / kRowChunks;
       const int chunk = i % kRowChunks;
       const long long offset = call.q_strides.offset(batch, token(row), head(row));
-      copy_async(to.address(row, chunk), call.q + offset + chunk * 8, row < rows);
+      ptx::cp_async_zfill(to.address(row, chunk), call.q + offset + chunk * 8, row < rows);
     }
-    commit_copies();
+    ptx::cp_async_commit_group();
   }
 
   int batch;
@@ -59,16 +59,16 @@ class Stream {
     if (keys_left >= kStepKeys) {
 #pragma unroll
       for (int i = 0; i < kStepKeys; i += kRowsAtOnce) {
-        copy_async(to.address(row() + i, chunk()), from_ + i * token_stride_);
+        ptx::cp_async(to.address(row() + i, chunk()), from_ + i * token_stride_);
       }
     } else if (keys_left > 0) {
 #pragma unroll 1
       for (int i = 0; i < kStepKeys; i += kRowsAtOnce) {
-        copy_async(to.address(row() + i, chunk()), from_ + i * token_stride_,
-                   row() + i < keys_left);
+        ptx::cp_async_zfill(to.address(row() + i, chunk()), from_ + i * token_stride_,
+                            row() + i < keys_left);
       }
     }
-    commit_copies();
+    ptx::cp_async_commit_group();
     from_ += step_stride_;
   }
 

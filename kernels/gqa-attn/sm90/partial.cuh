@@ -2,7 +2,7 @@
 
 // Split-KV: one query row's attention over some of its keys, and how such partial results merge.
 
-#include "warp.cuh"
+#include "common.cuh"
 
 constexpr int kSlices = ak::kHeadDim / 4;
 
@@ -23,9 +23,9 @@ struct Slice {
   }
 
   __device__ void store_normalised(__nv_bfloat16* row) const {
-    const float scale = fast_reciprocal(sum);
-    const uint2 channels = {pack_bf16(o.x * scale, o.y * scale),
-                            pack_bf16(o.z * scale, o.w * scale)};
+    const float scale = ptx::rcp(sum);
+    const uint2 channels = {ptx::cvt_bf16x2(o.x * scale, o.y * scale),
+                            ptx::cvt_bf16x2(o.z * scale, o.w * scale)};
     if (is_held()) reinterpret_cast<uint2*>(row)[index()] = channels;
   }
 
@@ -57,7 +57,7 @@ __device__ inline Slice merge(const Partial* first, int count, int stride = size
   for (int i = 0; i < kMergeWidth; ++i) merged.max = fmaxf(merged.max, max_and_sum[i].x);
 #pragma unroll
   for (int i = 0; i < kMergeWidth; ++i) {
-    const float scale = fast_exp2(max_and_sum[i].x - merged.max);
+    const float scale = ptx::ex2<true>(max_and_sum[i].x - merged.max);
     merged.sum += scale * max_and_sum[i].y;
     merged.o = {merged.o.x + scale * o[i].x, merged.o.y + scale * o[i].y,
                 merged.o.z + scale * o[i].z, merged.o.w + scale * o[i].w};

@@ -64,25 +64,25 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
                       const __grid_constant__ ak::TensorMaps maps) {
   extern __shared__ __align__(1024) uint8_t prefill_memory[];
   Shared& shared = *reinterpret_cast<Shared*>(prefill_memory);
-  const int warp = warp_index();
-  if (warp == 0 && is_elected()) shared.init_barriers();
-  if (warp == 1 && is_elected()) {
-    for (int map = kMapQ; map <= kMapOut; ++map) prefetch_map(maps.map[map]);
+  const int warp = ptx::warp_index();
+  if (warp == 0 && ptx::elect_sync()) shared.init_barriers();
+  if (warp == 1 && ptx::elect_sync()) {
+    for (int map = kMapQ; map <= kMapOut; ++map) ptx::prefetch_tensormap(maps.map[map]);
   }
-  if (call.args[kArgSplits] > 1) allow_next_kernel();
-  cluster_arrive();
+  if (call.args[kArgSplits] > 1) ptx::griddepcontrol_launch_dependents();
+  ptx::cluster_arrive_relaxed();
   const Tile first_tile = tile_at(call, cluster_index());
-  cluster_wait();
+  ptx::cluster_wait();
 
   if (warp < kProducerWarps) {
-    shrink_registers<kProducerRegisters>();
-    if (warp == 0 && is_elected()) Producer(maps, shared).run(call, first_tile);
+    ptx::setmaxnreg_dec<kProducerRegisters>();
+    if (warp == 0 && ptx::elect_sync()) Producer(maps, shared).run(call, first_tile);
   } else {
-    grow_registers<kConsumerRegisters>();
+    ptx::setmaxnreg_inc<kConsumerRegisters>();
     Consumer(call, maps, shared, warp - kProducerWarps).run();
     // A block must outlive its neighbour's last arrival on its barriers.
-    cluster_arrive();
-    cluster_wait();
+    ptx::cluster_arrive_relaxed();
+    ptx::cluster_wait();
   }
 }
 

@@ -6,12 +6,13 @@
 // into P. Steps go on across tiles without a pause: the step that opens a tile also finishes the
 // one before.
 
+#include <autokernel/ptx/wgmma.cuh>
+
 #include "prefill_epilogue.cuh"
-#include "wgmma.cuh"
 
 namespace prefill {
 
-// The warpgroups issue their MMAs in turn, so that one's softmax hides behind the other's.
+// The warpgroups issue their MMAs in turn, so that one's softmax hides behind the other's MMAs.
 constexpr bool kPingPong = true;  // knob: true false
 
 // A diagonal block with no more keys than this costs only that many.
@@ -22,8 +23,8 @@ class Consumer {
   __device__ Consumer(const ak::Call& call, const ak::TensorMaps& maps, Shared& shared, int warp)
       : call_(call), maps_(maps), shared_(shared), warp_(warp) {
     const int lane = threadIdx.x % 32;
-    if (lane < cluster_size()) stage_empty_ = address_in_block(shared.stage_empty, lane);
-    pin(stage_empty_);
+    if (lane < cluster_size()) stage_empty_ = ptx::mapa(shared.stage_empty, lane);
+    ptx::pin(stage_empty_);
   }
 
   // Each step issues and awaits its own MMAs. ptxas serialises all of them if one is still
@@ -47,9 +48,9 @@ class Consumer {
     issue_pv<0, kBlockKeys>(values);
     pass_turn();
     const Epilogue epilogue(call_, earlier_tile_, warp_, softmax_);
-    wgmma_wait<0>(o_);
+    wait_for_mma<0>(o_);
     epilogue.store(o_, shared_.out[warp_], maps_.map[kMapOut]);
-    wait_for_stores();
+    ptx::cp_async_bulk_wait_group_read<0>();
   }
 
  private:
@@ -82,11 +83,11 @@ class Consumer {
     pass_turn();
     if constexpr (kEarlierKeys > 0) {
       const Epilogue epilogue(call_, earlier_tile_, warp_, softmax_);
-      wgmma_wait<1>(o_);
+      wait_for_mma<1>(o_);
       release_stage(values);
       epilogue.store(o_, shared_.out[warp_], maps_.map[kMapOut]);
     }
-    wgmma_wait<0>(scores);
+    wait_for_mma<0>(scores);
     release_stage(keys);
 
     float rescale[2];
@@ -111,19 +112,19 @@ class Consumer {
     issue_pv<kHalf, kEarlierKeys>(values);
     pass_turn();
     has_o_ = true;
-    wgmma_wait<(kEarlierKeys > kHalf ? 1 : 0)>(scores);
+    wait_for_mma<(kEarlierKeys > kHalf ? 1 : 0)>(scores);
     release_stage(keys);
 
     if (keys_seen_by(0) < key + kBlockKeys) mask(scores, key);
     const auto finish_pv = [&] {
-      wgmma_wait<0>(o_);
+      wait_for_mma<0>(o_);
       release_stage(values);
     };
     if (!softmax_.compute_p(scores, p_, finish_pv)) {
       float rescale[2];
       softmax_.raise_maximum(scores, rescale);
 #pragma unroll
-      for (int i = 0; i < ak::kHeadDim / 2; ++i) o_[i] *= rescale[half_of(i)];
+      for (int i = 0; i < ak::kHeadDim / 2; ++i) o_[i] *= rescale[ptx::half_of(i)];
       softmax_.compute_p(scores, p_, [] {});
     }
     softmax_.accept();
@@ -131,25 +132,32 @@ class Consumer {
 
   template <int kCount>
   __device__ void issue_qk(float (&scores)[kCount], int stage) {
-    const SharedMatrix keys(shared_.stages[stage], kPanelBytes);
+    const auto keys = ptx::shared_matrix(shared_.stages[stage], kPanelBytes);
 #pragma unroll
     for (int i = 0; i < ak::kHeadDim / 16; ++i) {
-      wgmma<false>(scores, q_[i], keys.descriptor(i / 4 * kPanelBytes + i % 4 * 32), i > 0);
+      ptx::wgmma_rs(scores, q_[i], ptx::descriptor(keys, i / 4 * kPanelBytes + i % 4 * 32), i > 0);
     }
-    wgmma_commit();
+    ptx::wgmma_commit_group();
   }
 
   template <int kFirstKey, int kEndKey>
   __device__ void issue_pv(int stage) {
     if constexpr (kFirstKey < kEndKey) {
-      const SharedMatrix values(shared_.stages[stage], kPanelBytes);
+      const auto values = ptx::shared_matrix(shared_.stages[stage], kPanelBytes);
 #pragma unroll
       for (int key = kFirstKey; key < kEndKey; key += 16) {
-        wgmma<true>(o_, p_[key / 16], values.descriptor(key * kPanelChannels * 2),
-                    key > 0 || has_o_);
+        ptx::wgmma_rs</*kTransB=*/true>(
+            o_, p_[key / 16], ptx::descriptor(values, key * kPanelChannels * 2), key > 0 || has_o_);
       }
-      wgmma_commit();
+      ptx::wgmma_commit_group();
     }
+  }
+
+  // Groups end in order. `accumulator` is what the awaited one wrote.
+  template <int kPending, int kCount>
+  __device__ static void wait_for_mma(float (&accumulator)[kCount]) {
+    ptx::wgmma_wait_group<kPending>();
+    ptx::pin(accumulator);
   }
 
   __device__ int keys_seen_by(unsigned row) const {
@@ -166,7 +174,7 @@ class Consumer {
   // third of their reads from shared memory. Returns false after the last tile.
   __device__ bool take_tile() {
     earlier_tile_ = tile_;
-    shared_.q_full.wait(q_parity_);
+    ptx::mbarrier_wait(shared_.q_full, q_parity_);
     q_parity_ ^= 1;
     tile_ = shared_.tile;
     tile_.end_key = __shfl_sync(~0U, tile_.end_key, 0);
@@ -176,31 +184,33 @@ class Consumer {
     if (kUsedRows < kTileRows) row = min(row, kUsedRows - 1);
 #pragma unroll
     for (int i = 0; i < ak::kHeadDim / 16; ++i) {
-      load_matrices(q_[i], fragment_address(shared_.q, row, i));
+      ptx::ldmatrix_x4(q_[i], fragment_address(shared_.q, row, i));
     }
-    fence_before_copy();  // Or the next queries can overtake these reads.
+    ptx::fence_proxy_async();  // Or the next queries can overtake these reads.
     __syncwarp();
-    if (threadIdx.x % 32 == 0) shared_.q_empty.arrive();
+    if (threadIdx.x % 32 == 0) ptx::mbarrier_arrive(shared_.q_empty);
     return true;
   }
 
   __device__ int wait_for_stage() {
     const auto [stage, parity] = pipeline_.advance();
-    shared_.stage_full[stage].wait(parity);
+    ptx::mbarrier_wait(shared_.stage_full[stage], parity);
     return stage;
   }
 
   __device__ void release_stage(int stage) {
-    if (stage_empty_ != 0) Barrier::arrive_at(stage_empty_ + stage * sizeof(Barrier));
+    if (stage_empty_ != 0) {
+      ptx::mbarrier_arrive_cluster(stage_empty_ + stage * sizeof(ptx::Mbarrier));
+    }
   }
 
   __device__ void begin_turn() const {
-    if (kPingPong) named_barrier_sync<kConsumerWarps * 32>(1 + warp_ / 4);
-    wgmma_fence();
+    if (kPingPong) ptx::bar_sync<kConsumerWarps * 32>(1 + warp_ / 4);
+    ptx::wgmma_fence();
   }
 
   __device__ void pass_turn() const {
-    if (kPingPong) named_barrier_arrive<kConsumerWarps * 32>(2 - warp_ / 4);
+    if (kPingPong) ptx::bar_arrive<kConsumerWarps * 32>(2 - warp_ / 4);
   }
 
   const ak::Call& call_;

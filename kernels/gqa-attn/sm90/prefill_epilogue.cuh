@@ -19,14 +19,14 @@ class Epilogue {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       max_and_sum_[half] = softmax.max_and_sum(half);
-      scale_[half] = fast_reciprocal(max_and_sum_[half].y);
-      pin(scale_[half]);
+      scale_[half] = ptx::rcp(max_and_sum_[half].y);
+      ptx::pin(scale_[half]);
     }
   }
 
   __device__ void store(const Output& o, Panels<16>& staging, const ak::TensorMap& map) const {
     if (__builtin_expect(call_.args[kArgSplits] > 1, 0)) return store_partials(o);
-    wait_for_stores();
+    ptx::cp_async_bulk_wait_group_read<0>();
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < ak::kHeadDim / 16; ++i) {
@@ -34,9 +34,9 @@ class Epilogue {
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
         const float* pair = &o[8 * i + 2 * j];
-        pairs[j] = pack_bf16(pair[0] * scale_[j % 2], pair[1] * scale_[j % 2]);
+        pairs[j] = ptx::cvt_bf16x2(pair[0] * scale_[j % 2], pair[1] * scale_[j % 2]);
       }
-      store_matrices(fragment_address(staging, lane_ % 16, i), pairs);
+      ptx::stmatrix_x4(fragment_address(staging, lane_ % 16, i), pairs);
     }
     // A TMA box is whole tokens.
     if constexpr (16 % kTileHeads == 0) {
@@ -72,12 +72,14 @@ class Epilogue {
   }
 
   __device__ void store_by_tma(Panels<16>& staging, const ak::TensorMap& map) const {
-    fence_before_copy();
+    ptx::fence_proxy_async();
     __syncwarp();
-    if (!is_elected()) return;
+    if (!ptx::elect_sync()) return;
 #pragma unroll
     for (int panel = 0; panel < kPanels; ++panel) {
-      store_box(map, {panel * kPanelChannels, tile_.head, token(0), tile_.batch}, staging[panel]);
+      ptx::tma_store(map, int4{panel * kPanelChannels, tile_.head, token(0), tile_.batch},
+                     staging[panel]);
+      ptx::cp_async_bulk_commit_group();
     }
   }
 
@@ -91,7 +93,8 @@ class Epilogue {
 #pragma unroll
     for (int i = 0; i < 16; i += 32 / kRowChunks) {
       const int row = i + lane_ / kRowChunks;
-      const uint4 channels = load_shared(chunk_address(staging, row, chunk));
+      const uint4 channels =
+          *static_cast<const uint4*>(__cvta_shared_to_generic(chunk_address(staging, row, chunk)));
       const long long offset = __shfl_sync(~0U, own_offset, row);
       if (offset >= 0) reinterpret_cast<uint4*>(call_.out + offset)[chunk] = channels;
     }

@@ -16,9 +16,10 @@ template <int kRows>
 using Panels = __nv_bfloat16[kPanels][kRows][kPanelChannels];
 
 // The address of a 16-byte chunk of a row, under the 128-byte swizzle.
+// https://docs.nvidia.com/cuda/parallel-thread-execution/#tensor-swizzling-modes
 template <int kRows>
 __device__ uint32_t chunk_address(Panels<kRows>& matrix, unsigned row, unsigned chunk) {
-  return shared_address(matrix[chunk / 8][row]) + (chunk % 8 ^ row % 8) * 16;
+  return ptx::shared_address(matrix[chunk / 8][row]) + (chunk % 8 ^ row % 8) * 16;
 }
 
 // For ldmatrix and stmatrix of 16 rows by 16 channels. Lane l gives the (l % 16)-th row.
@@ -30,25 +31,32 @@ __device__ uint32_t fragment_address(Panels<kRows>& matrix, unsigned row, int st
 
 enum Map { kMapQ, kMapK, kMapV, kMapOut };
 
+// Where a box starts in a tensor map.
+struct Corner {
+  int channel, head, token, batch;
+};
+
 struct Shared {
-  // Blocks of K and V pass through one ring, in the order of use.
+  // Blocks of K and V share the stages of one circular buffer, in the order of use.
   Panels<kBlockKeys> stages[kStages];
   Panels<kTileRows> q;
   Panels<16> out[kConsumerWarps];
   Tile tile;  // Arrives with q.
-  Barrier stage_full[kStages];
-  Barrier stage_empty[kStages];
-  Barrier q_full;
-  Barrier q_empty;
+  ptx::Mbarrier stage_full[kStages];
+  ptx::Mbarrier stage_empty[kStages];
+  ptx::Mbarrier q_full;
+  ptx::Mbarrier q_empty;
   Mailbox mailboxes[kMailboxes];
 
   __device__ void init_barriers() {
-    for (Barrier& barrier : stage_full) barrier.init(1);
-    for (Barrier& barrier : stage_empty) barrier.init(kConsumerWarps * cluster_size());
-    q_full.init(1);
-    q_empty.init(kConsumerWarps);
-    for (Mailbox& mailbox : mailboxes) mailbox.full.init(1);
-    Barrier::publish();
+    for (ptx::Mbarrier& barrier : stage_full) ptx::mbarrier_init(barrier, 1);
+    for (ptx::Mbarrier& barrier : stage_empty) {
+      ptx::mbarrier_init(barrier, kConsumerWarps * cluster_size());
+    }
+    ptx::mbarrier_init(q_full, 1);
+    ptx::mbarrier_init(q_empty, kConsumerWarps);
+    for (Mailbox& mailbox : mailboxes) ptx::mbarrier_init(mailbox.full, 1);
+    ptx::fence_mbarrier_init();
   }
 };
 
@@ -83,13 +91,14 @@ class Producer {
 
  private:
   __device__ void load_queries(const Tile& tile) {
-    shared_.q_empty.wait(q_parity_ ^= 1);
+    ptx::mbarrier_wait(shared_.q_empty, q_parity_ ^= 1);
     shared_.tile = tile;
-    if (tile.end_key == 0) return shared_.q_full.arrive();
-    shared_.q_full.arrive_expecting(kUsedRows * kRowBytes);
+    if (tile.end_key == 0) return ptx::mbarrier_arrive(shared_.q_full);
+    ptx::mbarrier_arrive_expect_tx(shared_.q_full, kUsedRows * kRowBytes);
     for (int panel = 0; panel < kPanels; ++panel) {
-      load_box(shared_.q[panel], maps_.map[kMapQ],
-               {panel * kPanelChannels, tile.head, tile.token, tile.batch}, shared_.q_full);
+      ptx::tma_load(shared_.q[panel], maps_.map[kMapQ],
+                    int4{panel * kPanelChannels, tile.head, tile.token, tile.batch},
+                    shared_.q_full);
     }
   }
 
@@ -97,12 +106,12 @@ class Producer {
   __device__ void load_block(Map map, Corner at) {
     const auto [stage, parity] = pipeline_.advance();
     const int first_row = cluster_rank() * (kBlockKeys / kLargestCluster);
-    shared_.stage_empty[stage].wait(parity ^ 1);
-    shared_.stage_full[stage].arrive_expecting(sizeof shared_.stages[stage]);
+    ptx::mbarrier_wait(shared_.stage_empty[stage], parity ^ 1);
+    ptx::mbarrier_arrive_expect_tx(shared_.stage_full[stage], sizeof shared_.stages[stage]);
     for (int panel = 0; panel < kPanels; ++panel) {
-      load_box(shared_.stages[stage][panel][first_row], maps_.map[map],
-               {panel * kPanelChannels, at.head, at.token + first_row, at.batch},
-               shared_.stage_full[stage], cluster_size());
+      ptx::tma_load_multicast(shared_.stages[stage][panel][first_row], maps_.map[map],
+                              int4{panel * kPanelChannels, at.head, at.token + first_row, at.batch},
+                              shared_.stage_full[stage], cluster_size());
     }
   }
 

@@ -13,7 +13,7 @@ namespace prefill {
 // How a cluster's first block tells the second which tile it drew.
 struct Mailbox {
   float4 index;  // The bits of x.
-  Barrier full;
+  ptx::Mbarrier full;
 };
 
 // The first block runs at most three tiles ahead: it cannot finish one without the second's loads.
@@ -45,12 +45,13 @@ class Scheduler {
   __device__ unsigned share_draw() const {
     Mailbox& mailbox = mailboxes_[round_ % kMailboxes];
     if (cluster_rank() == 0) {
-      if (cluster_size() > 1)
-        send_to_block(1, &mailbox.index, {__uint_as_float(drawn_)}, mailbox.full);
+      if (cluster_size() > 1) {
+        ptx::st_async(1, &mailbox.index, {__uint_as_float(drawn_)}, mailbox.full);
+      }
       return drawn_;
     }
-    mailbox.full.arrive_expecting(sizeof mailbox.index);
-    mailbox.full.wait(round_ / kMailboxes % 2);
+    ptx::mbarrier_arrive_expect_tx(mailbox.full, sizeof mailbox.index);
+    ptx::mbarrier_wait(mailbox.full, round_ / kMailboxes % 2);
     return __float_as_uint(mailbox.index.x);
   }
 

@@ -6,7 +6,7 @@
 // exactly. So most blocks need no maximum and no rescaling: their P is computed on trust, and again
 // from a new maximum only if it comes out too large.
 
-#include "warp.cuh"
+#include "common.cuh"
 
 namespace prefill {
 
@@ -21,7 +21,7 @@ class Softmax {
     const int first_column = threadIdx.x % 4 * 2;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      if (column_of(i) >= visible[half_of(i)] - first_column) scores[i] = -INFINITY;
+      if (ptx::column_of(i) >= visible[ptx::half_of(i)] - first_column) scores[i] = -INFINITY;
     }
   }
 
@@ -30,11 +30,13 @@ class Softmax {
   __device__ void raise_maximum(const float (&scores)[kCount], float (&rescale)[2]) {
     float highest[2] = {kNoLogit, kNoLogit};
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) highest[half_of(i)] = fmaxf(highest[half_of(i)], scores[i]);
+    for (int i = 0; i < kCount; ++i) {
+      highest[ptx::half_of(i)] = fmaxf(highest[ptx::half_of(i)], scores[i]);
+    }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float new_max = fmaxf(max_[half], row_max(highest[half]) * kLogitScale);
-      rescale[half] = fast_exp2(max_[half] - new_max);
+      const float new_max = fmaxf(max_[half], ptx::quad_max(highest[half]) * kLogitScale);
+      rescale[half] = ptx::ex2<true>(max_[half] - new_max);
       sum_[half] *= rescale[half];
       max_[half] = new_max;
     }
@@ -46,7 +48,7 @@ class Softmax {
   template <int kCount, int kSteps, typename Action>
   __device__ bool compute_p(const float (&scores)[kCount], uint32_t (&p)[kSteps][4],
                             Action before_second_half) {
-    // Each pair passes three stages. Left alone, ptxas uses an exponential 18 cycles after it
+    // Each pair takes three steps. Left alone, ptxas uses an exponential 18 cycles after it
     // starts, which stalls while the tensor cores keep the register file busy.
     constexpr int kPairs = kCount / 2;
     constexpr int kLead = 3;
@@ -57,18 +59,18 @@ class Softmax {
         pairs[next] = {fmaf(scores[2 * next], kLogitScale, -max_[next % 2]),
                        fmaf(scores[2 * next + 1], kLogitScale, -max_[next % 2])};
       }
-      if (i >= 0 && i < kPairs) pairs[i] = {fast_exp2(pairs[i].x), fast_exp2(pairs[i].y)};
+      if (i >= 0 && i < kPairs) pairs[i] = {ptx::ex2<true>(pairs[i].x), ptx::ex2<true>(pairs[i].y)};
       if (const int done = i - kLead; done >= 0) {
         if (done == 2 * kSteps) before_second_half();
-        pin(pairs[done].x);
-        pin(pairs[done].y);
+        ptx::pin(pairs[done].x);
+        ptx::pin(pairs[done].y);
         const float sum = pairs[done].x + pairs[done].y;
         block_sum_[done % 2] = done < 2 ? sum : block_sum_[done % 2] + sum;
-        p[done / 4][done % 4] = pack_bf16(pairs[done].x, pairs[done].y);
-        pin(block_sum_[done % 2]);
-        pin(p[done / 4][done % 4]);
+        p[done / 4][done % 4] = ptx::cvt_bf16x2(pairs[done].x, pairs[done].y);
+        ptx::pin(block_sum_[done % 2]);
+        ptx::pin(p[done / 4][done % 4]);
       }
-      if (i >= kLead - 1 && i < kPairs) scheduling_fence();
+      if (i >= kLead - 1 && i < kPairs) ptx::pmevent();
     }
     return !__any_sync(~0U, block_sum_[0] + block_sum_[1] > kLargestP);
   }
@@ -80,7 +82,7 @@ class Softmax {
   }
 
   __device__ float2 max_and_sum(int half) const {
-    return {max_[half], row_sum(sum_[half])};
+    return {max_[half], ptx::quad_sum(sum_[half])};
   }
 
  private:

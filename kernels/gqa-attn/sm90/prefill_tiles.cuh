@@ -2,7 +2,7 @@
 
 // How prefill is cut into tiles, and the order in which they are taken.
 
-#include "hopper.cuh"
+#include "common.cuh"
 
 namespace prefill {
 

@@ -175,7 +175,7 @@ template <typename T>
 __device__ void cp_async_if(T* to, const T* from, bool is_wanted) {
   asm volatile(
       "{ .reg .pred p; setp.ne.b32 p, %2, 0;\n"
-      "@p cp.async.cg.shared.global [%0], [%1], 16; }" ::"r"(shared_address(to)),
+      "@p cp.async.cg.shared.global [%0], [%1], 16; }" ::"r"(ptx::shared_address(to)),
       "l"(from), "r"(int{is_wanted})
       : "memory");
 }

@@ -74,7 +74,8 @@ __device__ inline uint32_t shared_address(const Mbarrier& barrier) {
 
 /// Sets how many arrivals each phase needs.
 __device__ inline void mbarrier_init(auto&& barrier, int arrivals) {
-  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals)
+  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(ptx::shared_address(barrier)),
+               "r"(arrivals)
                : "memory");
 }
 
@@ -85,7 +86,8 @@ __device__ inline void fence_mbarrier_init() {
 
 /// One arrival.
 __device__ inline void mbarrier_arrive(auto&& barrier) {
-  asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
+  asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(ptx::shared_address(barrier))
+               : "memory");
 }
 
 /// One arrival at an mbarrier of any block of the cluster, by its address from mapa.
@@ -95,9 +97,10 @@ __device__ inline void mbarrier_arrive_cluster(uint32_t barrier) {
 
 /// One arrival, and the phase also waits for copies of `bytes` more.
 __device__ inline void mbarrier_arrive_expect_tx(auto&& barrier, int bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),
-               "r"(bytes)
-               : "memory");
+  asm volatile(
+      "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(ptx::shared_address(barrier)),
+      "r"(bytes)
+      : "memory");
 }
 
 /// Waits for the end of a phase of this parity. A new mbarrier has just ended one of parity 1.
@@ -105,17 +108,17 @@ __device__ inline void mbarrier_wait(auto&& barrier, int parity) {
   asm volatile(
       "{ .reg .pred ended;\n"
       "again: mbarrier.try_wait.parity.shared.b64 ended, [%0], %1;\n"
-      "@!ended bra again; }" ::"r"(shared_address(barrier)),
+      "@!ended bra again; }" ::"r"(ptx::shared_address(barrier)),
       "r"(parity)
       : "memory");
 }
 
-/// Stores into a block of the cluster and counts 16 bytes on its mbarrier, by addresses from mapa.
-__device__ inline void st_async(uint32_t to, float4 value, uint32_t barrier) {
+/// Stores at the same place in the cluster's block `rank`, and counts 16 bytes on its mbarrier.
+__device__ inline void st_async(int rank, void* to, float4 value, Mbarrier& barrier) {
   asm volatile(
       "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 "
-      "[%0], {%1, %2, %3, %4}, [%5];" ::"r"(to),
-      "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w), "r"(barrier)
+      "[%0], {%1, %2, %3, %4}, [%5];" ::"r"(mapa(to, rank)),
+      "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w), "r"(mapa(&barrier, rank))
       : "memory");
 }
 
@@ -129,74 +132,63 @@ __device__ inline void st_async(uint32_t to, float4 value, uint32_t barrier) {
 #define PTX_LOAD ".shared::cluster.global.mbarrier::complete_tx::bytes"
 #endif
 
-// A tensor copy, with the box's coordinates between `head` and `tail`. They are operands 0 to 4, of
-// which those past kRank are unused.
-#define PTX_AT(i) "r"(i < kRank ? at[i % kRank] : 0)
-#define PTX_TENSOR_COPY_OF_RANK(rank, coordinates, kind, head, tail, ...)                   \
-  if constexpr (kRank == rank)                                                              \
-  asm volatile("cp.async.bulk." kind "tensor." #rank "d" head coordinates tail ::PTX_AT(0), \
-               PTX_AT(1), PTX_AT(2), PTX_AT(3), PTX_AT(4), __VA_ARGS__                      \
-               : "memory")
-#define PTX_TENSOR_COPY(...)                                   \
-  static_assert(kRank <= 5);                                   \
-  PTX_TENSOR_COPY_OF_RANK(1, "{%0}", __VA_ARGS__);             \
-  PTX_TENSOR_COPY_OF_RANK(2, "{%0, %1}", __VA_ARGS__);         \
-  PTX_TENSOR_COPY_OF_RANK(3, "{%0, %1, %2}", __VA_ARGS__);     \
-  PTX_TENSOR_COPY_OF_RANK(4, "{%0, %1, %2, %3}", __VA_ARGS__); \
-  PTX_TENSOR_COPY_OF_RANK(5, "{%0, %1, %2, %3, %4}", __VA_ARGS__)
+// A tensor copy, with the box's coordinates between `head` and `tail`. They follow four operands,
+// of which those that the text does not name are constants.
+#define PTX_IF_RANK(rank, text, ...)             \
+  if constexpr (sizeof at == rank * sizeof(int)) \
+  asm volatile("cp.async.bulk.tensor." #rank "d" text ::__VA_ARGS__ : "memory")
+#define PTX_TENSOR_COPY(head, tail, ...)                                                     \
+  static_assert(sizeof at <= sizeof(int4));                                                  \
+  PTX_IF_RANK(1, head "{%4}" tail, __VA_ARGS__, "r"(at.x));                                  \
+  PTX_IF_RANK(2, head "{%4, %5}" tail, __VA_ARGS__, "r"(at.x), "r"(at.y));                   \
+  PTX_IF_RANK(3, head "{%4, %5, %6}" tail, __VA_ARGS__, "r"(at.x), "r"(at.y), "r"(at.z));    \
+  PTX_IF_RANK(4, head "{%4, %5, %6, %7}" tail, __VA_ARGS__, "r"(at.x), "r"(at.y), "r"(at.z), \
+              "r"(at.w))
 
 /// Fetches a tensor map ahead of its first use.
 __device__ inline void prefetch_tensormap(const ak::TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-/// Starts to load the box at `at`, innermost coordinate first. Its bytes count on the mbarrier.
-template <int kRank>
-__device__ void tma_load(auto to, const ak::TensorMap& map, const int (&at)[kRank],
-                         auto&& barrier) {
-  PTX_TENSOR_COPY("", PTX_LOAD " [%5], [%6, ", "], [%7];", "r"(shared_address(to)), "l"(&map),
-                  "r"(shared_address(barrier)));
+/// Starts to load a box, whose bytes count on the mbarrier. `at` is an int1 to int4, x innermost.
+template <typename IntN>
+__device__ void tma_load(auto to, const ak::TensorMap& map, IntN at, auto&& barrier) {
+  PTX_TENSOR_COPY(PTX_LOAD " [%0], [%1, ", "], [%2];", "r"(ptx::shared_address(to)), "l"(&map),
+                  "r"(ptx::shared_address(barrier)), "n"(0));
 }
 
 /// The same for bytes that are read once.
-template <int kRank>
-__device__ void tma_load_evict_first(auto to, const ak::TensorMap& map, const int (&at)[kRank],
-                                     auto&& barrier) {
-  PTX_TENSOR_COPY("", PTX_LOAD ".L2::cache_hint [%5], [%6, ", "], [%7], %8;",
-                  "r"(shared_address(to)), "l"(&map), "r"(shared_address(barrier)),
+template <typename IntN>
+__device__ void tma_load_evict_first(auto to, const ak::TensorMap& map, IntN at, auto&& barrier) {
+  PTX_TENSOR_COPY(PTX_LOAD ".L2::cache_hint [%0], [%1, ", "], [%2], %3;",
+                  "r"(ptx::shared_address(to)), "l"(&map), "r"(ptx::shared_address(barrier)),
                   "l"(createpolicy_evict_first()));
 }
 
 /// As tma_load, to the same place and mbarrier in each of the cluster's first `blocks` blocks.
-template <int kRank>
-__device__ void tma_load_multicast(auto to, const ak::TensorMap& map, const int (&at)[kRank],
-                                   auto&& barrier, int blocks) {
+template <typename IntN>
+__device__ void tma_load_multicast(auto to, const ak::TensorMap& map, IntN at, auto&& barrier,
+                                   int blocks) {
   if (blocks == 1) {
     tma_load(to, map, at, barrier);
   } else {
-    PTX_TENSOR_COPY("", PTX_LOAD ".multicast::cluster [%5], [%6, ", "], [%7], %8;",
-                    "r"(shared_address(to)), "l"(&map), "r"(shared_address(barrier)),
+    PTX_TENSOR_COPY(PTX_LOAD ".multicast::cluster [%0], [%1, ", "], [%2], %3;",
+                    "r"(ptx::shared_address(to)), "l"(&map), "r"(ptx::shared_address(barrier)),
                     "h"(static_cast<uint16_t>((1 << blocks) - 1)));
   }
 }
 
-/// Brings a box into the L2 cache.
-template <int kRank>
-__device__ void tma_prefetch(const ak::TensorMap& map, const int (&at)[kRank]) {
-  PTX_TENSOR_COPY("prefetch.", ".L2.global [%5, ", "];", "l"(&map));
-}
-
 /// Starts to store a box. What lies outside the tensor is dropped.
-template <int kRank>
-__device__ void tma_store(const ak::TensorMap& map, const int (&at)[kRank], const void* from) {
-  PTX_TENSOR_COPY("", ".global.shared::cta.bulk_group [%5, ", "], [%6];", "l"(&map),
-                  "r"(shared_address(from)));
+template <typename IntN>
+__device__ void tma_store(const ak::TensorMap& map, IntN at, const void* from) {
+  PTX_TENSOR_COPY(".global.shared::cta.bulk_group [%0, ", "], [%1];", "l"(&map),
+                  "r"(shared_address(from)), "n"(0), "n"(0));
 }
 
 /// Starts to load a multiple of 16 bytes, with no tensor map. They count on the mbarrier.
 __device__ inline void cp_async_bulk(auto to, const void* from, int bytes, auto&& barrier) {
-  asm volatile("cp.async.bulk" PTX_LOAD " [%0], [%1], %2, [%3];" ::"r"(shared_address(to)),
-               "l"(from), "r"(bytes), "r"(shared_address(barrier))
+  asm volatile("cp.async.bulk" PTX_LOAD " [%0], [%1], %2, [%3];" ::"r"(ptx::shared_address(to)),
+               "l"(from), "r"(bytes), "r"(ptx::shared_address(barrier))
                : "memory");
 }
 
@@ -204,14 +196,14 @@ __device__ inline void cp_async_bulk(auto to, const void* from, int bytes, auto&
 __device__ inline void cp_async_bulk_evict_first(auto to, const void* from, int bytes,
                                                  auto&& barrier) {
   asm volatile("cp.async.bulk" PTX_LOAD
-               ".L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(shared_address(to)),
-               "l"(from), "r"(bytes), "r"(shared_address(barrier)), "l"(createpolicy_evict_first())
+               ".L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(ptx::shared_address(to)),
+               "l"(from), "r"(bytes), "r"(ptx::shared_address(barrier)),
+               "l"(createpolicy_evict_first())
                : "memory");
 }
 
 #undef PTX_LOAD
-#undef PTX_AT
-#undef PTX_TENSOR_COPY_OF_RANK
+#undef PTX_IF_RANK
 #undef PTX_TENSOR_COPY
 
 /// Makes a group of the TMA stores that this thread has started since its last group.
