@@ -1,0 +1,32 @@
+// ggml-matvec with each of its types. The other suites take only the default.
+#include <array>
+
+#include "autokernel/judge/judge.hpp"
+#include "autokernel/support/process.hpp"
+#include "harness/target_cases.hpp"
+
+namespace autokernel {
+namespace {
+
+TEST(GgmlMatvec, DecodesEveryTypeAsGgufDoes) {
+  const std::string python = source_folder() / ".venv/bin/python";
+  if (!fs::exists(python) || !run_process({.command = {python, "-c", "import gguf"}}).succeeded()) {
+    GTEST_SKIP() << "There is no gguf package. Run scripts/setup --lint.";
+  }
+  const ProcessResult result =
+      run_process({.command = {python, source_folder() / "tests/harness/data/decode_ggml_blocks.py",
+                               source_folder() / "harness/targets/ggml-matvec"}});
+  EXPECT_TRUE(result.succeeded()) << result.errors;
+}
+
+TEST(GgmlMatvec, CompilesTheOtherTypesEachForAnotherCard) {
+  for (const auto& [type, span_bytes, capability] :
+       {std::array{2, 144, 80}, {8, 272, 86}, {13, 176, 89}, {14, 210, 120}}) {
+    const Target target = load_target("ggml-matvec", {{"type", type}, {"span_bytes", span_bytes}});
+    const Verdict verdict = compile_only(target, target.kernels.at("sm80"), capability);
+    EXPECT_EQ(to_string(verdict.outcome), "passed") << type << ": " << verdict.reason;
+  }
+}
+
+}  // namespace
+}  // namespace autokernel
