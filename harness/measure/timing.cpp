@@ -139,7 +139,8 @@ class SizeTimer {
     for (int pilot = 0; pilot < kPilots; ++pilot) {
       for (Side& side : sides_) side.pilot_us = std::min(side.pilot_us, sample(workload, side));
       const bool could_be_delayed = !is_cpu() && slowest_pilot_us() < kSlowSampleUs / 10;
-      if (!could_be_delayed || (pilot > 0 && !is_difference_plain())) break;
+      const bool is_confirmed = pilot > 0 || sides_.size() > 1;
+      if (!could_be_delayed || (is_confirmed && !is_difference_plain())) break;
     }
     const double slow_us = slowest_pilot_us();
     const bool is_plain = is_difference_plain();

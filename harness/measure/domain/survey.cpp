@@ -152,9 +152,11 @@ class Survey {
       if (covered.contains(feature) || sample.cost > left) continue;
       left -= sample.cost;
       covered.insert(sample.features.begin(), sample.features.end());
+      // An index that is too narrow makes a path of large sizes, with no comparison.
+      std::vector<Feature> paths = paths_of(sample);
+      paths.push_back(feature_of('z', std::ilogb(allocated_bytes(sample.size)) / 2));
       bool stands_for_a_path = false;
-      for (const Feature path : paths_of(sample))
-        stands_for_a_path |= sizes_on_path[path]++ < kSizesPerPath - 1;
+      for (const Feature path : paths) stands_for_a_path |= ++sizes_on_path[path] < kSizesPerPath;
       chosen.push_back({sample.size, sample.cost, stands_for_a_path});
       chosen.back().size.label = space_.label(sample.size);
     }
