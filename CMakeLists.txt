@@ -15,7 +15,7 @@ endif()
 # Library headers take far longer to compile than our own code, so a folder's files are compiled
 # together. File-local names must therefore be unique within a folder.
 option(CMAKE_UNITY_BUILD "Compile a folder's files together" ON)
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 option(AUTOKERNEL_TESTS "Build the tests" ON)
 option(AUTOKERNEL_WERROR "Treat warnings in the sources as errors" OFF)
