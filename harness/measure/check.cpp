@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ctime>
 #include <numeric>
 
 #include "autokernel/core/rejection.hpp"
@@ -174,7 +175,9 @@ class Checker {
     Seconds per_cost{0};
     double value_budget = effort.value_budgets[comparisons.branches_on_values() ? 1 : 0];
     auto paths_left = std::ranges::count(drawn, true, &DrawnCase::stands_for_a_path);
+    const std::clock_t start = std::clock();
     for (const DrawnCase& next : drawn) {
+      if (std::clock() - start > effort.most_processor_seconds * CLOCKS_PER_SEC) break;
       const bool is_large = next.cost > 10 * effort.small_cost;
       if (is_large && (per_cost * next.cost > kLongestDrawnTrial || !has_room_for(next.size)))
         continue;

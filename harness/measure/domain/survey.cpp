@@ -431,7 +431,8 @@ Effort Effort::on(const Machine& machine) {
             .scale_budget = 0.25,
             .other_budget = 0.15,
             .value_budgets = {0.2, 6},
-            .most_bytes = 1 << 28};
+            .most_bytes = 1 << 28,
+            .most_processor_seconds = 12};
   }
   constexpr double kMostBytes = 12e9;
   return {.first_draws = 3000,
@@ -447,7 +448,8 @@ Effort Effort::on(const Machine& machine) {
           .scale_budget = 0.25,
           .other_budget = 0.6,
           .value_budgets = {0.8, 1.5},
-          .most_bytes = std::min(kMostBytes, static_cast<double>(machine.memory_bytes) / 2)};
+          .most_bytes = std::min(kMostBytes, static_cast<double>(machine.memory_bytes) / 2),
+          .most_processor_seconds = 120};
 }
 
 std::vector<DrawnCase> survey_sizes(const SizeSpace& space, const LoadedKernel& kernel,

@@ -30,6 +30,7 @@ struct Effort {
   /// does.
   std::array<double, 2> value_budgets{};
   double most_bytes = 0;
+  double most_processor_seconds = 0;  ///< For a kernel or a reference far slower than the guess.
 
   static Effort on(const Machine& machine);
 };
