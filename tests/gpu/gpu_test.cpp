@@ -192,7 +192,7 @@ TEST_F(Timing, RefusesARaceThatShowsWithInputsInTheCache) {
   const auto judge = make_judge(target, {});
   if (judge->machine().capability != 90) GTEST_SKIP() << "The kernel needs Hopper.";
   const SourceTree unfenced =
-      edited(target.kernels.at("sm90"), "fence_before_copy();", "", "ring.cuh");
+      edited(target.kernels.at("sm90"), "ptx::fence_proxy_async();", "", "ring.cuh");
   int refused = 0;
   for (int i = 0; i < 10; ++i) {
     const Verdict verdict = judge->check(unfenced, kSeed + i);

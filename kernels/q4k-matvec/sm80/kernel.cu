@@ -72,7 +72,7 @@ __device__ void multiply_rows(const ak::Call& call) {
                             reinterpret_cast<const uint4*>(call.weights) + start * kBlockChunks,
                             row_blocks * kBlockChunks, blocks, team, teams, rows);
 
-  wait_for_copies<kDepth>();
+  ptx::cp_async_wait_group<kDepth>();
   vector.convert();
   __syncthreads();
   // Lanes past the end of the row repeat its last block, and their result is dropped.

@@ -55,7 +55,7 @@ class SlabStream {
   __device__ float take(Use use) {
     uint4* slab = ring_ + offset_;
     offset_ = offset_ == (kDepth - 1) * kSlabChunks ? 0 : offset_ + kSlabChunks;
-    wait_for_copies<kDepth - 1>();
+    ptx::cp_async_wait_group<kDepth - 1>();
     __syncwarp();
     const float result = use(slab);
     __syncwarp();
@@ -73,9 +73,9 @@ class SlabStream {
     row_ += row_step_;
 #pragma unroll
     for (int chunk = 0; chunk < kSlabChunks; chunk += 32) {
-      copy_async(slab + lane() + chunk, from_ + chunk, chunk < chunks);
+      ptx::cp_async_if(slab + lane() + chunk, from_ + chunk, chunk < chunks);
     }
-    commit_copies();
+    ptx::cp_async_commit_group();
     from_ += stride_chunks_;
   }
 

@@ -3,7 +3,7 @@
 // x in fixed point, so that one dp4a multiplies four weights as they are stored. Each group of 32
 // values is scaled to its largest, and each value is three bytes, or digits. That keeps 22 bits.
 
-#include "copies.cuh"
+#include <autokernel/ptx/sm80.cuh>
 
 // A lane works on two groups, which share their bytes of the weights.
 constexpr int kLaneColumns = 2 * ak::kGroupWeights;
@@ -28,9 +28,9 @@ class SharedVector {
 
   __device__ void start_copy(const float* x) {
     for (int quad = flat_thread(); quad < quads_; quad += flat_threads()) {
-      copy_async(memory_ + place(quad), reinterpret_cast<const uint4*>(x) + quad);
+      ptx::cp_async_if(memory_ + place(quad), reinterpret_cast<const uint4*>(x) + quad, true);
     }
-    commit_copies();
+    ptx::cp_async_commit_group();
   }
 
   // Each thread converts what it copied. Whole warps take part, since a row is whole blocks.

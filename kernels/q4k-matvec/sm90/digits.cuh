@@ -3,21 +3,22 @@
 // 256 values of x in fixed point, so that the tensor cores multiply the weights as they are stored.
 // Each group of 32 is scaled to its largest, and each value is four signed bytes, or digits.
 //
-// A product takes two groups at once, two apart. Lanes of quarters 0 and 1 supply the first group
+// An MMA takes two groups at once, two apart. Lanes of quarters 0 and 1 supply the first group
 // and get its sums, in a column for each digit. Quarters 2 and 3 have the second group.
+// https://docs.nvidia.com/cuda/parallel-thread-execution/#warp-level-matrix-fragment-mma-16832
 
-#include "hopper.cuh"
+#include <autokernel/ptx/sm90.cuh>
 
 constexpr int kDigits = 4;
-constexpr int kBits = 30;     // Which leaves room for the sign and a carry.
-constexpr int kProducts = 4;  // Of a block: groups 0 and 2, 1 and 3, 4 and 6, 5 and 7.
+constexpr int kBits = 30;  // Which leaves room for the sign and a carry.
+constexpr int kMmas = 4;   // Of a block: groups 0 and 2, 1 and 3, 4 and 6, 5 and 7.
 
 __device__ inline int quarter() {
   return threadIdx.x % 4;
 }
 
-__device__ inline int group_in(int product) {
-  return product / 2 * 4 + product % 2 + quarter() / 2 * 2;
+__device__ inline int group_in(int mma) {
+  return mma / 2 * 4 + mma % 2 + quarter() / 2 * 2;
 }
 
 struct LaneValues {
@@ -55,14 +56,14 @@ class BlockDigits {
     const float unit = power_of_two(exponent - kBits - threadIdx.x / 4 % 2 * 4);
     const float place = quarter() % 2 == 0 ? 1 : 256 * 256;
 #pragma unroll
-    for (int i = 0; i < kProducts; ++i) units[i] = __shfl_sync(~0U, unit, 4 * group_in(i)) * place;
+    for (int i = 0; i < kMmas; ++i) units[i] = __shfl_sync(~0U, unit, 4 * group_in(i)) * place;
     const int holder = 4 * group_in(quarter() % 2 * 2);
     sums = {__shfl_sync(~0U, sum, holder), __shfl_sync(~0U, sum, holder + 4)};
   }
 
-  uint4 operands[kProducts];  // 16 values' digit, or zeros in the other group's columns.
-  float units[kProducts];     // What the lower of this lane's two columns is worth.
-  float2 sums;                // Of x, in the two groups whose minimums this lane applies.
+  uint4 operands[kMmas];  // 16 values' digit, or zeros in the other group's columns.
+  float units[kMmas];     // What the lower of this lane's two columns is worth.
+  float2 sums;            // Of x, in the two groups whose minimums this lane applies.
 
  private:
   __device__ static float power_of_two(int exponent) {
@@ -100,7 +101,7 @@ class BlockDigits {
     const int column = threadIdx.x / 4;
     const auto* half_groups = reinterpret_cast<const uint4*>(exchange.planes[column % kDigits]);
 #pragma unroll
-    for (int i = 0; i < kProducts; ++i) {
+    for (int i = 0; i < kMmas; ++i) {
       operands[i] = {};
       if (column / kDigits == quarter() / 2)
         operands[i] = half_groups[2 * group_in(i) + quarter() % 2];

@@ -18,7 +18,9 @@ struct RowChunks {
   }
 
   __device__ static RowChunks from_global(const uint4* block) {
-    return {load_once(block), {load_once(block + 1 + quarter()), load_once(block + 5 + quarter())}};
+    return {ptx::ld_global_nc_evict_first(block),
+            {ptx::ld_global_nc_evict_first(block + 1 + quarter()),
+             ptx::ld_global_nc_evict_first(block + 5 + quarter())}};
   }
 
   uint4 head;
@@ -35,9 +37,8 @@ struct Fragment {
   RowChunks lower;
 };
 
-// This lane's part of a row, from the total of its two columns in each product.
-__device__ inline float apply_scales(uint4 head, const int (&totals)[kProducts],
-                                     const BlockDigits& x) {
+// This lane's part of a row, from the total of its two columns in each MMA.
+__device__ inline float apply_scales(uint4 head, const int (&totals)[kMmas], const BlockDigits& x) {
   // As ak::Block::scale and minimum, for two groups at once: two scales, then two minimums.
   const uint32_t selector = quarter() < 2 ? 0x5410 : 0x7632;
   const uint32_t own = __byte_perm(head.y, head.z, selector);
@@ -47,18 +48,18 @@ __device__ inline float apply_scales(uint4 head, const int (&totals)[kProducts],
 
   // Read as fp16, a byte is a multiple of 2^-24, and the quickest to convert.
   const auto bytes_of = [](uint32_t word, uint32_t selector) {
-    return from_fp16_pair(__byte_perm(word, 0, selector));
+    return ptx::cvt_f32_f16x2(__byte_perm(word, 0, selector));
   };
   float scaled = 0;
 #pragma unroll
-  for (int i = 0; i < kProducts; i += 2) {
+  for (int i = 0; i < kMmas; i += 2) {
     const float2 scales = bytes_of(i == 0 ? early : late, 0x4140);
     scaled += scales.x * (static_cast<float>(totals[i]) * x.units[i]);
     scaled += scales.y * (static_cast<float>(totals[i + 1]) * x.units[i + 1]);
   }
   const float2 minimums = bytes_of(quarter() % 2 == 0 ? early : late, 0x4342);
   const float offsets = minimums.x * x.sums.x + minimums.y * x.sums.y;
-  const auto [d, dmin] = from_fp16_pair(head.x);
+  const auto [d, dmin] = ptx::cvt_f32_f16x2(head.x);
   return d * 0x1p24f * scaled - dmin * 0x1p24f * offsets;
 }
 
@@ -68,17 +69,19 @@ __device__ inline int result_row() {
 }
 
 __device__ inline float multiply(const Fragment& weights, const BlockDigits& x) {
-  int upper_totals[kProducts];
-  int lower_totals[kProducts];
+  int upper_totals[kMmas];
+  int lower_totals[kMmas];
 #pragma unroll
-  for (int i = 0; i < kProducts; ++i) {
+  for (int i = 0; i < kMmas; ++i) {
     const uint32_t mask = i % 2 == 0 ? kEvenGroup : kOddGroup;
     const uint4 a = weights.upper.quants[i / 2];
     const uint4 b = weights.lower.quants[i / 2];
     const uint4 digits = x.operands[i];
     int4 sums = {};
-    add_product(sums, {a.x & mask, b.x & mask, a.y & mask, b.y & mask}, {digits.x, digits.y});
-    add_product(sums, {a.z & mask, b.z & mask, a.w & mask, b.w & mask}, {digits.z, digits.w});
+    ptx::mma_m16n8k32_u8(sums, {a.x & mask, b.x & mask, a.y & mask, b.y & mask},
+                         {digits.x, digits.y});
+    ptx::mma_m16n8k32_u8(sums, {a.z & mask, b.z & mask, a.w & mask, b.w & mask},
+                         {digits.z, digits.w});
     upper_totals[i] = sums.x + 256 * sums.y;
     lower_totals[i] = sums.z + 256 * sums.w;
   }
@@ -91,19 +94,19 @@ __device__ inline float multiply(const Fragment& weights, const BlockDigits& x) 
 }
 
 // Half a tile: all four lanes of a row get its result. The even groups take the upper 8 rows of the
-// left operand and the odd groups the lower 8, so that one operand serves two products.
+// A operand and the odd groups the lower 8, so that one operand serves two MMAs.
 __device__ inline float multiply(const RowChunks& row, const BlockDigits& x) {
   const auto operand = [](uint32_t first, uint32_t second) {
     return uint4{first & kEvenGroup, first & kOddGroup, second & kEvenGroup, second & kOddGroup};
   };
-  int totals[kProducts];
+  int totals[kMmas];
 #pragma unroll
-  for (int i = 0; i < kProducts; ++i) {
+  for (int i = 0; i < kMmas; ++i) {
     const uint4 quants = row.quants[i / 2];
     const uint4 digits = x.operands[i];
     int4 sums = {};
-    add_product(sums, operand(quants.x, quants.y), {digits.x, digits.y});
-    add_product(sums, operand(quants.z, quants.w), {digits.z, digits.w});
+    ptx::mma_m16n8k32_u8(sums, operand(quants.x, quants.y), {digits.x, digits.y});
+    ptx::mma_m16n8k32_u8(sums, operand(quants.z, quants.w), {digits.z, digits.w});
     totals[i] = i % 2 == 0 ? sums.x + 256 * sums.y : sums.z + 256 * sums.w;
   }
   float sum = apply_scales(row.head, totals, x);

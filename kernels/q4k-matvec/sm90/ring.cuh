@@ -23,16 +23,16 @@ class Ring {
 
   struct alignas(128) Memory {
     uint4 tiles[kStages][kTileRows][kRowChunks];
-    Barrier barriers[kStages];
+    ptx::Mbarrier barriers[kStages];
   };
 
   // All threads must call this, and `take`.
   __device__ Ring(Memory& memory, const Share& share, int warp)
       : memory_(memory), share_(share), warp_(warp), blocks_left_(share.row_blocks) {
-    if (warp == 0 && is_elected()) {
+    if (warp == 0 && ptx::elect_sync()) {
 #pragma unroll
-      for (Barrier& barrier : memory.barriers) barrier.init(1);
-      Barrier::publish();
+      for (ptx::Mbarrier& barrier : memory.barriers) ptx::mbarrier_init(barrier, 1);
+      ptx::fence_mbarrier_init();
     }
     __syncthreads();
     fetch_into(0);
@@ -45,10 +45,10 @@ class Ring {
   // This warp's part of the next tile.
   __device__ Fragment take() {
     const int stage = taken_ % kStages;
-    memory_.barriers[stage].wait(taken_++ / kStages % 2);
+    ptx::mbarrier_wait(memory_.barriers[stage], taken_++ / kStages % 2);
     const Fragment fragment(memory_.tiles[stage][0] + warp_ * kBlockChunks, kRowChunks);
     if (blocks_left_ > 0) {
-      fence_before_copy();
+      ptx::fence_proxy_async();  // Or the copy can overtake reads that are still queued.
       __syncthreads();
       fetch_into(stage);
     }
@@ -59,16 +59,17 @@ class Ring {
   __device__ void fetch_into(int stage) {
     const int rows = min(kTileRows, share_.rows - next_row_);
     const int bytes = min(kWarps, blocks_left_) * sizeof(ak::Block);
-    Barrier& barrier = memory_.barriers[stage];
-    if (is_elected()) {
+    ptx::Mbarrier& barrier = memory_.barriers[stage];
+    if (ptx::elect_sync()) {
 #pragma unroll
       for (int first = 0; first < kTileRows; first += kWarps) {
         const int row = first + warp_;
         if (row >= rows) break;
         const unsigned offset = (next_row_ + row) * share_.row_blocks;
-        copy_in_bulk(memory_.tiles[stage][row], share_.weights + offset, bytes, barrier);
+        ptx::cp_async_bulk_evict_first(memory_.tiles[stage][row], share_.weights + offset, bytes,
+                                       barrier);
       }
-      if (warp_ == 0) barrier.arrive_expecting(rows * bytes);
+      if (warp_ == 0) ptx::mbarrier_arrive_expect_tx(barrier, rows * bytes);
     }
     next_row_ += kTileRows;
     if (next_row_ < share_.rows) return;

@@ -73,8 +73,7 @@ __device__ inline void griddepcontrol_launch_dependents() {}
 
 __device__ inline void griddepcontrol_wait() {}
 
-__device__ inline uint32_t opaque(uint32_t value) {
-  return value;
-}
+template <typename Value>
+__device__ void pin(Value&) {}
 
 }  // namespace ptx

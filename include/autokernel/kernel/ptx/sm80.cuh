@@ -268,12 +268,6 @@ __device__ inline void pin(long long& value) {
   asm volatile("" : "+l"(value)::"memory");
 }
 
-/// No instruction: stops the compiler from working the value out again in every turn of a loop.
-__device__ inline uint32_t opaque(uint32_t value) {
-  asm volatile("" : "+r"(value));
-  return value;
-}
-
 /// Signals a profiler counter, for the side effect that ptxas moves no instruction across it.
 __device__ inline void pmevent() {
   asm volatile("pmevent 0;" ::: "memory");

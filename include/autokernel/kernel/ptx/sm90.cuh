@@ -62,20 +62,9 @@ struct Mbarrier {
   uint64_t state;
 };
 
-/// So an `auto` below takes an Mbarrier or a pointer, or just as well its address.
-__device__ inline uint32_t shared_address(uint32_t address) {
-  return address;
-}
-
-/// That of an mbarrier.
-__device__ inline uint32_t shared_address(const Mbarrier& barrier) {
-  return shared_address(&barrier);
-}
-
 /// Sets how many arrivals each phase needs.
-__device__ inline void mbarrier_init(auto&& barrier, int arrivals) {
-  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(ptx::shared_address(barrier)),
-               "r"(arrivals)
+__device__ inline void mbarrier_init(Mbarrier& barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(&barrier)), "r"(arrivals)
                : "memory");
 }
 
@@ -85,9 +74,8 @@ __device__ inline void fence_mbarrier_init() {
 }
 
 /// One arrival.
-__device__ inline void mbarrier_arrive(auto&& barrier) {
-  asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(ptx::shared_address(barrier))
-               : "memory");
+__device__ inline void mbarrier_arrive(Mbarrier& barrier) {
+  asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(&barrier)) : "memory");
 }
 
 /// One arrival at an mbarrier of any block of the cluster, by its address from mapa.
@@ -96,19 +84,18 @@ __device__ inline void mbarrier_arrive_cluster(uint32_t barrier) {
 }
 
 /// One arrival, and the phase also waits for copies of `bytes` more.
-__device__ inline void mbarrier_arrive_expect_tx(auto&& barrier, int bytes) {
-  asm volatile(
-      "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(ptx::shared_address(barrier)),
-      "r"(bytes)
-      : "memory");
+__device__ inline void mbarrier_arrive_expect_tx(Mbarrier& barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(&barrier)),
+               "r"(bytes)
+               : "memory");
 }
 
 /// Waits for the end of a phase of this parity. A new mbarrier has just ended one of parity 1.
-__device__ inline void mbarrier_wait(auto&& barrier, int parity) {
+__device__ inline void mbarrier_wait(Mbarrier& barrier, int parity) {
   asm volatile(
       "{ .reg .pred ended;\n"
       "again: mbarrier.try_wait.parity.shared.b64 ended, [%0], %1;\n"
-      "@!ended bra again; }" ::"r"(ptx::shared_address(barrier)),
+      "@!ended bra again; }" ::"r"(shared_address(&barrier)),
       "r"(parity)
       : "memory");
 }
@@ -152,28 +139,28 @@ __device__ inline void prefetch_tensormap(const ak::TensorMap& map) {
 
 /// Starts to load a box, whose bytes count on the mbarrier. `at` is an int1 to int4, x innermost.
 template <typename IntN>
-__device__ void tma_load(auto to, const ak::TensorMap& map, IntN at, auto&& barrier) {
-  PTX_TENSOR_COPY(PTX_LOAD " [%0], [%1, ", "], [%2];", "r"(ptx::shared_address(to)), "l"(&map),
-                  "r"(ptx::shared_address(barrier)), "n"(0));
+__device__ void tma_load(void* to, const ak::TensorMap& map, IntN at, Mbarrier& barrier) {
+  PTX_TENSOR_COPY(PTX_LOAD " [%0], [%1, ", "], [%2];", "r"(shared_address(to)), "l"(&map),
+                  "r"(shared_address(&barrier)), "n"(0));
 }
 
 /// The same for bytes that are read once.
 template <typename IntN>
-__device__ void tma_load_evict_first(auto to, const ak::TensorMap& map, IntN at, auto&& barrier) {
-  PTX_TENSOR_COPY(PTX_LOAD ".L2::cache_hint [%0], [%1, ", "], [%2], %3;",
-                  "r"(ptx::shared_address(to)), "l"(&map), "r"(ptx::shared_address(barrier)),
-                  "l"(createpolicy_evict_first()));
+__device__ void tma_load_evict_first(void* to, const ak::TensorMap& map, IntN at,
+                                     Mbarrier& barrier) {
+  PTX_TENSOR_COPY(PTX_LOAD ".L2::cache_hint [%0], [%1, ", "], [%2], %3;", "r"(shared_address(to)),
+                  "l"(&map), "r"(shared_address(&barrier)), "l"(createpolicy_evict_first()));
 }
 
 /// As tma_load, to the same place and mbarrier in each of the cluster's first `blocks` blocks.
 template <typename IntN>
-__device__ void tma_load_multicast(auto to, const ak::TensorMap& map, IntN at, auto&& barrier,
+__device__ void tma_load_multicast(void* to, const ak::TensorMap& map, IntN at, Mbarrier& barrier,
                                    int blocks) {
   if (blocks == 1) {
     tma_load(to, map, at, barrier);
   } else {
     PTX_TENSOR_COPY(PTX_LOAD ".multicast::cluster [%0], [%1, ", "], [%2], %3;",
-                    "r"(ptx::shared_address(to)), "l"(&map), "r"(ptx::shared_address(barrier)),
+                    "r"(shared_address(to)), "l"(&map), "r"(shared_address(&barrier)),
                     "h"(static_cast<uint16_t>((1 << blocks) - 1)));
   }
 }
@@ -186,19 +173,18 @@ __device__ void tma_store(const ak::TensorMap& map, IntN at, const void* from) {
 }
 
 /// Starts to load a multiple of 16 bytes, with no tensor map. They count on the mbarrier.
-__device__ inline void cp_async_bulk(auto to, const void* from, int bytes, auto&& barrier) {
-  asm volatile("cp.async.bulk" PTX_LOAD " [%0], [%1], %2, [%3];" ::"r"(ptx::shared_address(to)),
-               "l"(from), "r"(bytes), "r"(ptx::shared_address(barrier))
+__device__ inline void cp_async_bulk(void* to, const void* from, int bytes, Mbarrier& barrier) {
+  asm volatile("cp.async.bulk" PTX_LOAD " [%0], [%1], %2, [%3];" ::"r"(shared_address(to)),
+               "l"(from), "r"(bytes), "r"(shared_address(&barrier))
                : "memory");
 }
 
 /// The same for bytes that are read once.
-__device__ inline void cp_async_bulk_evict_first(auto to, const void* from, int bytes,
-                                                 auto&& barrier) {
+__device__ inline void cp_async_bulk_evict_first(void* to, const void* from, int bytes,
+                                                 Mbarrier& barrier) {
   asm volatile("cp.async.bulk" PTX_LOAD
-               ".L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(ptx::shared_address(to)),
-               "l"(from), "r"(bytes), "r"(ptx::shared_address(barrier)),
-               "l"(createpolicy_evict_first())
+               ".L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(shared_address(to)),
+               "l"(from), "r"(bytes), "r"(shared_address(&barrier)), "l"(createpolicy_evict_first())
                : "memory");
 }
 
