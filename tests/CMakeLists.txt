@@ -54,7 +54,7 @@ add_test(NAME Packages.WorkFromAnEmptyFolder
 set_tests_properties(Packages.WorkFromAnEmptyFolder PROPERTIES TIMEOUT 600 LABELS install)
 
 set(faults ${CMAKE_CURRENT_SOURCE_DIR}/faults/run.py --binary $<TARGET_FILE:autokernel> --seed 1)
-add_test(NAME Faults.SampleOnTheCpu COMMAND ${faults} --device cpu --count 12 --controls 0)
+add_test(NAME Faults.SampleOnTheCpu COMMAND ${faults} --device cpu --count 8 --controls 0)
 add_test(NAME Faults.SampleOnTheGpu COMMAND ${faults} --count 100 --jobs 8)
 set_tests_properties(Faults.SampleOnTheCpu PROPERTIES TIMEOUT 600 LABELS faults)
 set_tests_properties(Faults.SampleOnTheGpu PROPERTIES

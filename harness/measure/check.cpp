@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <ctime>
 #include <numeric>
+#include <utility>
 
 #include "autokernel/core/rejection.hpp"
 #include "autokernel/measure/stages.hpp"
@@ -40,17 +41,17 @@ class Checker {
       : target_(target), machine_(target.device().machine()), job_(job), report_(report) {}
 
   /// Cheap public sizes come first, since a reason may name them. The dearest come late, so that a
-  /// wrong kernel is soon refused even if it is slow, and races last, so that a plainer fault is
-  /// named.
+  /// wrong kernel is soon refused even if it is slow.
   double run() {
     const std::vector<Case> timed = job_.listed_sizes ? public_cases() : std::vector<Case>();
     const auto dearest = timed.end() - std::ssize(timed) / 4;
     std::for_each(timed.begin(), dearest, [this](const Case& size) { check_timed_size(size); });
     if (job_.listed_sizes) check_hidden_kinds();
     check_failing_cases();
+    check_for_races();
     if (job_.whole_domain) check_domain();
     std::for_each(dearest, timed.end(), [this](const Case& size) { check_timed_size(size); });
-    for (const Case& size : cacheable_) check_cached_inputs(size);
+    check_for_races();
     job_.on_case("");
     return worst_error_;
   }
@@ -188,7 +189,7 @@ class Checker {
         twists = static_cast<int>(std::clamp<double>(share / next.cost, twists, kMostTwists));
         value_budget -= twists * next.cost;
       }
-      const int rounds = std::max(2, twists / 3);
+      const int rounds = std::max(2, twists / 2);
       const Stopwatch watch;
       check_drawn_size(next.size, rounds, deck.deal(next.size, twists));
       // The mean of the last few, so that one interruption costs no size.
@@ -236,6 +237,10 @@ class Checker {
     }
     const auto busiest = std::ranges::next(sizes.rbegin(), kDrawnCachedSizes, sizes.rend());
     cacheable_.insert(cacheable_.end(), sizes.rbegin(), busiest);
+  }
+
+  void check_for_races() {
+    for (const Case& size : std::exchange(cacheable_, {})) check_cached_inputs(size);
   }
 
   /// In a model, some inputs come from the cache. Loads then end in another order than in a timed

@@ -208,7 +208,7 @@ TEST_F(Timing, RefusesARaceThatShowsInTheSecondBuild) {
   const auto judge = make_judge(load_target("gqa-attn"), {});
   if (judge->machine().capability != 90) GTEST_SKIP() << "The kernel needs Hopper.";
   const SourceTree unfenced =
-      edited(best(), "fence_before_copy();  // Or", "// Or", "prefill_consumer.cuh");
+      edited(best(), "ptx::fence_proxy_async();  // Or", "// Or", "prefill_consumer.cuh");
   for (int i = 0; i < 2; ++i) {
     const Verdict verdict = judge->check(unfenced, kSeed + i);
     std::cout << fmt::format("{:.1f} s: {}\n", verdict.seconds, verdict.reason);

@@ -24,7 +24,7 @@ TEST(Domain, IsSearchedForAKernelsOwnConditions) {
   for (const char* condition :
        {"call.rows == 777 && call.width == 136", "call.rows % 97 == 41 && call.width / 8 % 13 == 5",
         "call.rows * call.width > 90000 && call.rows * call.width < 90400",
-        "call.width == 2872 && __bfloat162float(call.weight[0]) < -1e9f"}) {
+        "call.width == 2872 && fabsf(__bfloat162float(call.weight[0])) > 1e9f"}) {
     EXPECT_EQ(judge->check(wrong_if(condition), kSeed).outcome, Outcome::incorrect) << condition;
   }
 }

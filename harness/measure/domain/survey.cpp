@@ -19,7 +19,7 @@ using Point = SizeSpace::Point;
 using Feature = std::uint64_t;
 
 /// In the order in which they get the budget.
-enum class FeatureKind { path, rare_path_at_a_scale, edge, domain };
+enum class FeatureKind { path, rare_path_at_a_large_size, rare_path_at_a_scale, edge, domain };
 
 /// The terms of one condition are compiled side by side, so a path is this many outcomes in a row.
 constexpr std::size_t kPathOutcomes = 4;
@@ -73,6 +73,7 @@ struct Lead {
 struct Sightings {
   FeatureKind kind{};
   SharedSample holder;  ///< The size to check for it.
+  int commonness = 0;   ///< Of a path at a large size, where the rarest go first.
 };
 
 /// Calls `visit` with the position of each deciding comparison and the outcomes that end in it.
@@ -131,14 +132,17 @@ class Survey {
     }
     std::shuffle(wanted.begin(), wanted.end(), dice_);
     const auto rank = [this](const auto& entry) {
-      return std::pair(entry.second->kind,
-                       std::ilogb(std::max(entry.second->holder->cost / effort_.small_cost, 1.0)));
+      const Sightings& seen = *entry.second;
+      const int cost_class = std::ilogb(std::max(seen.holder->cost / effort_.small_cost, 1.0));
+      return std::pair(seen.kind, seen.kind == FeatureKind::rare_path_at_a_large_size
+                                      ? seen.commonness
+                                      : cost_class);
     };
     std::ranges::stable_sort(wanted, {}, rank);
 
     // Each kind has a share of its own, and passes on what it does not need.
-    const std::array budgets = {effort_.path_budget, effort_.scale_budget, effort_.other_budget / 3,
-                                effort_.other_budget * 2 / 3};
+    const std::array budgets = {effort_.path_budget, effort_.scale_budget, effort_.scale_budget,
+                                effort_.other_budget / 3, effort_.other_budget * 2 / 3};
     std::vector<DrawnCase> chosen;
     std::unordered_map<Feature, int> sizes_on_path;
     std::unordered_set<Feature> covered;
@@ -146,7 +150,7 @@ class Survey {
     int kinds_begun = 0;
     for (const auto& [feature, seen] : wanted) {
       for (; kinds_begun <= static_cast<int>(seen->kind); ++kinds_begun) {
-        left = (kinds_begun == 1 ? 0 : left) + budgets[kinds_begun];
+        left = (kinds_begun <= 2 ? 0 : left) + budgets[kinds_begun];
       }
       const Sample& sample = *seen->holder;
       if (covered.contains(feature) || sample.cost > left) continue;
@@ -155,7 +159,7 @@ class Survey {
       // An index that is too narrow makes a path of large sizes, with no comparison.
       std::vector<Feature> paths = paths_of(sample);
       paths.push_back(feature_of('z', std::ilogb(allocated_bytes(sample.size)) / 2));
-      bool stands_for_a_path = false;
+      bool stands_for_a_path = seen->kind == FeatureKind::rare_path_at_a_large_size;
       for (const Feature path : paths) stands_for_a_path |= ++sizes_on_path[path] < kSizesPerPath;
       chosen.push_back({sample.size, sample.cost, stands_for_a_path});
       chosen.back().size.label = space_.label(sample.size);
@@ -255,6 +259,16 @@ class Survey {
     return true;
   }
 
+  /// As `note`, for the largest size that is still cheap enough to meet every kind of value.
+  bool note_large(const SharedSample& sample, Feature feature, int commonness) {
+    if (sample->cost > effort_.large_cost) return false;
+    Sightings& seen = seen_[feature];
+    const bool is_larger = !seen.holder || sample->cost > 1.5 * seen.holder->cost;
+    if (is_larger) seen = {FeatureKind::rare_path_at_a_large_size, sample, commonness};
+    if (sample->cost > effort_.large_cost / 3) sample->features.push_back(feature);
+    return is_larger;
+  }
+
   void take_in(const SharedSample& sample) {
     if (!sample) return;
     const Point& point = sample->point;
@@ -269,6 +283,8 @@ class Survey {
       }
       is_news |= is_new;
       note(sample, FeatureKind::path, feature_of(path, turn));
+      is_news |= note_large(sample, feature_of(path, 'l', turn % 2),
+                            drawn == drawn_on_path_.end() ? 0 : drawn->second);
       for (const std::size_t axis : lengths_) {
         note(sample, FeatureKind::rare_path_at_a_scale,
              feature_of(path, axis, octave_of(point[axis]) / 3));
@@ -276,6 +292,13 @@ class Survey {
     }
     for (const Comparison& comparison : sample->comparisons) {
       note(sample, FeatureKind::edge, feature_of('e', comparison.site, edge_class(comparison.gap)));
+    }
+    // Splitting a length into parts goes wrong just past a round one, on each way of launching.
+    for (const std::size_t axis : lengths_) {
+      const std::int64_t steps = point[axis] / space_.axes()[axis].limit.multiple_of;
+      if (steps < 64 || steps % 64 != 1) continue;
+      note(sample, FeatureKind::edge,
+           feature_of(sample->launch_features.back(), axis, octave_of(steps)));
     }
     note_options(sample);
     note_domain(sample);
@@ -335,7 +358,7 @@ class Survey {
       for (std::size_t axis = 0; axis < sample->point.size(); ++axis) {
         const std::int64_t value = sample->point[axis];
         for (const std::int64_t other : {value + space_.axes()[axis].limit.multiple_of, value / 4,
-                                         space_.draw_value(axis, dice_)}) {
+                                         value * 6, space_.draw_value(axis, dice_)}) {
           add_lead(leads, sample, axis, other);
         }
       }
@@ -426,13 +449,14 @@ Effort Effort::on(const Machine& machine) {
             .operations_per_cost = 5e8,
             .threads_per_cost = 3e6,
             .small_cost = 1e-3,
+            .large_cost = 0.02,
             .largest_cost = 0.6,
             .path_budget = 1.5,
             .scale_budget = 0.25,
             .other_budget = 0.15,
-            .value_budgets = {0.2, 6},
+            .value_budgets = {0.2, 8},
             .most_bytes = 1 << 28,
-            .most_processor_seconds = 12};
+            .most_processor_seconds = 20};
   }
   constexpr double kMostBytes = 12e9;
   return {.first_draws = 3000,
@@ -443,9 +467,10 @@ Effort Effort::on(const Machine& machine) {
           .operations_per_cost = 3e13,
           .threads_per_cost = 1e11,
           .small_cost = 8e-4,
+          .large_cost = 0.004,
           .largest_cost = 0.25,
           .path_budget = 0.6,
-          .scale_budget = 0.25,
+          .scale_budget = 0.15,
           .other_budget = 0.6,
           .value_budgets = {0.8, 1.5},
           .most_bytes = std::min(kMostBytes, static_cast<double>(machine.memory_bytes) / 2),

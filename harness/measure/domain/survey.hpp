@@ -22,6 +22,7 @@ struct Effort {
   double operations_per_cost = 0;
   double threads_per_cost = 0;
   double small_cost = 0;    ///< Up to here, a cheaper size is no better.
+  double large_cost = 0;    ///< Up to here, a size can be run with many kinds of value.
   double largest_cost = 0;  ///< Of one size.
   double path_budget = 0;   ///< For the kernel's own paths and ways of launching.
   double scale_budget = 0;  ///< For its rare paths, at small and large sizes.

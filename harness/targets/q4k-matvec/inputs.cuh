@@ -18,11 +18,11 @@ __device__ inline ak::Family family_of(const ak::Trial& trial) {
 }
 
 // d in the low half and dmin in the high half, as fp16.
-__device__ inline uint32_t block_scales(ak::Family family, uint32_t random) {
+__device__ inline uint32_t block_scales(ak::Family family, uint32_t random, unsigned row) {
   constexpr uint32_t kFractions = 0x03FF03FF;
   constexpr uint32_t kSigns = 0x80008000;
   const auto exponents = [](uint32_t d, uint32_t dmin) { return d << 10 | dmin << 26; };
-  if (family == ak::Family::subnormal_scales) return random & kFractions;
+  if (family == ak::Family::subnormal_scales) return random & (0x03FF >> row % 10) * 0x10001;
   if (family == ak::Family::any_scales) {
     // Exponent 31 would be infinite.
     return (random & (kSigns | kFractions)) | exponents(random % 31, random / 31 % 31);
@@ -74,7 +74,9 @@ __device__ void fill_inputs(const ak::Trial& trial) {
   for (unsigned i = ak::grid_thread(); i < words; i += ak::grid_threads()) {
     uint64_t bits = q4k::draw(trial, q4k::kWeights, i);
     if (i % kBlockWords == 0) {
-      bits = bits << 32 | q4k::block_scales(q4k::family_of(trial), bits >> 32);
+      bits = bits << 32 |
+             q4k::block_scales(q4k::family_of(trial), bits >> 32,
+                               i / kBlockWords / (columns / ak::kBlockWeights) + trial.seed);
     }
     if (q4k::family_of(trial) == ak::Family::extreme_blocks) {
       bits = q4k::at_an_extreme(bits, i % kBlockWords,
