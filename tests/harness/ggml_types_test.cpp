@@ -15,7 +15,8 @@ TEST(GgmlMatvec, DecodesEveryTypeAsGgufDoes) {
   }
   const ProcessResult result =
       run_process({.command = {python, source_folder() / "tests/harness/data/decode_ggml_blocks.py",
-                               source_folder() / "harness/targets/ggml-matvec"}});
+                               source_folder() / "harness/targets/ggml-matvec"},
+                   .environment = environment_where([](auto name) { return name == "PATH"; })});
   EXPECT_TRUE(result.succeeded()) << result.errors;
 }
 

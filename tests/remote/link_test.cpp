@@ -106,7 +106,7 @@ TEST_F(Launched, AWorkerStopsWhenItsDriverIsKilled) {
 }
 
 TEST_F(Launched, AnInterruptedCompileLeavesNoFiles) {
-  output_of(marker() + R"sh( autokernel check naive --device cpu &
+  output_of(marker() + R"sh( XDG_CACHE_HOME=$PWD/cache autokernel check naive --device cpu &
       until [ -n "$(find tmp -name 'cc*')" ]; do kill -0 $! || exit; sleep 0.02; done
       kill -TERM $!; wait $!)sh",
             130);

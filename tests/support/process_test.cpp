@@ -53,7 +53,9 @@ TEST_F(Process, TimeForWhichWeAreSuspendedDoesNotCount) {
   ProcessRequest request = shell("kill -STOP $PPID; sleep 2.5; kill -CONT $PPID; sleep 0.1");
   request.timeout = Seconds(2);
   // In a process of its own, since a shell would take a test that stops for a job that has.
-  EXPECT_EXIT(_exit(run_process(request).succeeded() ? 0 : 1), testing::ExitedWithCode(0), "");
+  // It leaves the process group too, which is sent SIGHUP if orphaned while a member is stopped.
+  EXPECT_EXIT(_exit(setsid() > 0 && run_process(request).succeeded() ? 0 : 1),
+              testing::ExitedWithCode(0), "");
 }
 
 TEST_F(Process, TimeForWhichTheChildIsSuspendedDoesNotCount) {

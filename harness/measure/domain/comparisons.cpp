@@ -94,7 +94,7 @@ struct Value {
   bool follows_size = false;
 };
 
-enum class Role { computes, compares, checks_range, clamps, combines, loads, branches };
+enum class Role { computes, compares, checks_range, clamps, wraps, combines, loads, branches };
 
 struct Step {
   Role role = Role::computes;
@@ -106,7 +106,15 @@ struct Step {
   std::int64_t offset = 0;  ///< Of a load. For a branch, the predicate's value that takes it.
 };
 
-Role role_of(const std::string& name, IntegerType type, bool has_immediate) {
+/// The power of two at which `value & mask`, or what it leaves, starts again. 0 for a small one.
+std::int64_t period_of(std::uint64_t mask) {
+  const int bits = mask % 2 == 1 ? std::countr_one(mask) : std::countr_zero(mask);
+  return bits >= 10 && bits < 31 ? std::int64_t{1} << bits : 0;
+}
+
+Role role_of(const std::string& name, IntegerType type, const Value& right) {
+  const bool has_immediate = right.is_known;
+  if (name == "and" && has_immediate && period_of(right.bits) > 0) return Role::wraps;
   if (name == "min" || name == "max") return Role::clamps;
   if (type.bits == 1 && (name == "and" || name == "or")) return Role::combines;
   if (!name.starts_with("setp")) return Role::computes;
@@ -218,7 +226,7 @@ class Routine {
       step.result_bits = result_type->bits;
     }
     for (std::size_t i = 2; i < words.size(); ++i) step.sources[i - 2] = slot_of(words[i]);
-    step.role = role_of(found->first, type, start_[step.sources[1]].is_known);
+    step.role = role_of(found->first, type, start_[step.sources[1]]);
     add_step(step, words[1]);
   }
 
@@ -263,9 +271,12 @@ class Routine {
     if (step.role == Role::computes || step.role == Role::loads) return;
     const IntegerType as_signed{step.type.bits, true};
     const std::int64_t left = as_signed.read(values[step.sources[0]].bits);
-    const auto gap =
-        static_cast<std::int64_t>(Wide{left} - as_signed.read(values[step.sources[1]].bits));
-    const bool holds = step.role == Role::clamps ? gap > 0 : (result.bits & 1) != 0;
+    const std::uint64_t operand = values[step.sources[1]].bits;
+    const std::int64_t right =
+        step.role == Role::wraps ? period_of(operand) - 1 : as_signed.read(operand);
+    const auto gap = static_cast<std::int64_t>(Wide{left} - right);
+    const bool is_bound = step.role == Role::clamps || step.role == Role::wraps;
+    const bool holds = is_bound ? gap > 0 : (result.bits & 1) != 0;
     comparisons.push_back({site, step.role == Role::combines ? 0 : gap, holds});
     if (step.role == Role::checks_range) comparisons.push_back({site + 1, left, false, false});
   }

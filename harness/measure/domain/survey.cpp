@@ -141,8 +141,9 @@ class Survey {
     std::ranges::stable_sort(wanted, {}, rank);
 
     // Each kind has a share of its own, and passes on what it does not need.
-    const std::array budgets = {effort_.path_budget, effort_.scale_budget, effort_.scale_budget,
-                                effort_.other_budget / 3, effort_.other_budget * 2 / 3};
+    const std::array budgets = {
+        effort_.path_budget, effort_.scale_budget * (comparisons_.branches_on_values() ? 3 : 1),
+        effort_.scale_budget, effort_.other_budget / 3, effort_.other_budget * 2 / 3};
     std::vector<DrawnCase> chosen;
     std::unordered_map<Feature, int> sizes_on_path;
     std::unordered_set<Feature> covered;
