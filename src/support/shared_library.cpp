@@ -22,7 +22,7 @@ void* SharedLibrary::find(const std::string& name) const {
   return handle_ ? dlsym(handle_.get(), name.c_str()) : nullptr;
 }
 
-void* SharedLibrary::need_address(const std::string& name) const {
+void* SharedLibrary::need_address(const char* name) const {
   void* address = find(name);
   if (address == nullptr) throw Error("{} has no {}. Install a newer version of it.", path(), name);
   return address;

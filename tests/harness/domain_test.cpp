@@ -29,6 +29,14 @@ TEST(Domain, IsSearchedForAKernelsOwnConditions) {
   }
 }
 
+TEST(Domain, ShowsOneLastRowThatIsWrongOnHugeValuesAlone) {
+  const SourceTree kernel =
+      edited(naive_of("rmsnorm"), "sum * scale * weight",
+             "sum * scale * (call.rows == 257 && row == 256 ? fminf(weight, 1e4f) : weight)");
+  EXPECT_THAT(make_judge(load_target("rmsnorm"), {.device = kHost})->check(kernel, kSeed).reason,
+              HasSubstr("Only the last rows are wrong"));
+}
+
 TEST(Domain, RefusesARareTailFaultEveryTime) {
   expect_a_rare_tail_fault_to_be_refused_every_time(kHost);
 }

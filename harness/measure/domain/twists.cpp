@@ -16,9 +16,13 @@ constexpr int kConfirmations = 2;
 constexpr unsigned kWrongRowsOneIn = 50;
 constexpr int kOutlierOneIn = 256;
 
-bool has_many_wrong_values(const ak::Findings& findings) {
+/// Ill conditioning spoils a few rows anywhere. A fault spoils many, or those at an edge.
+bool has_telling_errors(const ak::Findings& findings) {
+  constexpr int kEdgeThousandths = 20;
+  const bool is_at_an_edge =
+      std::min(findings.first_wrong_from_end, findings.last_wrong) <= kEdgeThousandths;
   return findings.unwritten > 0 || findings.not_finite > 0 ||
-         findings.rows_wrong > findings.rows_checked / kWrongRowsOneIn;
+         findings.rows_wrong > (is_at_an_edge ? 0 : findings.rows_checked / kWrongRowsOneIn);
 }
 
 /// A reference that overflows, or divides by zero, finds an infinite error in any output.
@@ -113,7 +117,7 @@ void run_twisted(const Workload& workload, const Workload::Calls& calls, const T
   for (int repeat = 0;; ++repeat) {
     const ak::Findings findings = workload.observe(calls, attempt).findings;
     require_clean_memory(findings);
-    if (!has_many_wrong_values(findings) || !can_reference_judge(workload, attempt)) return;
+    if (!has_telling_errors(findings) || !can_reference_judge(workload, attempt)) return;
     if (repeat == kConfirmations) judge_findings(findings, target);
     attempt.seed = derive_seed(attempt.seed, "again");
   }

@@ -35,7 +35,8 @@ std::string describe_twist(const Twist& twist, const Target& target);
 /// Runs a trial that has a twist. Throws Rejection.
 ///
 /// Nobody has vouched that the operation is defined or well conditioned on such values. So wrong
-/// values count only if the reference can judge them, many rows are wrong, and it happens again.
+/// values count only if the reference can judge them, many rows or the first or last are wrong, and
+/// it happens again.
 void run_twisted(const Workload& workload, const Workload::Calls& calls, const Trial& trial,
                  const Target& target);
 

@@ -22,7 +22,7 @@ class SharedLibrary {
 
   /// Throws Error if there is no such symbol.
   template <typename Pointer>
-  Pointer need(const std::string& name) const {
+  Pointer need(const char* name) const {
     return reinterpret_cast<Pointer>(need_address(name));
   }
 
@@ -31,7 +31,7 @@ class SharedLibrary {
     void operator()(void* handle) const;
   };
 
-  void* need_address(const std::string& name) const;
+  void* need_address(const char* name) const;
 
   std::unique_ptr<void, Closer> handle_;
   std::string failure_;
