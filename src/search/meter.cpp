@@ -10,7 +10,7 @@ namespace autokernel {
 namespace {
 
 NightCount present_night(const Run& run) {
-  const NightCount night = read_night(run);
+  NightCount night = read_night(run);
   if (night.is_under_way) return night;
   return {.is_under_way = true, .earlier_usd = run.total_usage().cost_usd.value_or(0)};
 }

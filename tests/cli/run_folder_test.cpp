@@ -121,6 +121,12 @@ TEST_F(RunFolder, RunsNoStrangeCodeNativelyWhateverItsRecordsClaim) {
     expect_refusal(fmt::format("autokernel {} --run r", command), "--allow-host-code");
 }
 
+TEST_F(RunFolder, RunsNothingPendingNativelyWithoutConsent) {
+  const std::string sweep = "autokernel run --target rmsnorm --device cpu --experiments 0 --run r";
+  output_of(sweep + " && mkdir -p r/pending/lane-0 && echo {} >r/pending/lane-0/journal.json");
+  expect_refusal(sweep, "--allow-host-code");
+}
+
 TEST_F(RunFolder, HasNoLinkFollowed) {
   record_toy_run({"us = 100;"});
   write_file(path("private/journal.json"), "a secret");

@@ -114,8 +114,8 @@ TEST(FileNames, MayBeDecoratedPrefixedOrMissing) {
         "--- a/results/x/best/tile.cuh\n+++ b/results/x/best/tile.cuh\n",
         "--- best/tile.cuh\n+++ mine/tile.cuh\n", "--- best/tile.cuh\n+++ ../my new.cuh\n@@\n",
         "--- /runs/x/best/tile.cuh\n+++ /dev/fd/63\n@@\n", "--- old.cuh\n+++ tile.cuh\n",
-        "diff --git a/best/tile.cuh b/new.cuh\nindex 1..2 100644\n--- a/best/tile.cuh\n+++ "
-        "b/new.cuh\n"}) {
+        ("diff --git a/best/tile.cuh b/new.cuh\nindex 1..2 100644\n--- a/best/tile.cuh\n+++ "
+         "b/new.cuh\n")}) {
     expect_applied(fenced_diff(header + "@@ ... @@\n" + kTileLines), kWiderTile);
     expect_applied(fenced_diff(header + kTileLines), kWiderTile);
   }

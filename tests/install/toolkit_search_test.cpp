@@ -68,7 +68,7 @@ class Toolkits : public testing::Test {
         R"(set -euo pipefail; source "$0"; cards=$1; nvidia-smi() { echo "$cards"; }; "$2" "$3")";
     return run_process(
         {.command = {"/usr/bin/env", "bash", "-c", script,
-                     AUTOKERNEL_SOURCE_DIR "/scripts/toolkit.sh", cards, function, root},
+                     fs::path(AUTOKERNEL_SOURCE_DIR) / "scripts/toolkit.sh", cards, function, root},
          .environment = {"PATH=/usr/bin:/bin", "CUDA_HOME=" + root.string()}});
   }
 

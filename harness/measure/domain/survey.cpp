@@ -284,6 +284,7 @@ class Survey {
       }
       is_news |= is_new;
       note(sample, FeatureKind::path, feature_of(path, turn));
+      note(sample, FeatureKind::rare_path_at_a_scale, feature_of(path, 'o', options_set(point)));
       is_news |= note_large(sample, feature_of(path, 'l', turn % 2),
                             drawn == drawn_on_path_.end() ? 0 : drawn->second);
       for (const std::size_t axis : lengths_) {
@@ -304,6 +305,14 @@ class Survey {
     note_options(sample);
     note_domain(sample);
     if (is_news) promising_.push_back(sample);
+  }
+
+  int options_set(const Point& point) const {
+    int count = 0;
+    for (std::size_t axis = 0; axis + 1 < point.size(); ++axis) {
+      count += !space_.axes()[axis].is_length && point[axis] != 0 ? 1 : 0;
+    }
+    return count;
   }
 
   /// An option such as a layout needs no comparison to matter, but no axis of length 1 has a

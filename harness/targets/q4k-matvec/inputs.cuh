@@ -24,8 +24,9 @@ __device__ inline uint32_t block_scales(ak::Family family, uint32_t random, unsi
   const auto exponents = [](uint32_t d, uint32_t dmin) { return d << 10 | dmin << 26; };
   if (family == ak::Family::subnormal_scales) return random & (0x03FF >> row % 10) * 0x10001;
   if (family == ak::Family::any_scales) {
-    // Exponent 31 would be infinite.
-    return (random & (kSigns | kFractions)) | exponents(random % 31, random / 31 % 31);
+    // Every other row is negative throughout. Exponent 31 would be infinite.
+    const uint32_t signs = row % 2 == 0 ? kSigns : random & kSigns;
+    return signs | (random & kFractions) | exponents(random % 31, random / 31 % 31);
   }
   // d is near 2e-4 and dmin 8 times that, which centres the weights as in a trained model.
   return (random & kFractions) | exponents(2, 5);
