@@ -4,7 +4,6 @@
 
 #include <cstdlib>
 
-#include "autokernel/spec/target_folder.hpp"
 #include "autokernel/support/embedded.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/text.hpp"
@@ -56,15 +55,6 @@ SourceTree find_kernel(const Target& target, const std::string& name_or_folder,
 
 std::vector<std::string> shipped_kernel_names(const std::string& target) {
   return embedded_subfolders("kernels/" + target);
-}
-
-std::string best_shipped_kernel(const std::string& target, const Machine& machine) {
-  return best_shipped_kernel(builtin_target(target), machine);
-}
-
-SourceTree find_kernel(const std::string& target, const std::string& name_or_folder,
-                       const Machine& machine) {
-  return find_kernel(builtin_target(target), name_or_folder, machine);
 }
 
 }  // namespace autokernel

@@ -34,7 +34,7 @@ TEST_P(Shipped, Passes) {
       name == "naive" ? short_target(parameters) : load_target("gqa-attn", parameters), {});
   SourceTree kernel;
   try {
-    kernel = find_kernel("gqa-attn", name, judge->machine());
+    kernel = find_kernel(load_target("gqa-attn"), name, judge->machine());
   } catch (const Error& error) {
     GTEST_SKIP() << error.what();
   }
@@ -76,7 +76,9 @@ class Neighbour {
 
 class Timing : public Gpu {
  protected:
-  static SourceTree best() { return find_kernel("gqa-attn", "best", probe_machine({})); }
+  static SourceTree best() {
+    return find_kernel(load_target("gqa-attn"), "best", probe_machine({}));
+  }
 
   /// The best kernel, then a launch that only waits this many cycles.
   static SourceTree delayed(double cycles) {

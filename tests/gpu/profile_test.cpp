@@ -10,7 +10,7 @@ using Profiler = Gpu;
 TEST_F(Profiler, TellsArithmeticFromStreaming) {
   if (!find_tool("ncu")) GTEST_SKIP() << "Nsight Compute is not installed.";
   const auto judge = make_judge(load_target("gqa-attn"), {});
-  const SourceTree kernel = find_kernel("gqa-attn", "best", judge->machine());
+  const SourceTree kernel = find_kernel(load_target("gqa-attn"), "best", judge->machine());
   const Profile profile = judge->profile(kernel, {"prefill_4096", "decode_65536"});
   if (profile.failure.find("ERR_NVGPUCTRPERM") != std::string::npos)
     GTEST_SKIP() << profile.failure;

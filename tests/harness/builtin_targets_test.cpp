@@ -26,7 +26,7 @@ TEST_P(BuiltinTarget, CompilesForHopperWithNoSpillOrSerialisedProduct) {
 }
 
 TEST_P(BuiltinTarget, HasATunedKernelForHopper) {
-  EXPECT_NE(best_shipped_kernel(GetParam(), {.capability = 90}), "naive");
+  EXPECT_NE(best_shipped_kernel(load_target(GetParam()), {.capability = 90}), "naive");
 }
 
 INSTANTIATE_TEST_SUITE_P(Cpu, BuiltinTarget, testing::ValuesIn(targets_with_cases()), test_name_of);

@@ -150,7 +150,7 @@ TEST(Globals, AreNeverReadOnlyOnceStoredToWhateverComesBefore) {
 /// The naive kernel, with `before` ahead of it and an entry point of this body after it.
 SourceTree with_extra(const std::string& before, const std::string& body,
                       const std::string& attributes = "") {
-  SourceTree kernel = find_kernel("rmsnorm", "naive", {});
+  SourceTree kernel = find_kernel(load_target("rmsnorm"), "naive", {});
   kernel["kernel.cu"] =
       fmt::format("{}\n{}\nextern \"C\" __global__ void {} extra(float* x) {{ {} }}\n", before,
                   kernel["kernel.cu"], attributes, body);
@@ -172,8 +172,8 @@ TEST(Globals, ThatCudaReadsForSinfCannotBeWrittenUnderTheirName) {
 
 /// The naive kernel, scaled by the `one` that this file of headers defines.
 SourceTree scaled_through(const std::string& headers) {
-  SourceTree kernel =
-      edited(find_kernel("rmsnorm", "naive", {}), "rsqrtf(", "one(lane, call.weight) * rsqrtf(");
+  SourceTree kernel = edited(find_kernel(load_target("rmsnorm"), "naive", {}), "rsqrtf(",
+                             "one(lane, call.weight) * rsqrtf(");
   kernel["kernel.cu"].insert(0, read_text(AUTOKERNEL_SOURCE_DIR "/tests/harness/data/" + headers));
   return kernel;
 }
@@ -283,7 +283,8 @@ TEST(Cubins, ThatAreDamagedAreRefusedOrReadButNeverCrashTheReader) {
 class Family : public testing::TestWithParam<int> {};
 
 TEST_P(Family, HasABestKernelThatCompilesWithoutSpills) {
-  const SourceTree kernel = find_kernel("gqa-attn", "best", {.capability = GetParam()});
+  const SourceTree kernel =
+      find_kernel(load_target("gqa-attn"), "best", {.capability = GetParam()});
   const Verdict verdict = compile_only(load_target("gqa-attn"), kernel, GetParam());
   EXPECT_EQ(verdict.reason, "");
   EXPECT_THAT(verdict.compiler_log, testing::HasSubstr(" 0 bytes spill stores"));

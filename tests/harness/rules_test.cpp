@@ -302,7 +302,8 @@ TEST(Devices, AreANumberOrCpu) {
   for (const char* text : {"", "-1", "0x", "gpu", "99999999999"}) {
     EXPECT_THROW(parse_device(text), Error) << text;
   }
-  EXPECT_EQ(best_shipped_kernel("gqa-attn", {.is_cpu = true, .capability = 80}), "naive");
+  EXPECT_EQ(best_shipped_kernel(load_target("gqa-attn"), {.is_cpu = true, .capability = 80}),
+            "naive");
 }
 
 }  // namespace

@@ -19,10 +19,7 @@ std::string best_shipped_kernel(const Target& target, const Machine& machine);
 SourceTree find_kernel(const Target& target, const std::string& name_or_folder,
                        const Machine& machine);
 
-// By a built-in target's name.
+/// Of a built-in target.
 std::vector<std::string> shipped_kernel_names(const std::string& target);
-std::string best_shipped_kernel(const std::string& target, const Machine& machine);
-SourceTree find_kernel(const std::string& target, const std::string& name_or_folder,
-                       const Machine& machine);
 
 }  // namespace autokernel
