@@ -104,6 +104,10 @@ std::vector<JsonField> JsonField::elements(std::size_t least, std::size_t most) 
   return fields;
 }
 
+std::string JsonField::dump() const {
+  return value_->dump();
+}
+
 bool JsonField::is_text() const {
   return value_->is_string();
 }

@@ -31,6 +31,7 @@ class JsonField {
   std::vector<JsonField> members(std::size_t least, std::size_t most) const;
   std::vector<JsonField> elements(std::size_t least, std::size_t most) const;
 
+  std::string dump() const;  ///< As JSON.
   bool is_text() const;
   std::string text() const;  ///< Not blank, and made one printable line.
   bool flag() const;
