@@ -21,7 +21,7 @@ constexpr std::size_t kFarLines = 30;
 /// Keeps the matches that pass, unless none does.
 template <typename Predicate>
 void prefer(std::vector<Match>& matches, Predicate passes) {
-  if (std::any_of(matches.begin(), matches.end(), passes)) {
+  if (std::ranges::any_of(matches, passes)) {
     std::erase_if(matches, [&](const Match& match) { return !passes(match); });
   }
 }

@@ -64,7 +64,7 @@ LinePlaces place_lines(const std::vector<SourceLine>& file, const Match& match, 
   }
   // Skipped lines at the hunk's start lie above the match.
   std::size_t above = match.first;
-  for (auto i = std::find(places.begin(), places.end(), above) - places.begin(); i-- > 0;) {
+  for (auto i = std::ranges::find(places, above) - places.begin(); i-- > 0;) {
     if (above == 0 || hunk.lines[i].mark == Mark::added) continue;
     if (file[above - 1].loose_hash == SourceLine(hunk.lines[i].text).loose_hash)
       places[i] = --above;

@@ -23,7 +23,7 @@ constexpr std::size_t kIllustrationLimit = 100;
 std::string checked_reply_text(std::string_view reply) {
   if (reply.size() <= kReplyLimitBytes) {
     std::string text = normalize_text(reply);
-    if (std::count(text.begin(), text.end(), '\n') <= kReplyLimitLines) return text;
+    if (std::ranges::count(text, '\n') <= kReplyLimitLines) return text;
   }
   throw Refusal("the reply is past the limit of {} KiB or {} lines. Send a smaller edit.",
                 kReplyLimitBytes >> 10, kReplyLimitLines);

@@ -24,7 +24,7 @@ bool looks_like_path(std::string_view word) {
   }
   const Words extensions = {".cu", ".cuh", ".h",  ".hpp",  ".c",   ".cc",   ".cpp",
                             ".py", ".sh",  ".md", ".json", ".txt", ".cmake"};
-  return std::any_of(extensions.begin(), extensions.end(), [&](std::string_view extension) {
+  return std::ranges::any_of(extensions, [&](std::string_view extension) {
     return word.size() > extension.size() && word.ends_with(extension);
   });
 }
@@ -46,14 +46,14 @@ PathParts split_path(std::string_view path) {
 }  // namespace
 
 std::string path_on_line(std::string_view line) {
-  line = strip(line, kNameDecoration);
+  line = trim(line, kNameDecoration);
   if (const std::size_t remark = line.rfind(" ("); remark != line.npos && line.ends_with(')')) {
-    line = strip(line.substr(0, remark), kNameDecoration);
+    line = trim(line.substr(0, remark), kNameDecoration);
   }
   for (const std::string_view label : {"filename", "file", "new file", "path", "updated"}) {
     if (line.size() > label.size() && lower_case(line.substr(0, label.size())) == label &&
         kNameDecoration.find(line[label.size()]) != line.npos) {
-      line = strip(line.substr(label.size()), kNameDecoration);
+      line = trim(line.substr(label.size()), kNameDecoration);
     }
   }
   return std::string(looks_like_path(line) ? line : "");

@@ -18,7 +18,7 @@ std::string substitute(std::string_view text, Substitutions substitutions) {
 
 /// `comment` is in lower case. Ordinary comments use these words too, so one alone is not enough.
 bool speaks_of_omitted_code(std::string_view comment) {
-  const std::string_view words = strip(comment, " .()[]<>");
+  const std::string_view words = trim(comment, " .()[]<>");
   if (comment.starts_with("...") || comment.ends_with("...")) {
     if (contains_any(words, {"unchanged", "omitted", "existing", "as before", "as above"}) ||
         starts_with_any(words, {"rest ", "the rest", "same", "remaining", "previous", "other "})) {
@@ -38,25 +38,19 @@ bool speaks_of_omitted_code(std::string_view comment) {
 }  // namespace
 
 bool starts_with_any(std::string_view text, Words prefixes) {
-  return std::any_of(prefixes.begin(), prefixes.end(),
-                     [&](std::string_view prefix) { return text.starts_with(prefix); });
+  return std::ranges::any_of(prefixes,
+                             [&](std::string_view prefix) { return text.starts_with(prefix); });
 }
 
 bool contains_any(std::string_view text, Words parts) {
-  return std::any_of(parts.begin(), parts.end(),
-                     [&](std::string_view part) { return text.find(part) != text.npos; });
+  return std::ranges::any_of(parts,
+                             [&](std::string_view part) { return text.find(part) != text.npos; });
 }
 
 bool consume(std::string_view& text, std::string_view prefix) {
   if (!text.starts_with(prefix)) return false;
   text.remove_prefix(prefix.size());
   return true;
-}
-
-std::string_view strip(std::string_view text, std::string_view characters) {
-  const std::size_t first = text.find_first_not_of(characters);
-  if (first == text.npos) return {};
-  return text.substr(first, text.find_last_not_of(characters) - first + 1);
 }
 
 bool is_blank(std::string_view line) {
@@ -114,8 +108,8 @@ std::optional<std::string_view> after_line_number(std::string_view line) {
 }
 
 bool all_have_line_numbers(LineSpan lines) {
-  return !std::all_of(lines.begin(), lines.end(), is_blank) &&
-         std::all_of(lines.begin(), lines.end(), [](const std::string& line) {
+  return !std::ranges::all_of(lines, is_blank) &&
+         std::ranges::all_of(lines, [](const std::string& line) {
            return is_blank(line) || after_line_number(line).has_value();
          });
 }
@@ -137,7 +131,7 @@ bool is_placeholder(std::string_view line) {
     return text == "..." || (text.starts_with("...") && speaks_of_omitted_code(text));
   }
   const std::string_view after = std::string_view(text).substr(opener + 2);
-  const std::string_view comment = strip(after.substr(0, after.find("*/")), " \t/*");
+  const std::string_view comment = trim(after.substr(0, after.find("*/")), " \t/*");
   if (comment == "..." || comment == "[...]") return opener == 0 || text[opener + 1] == '*';
   // Beside code, a remark such as "// unchanged" describes that code.
   return (opener == 0 || contains_any(comment, {"..."})) && speaks_of_omitted_code(comment);

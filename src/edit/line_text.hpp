@@ -16,7 +16,6 @@ bool starts_with_any(std::string_view text, Words prefixes);
 bool contains_any(std::string_view text, Words parts);
 /// Removes `prefix` from `text` if it is there.
 bool consume(std::string_view& text, std::string_view prefix);
-std::string_view strip(std::string_view text, std::string_view characters);
 bool is_blank(std::string_view line);
 bool is_digit(char byte);
 std::string_view indentation(std::string_view line);

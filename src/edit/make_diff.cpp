@@ -19,7 +19,7 @@ int search_depth(std::size_t lines) {
 
 std::size_t count_lines(const SourceTree& tree) {
   std::size_t lines = 0;
-  for (const auto& [name, text] : tree) lines += std::count(text.begin(), text.end(), '\n');
+  for (const auto& [name, text] : tree) lines += std::ranges::count(text, '\n');
   return lines;
 }
 

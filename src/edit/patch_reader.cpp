@@ -19,10 +19,10 @@ constexpr std::string_view kAbsentFile = "/dev/null";
 std::string header_path(std::string_view text) {
   // `diff -N` dates an absent file at the epoch.
   if (contains_any(text, {"\t1970-01-01", "\t1969-12-31"})) return std::string(kAbsentFile);
-  text = strip(text, " \t");
+  text = trim(text, " \t");
   text = text.substr(0, text.find('\t'));
   const std::string path = path_on_line(text);
-  return path.empty() ? shorten(strip(text, " `\"'"), kPathLimitBytes) : path;
+  return path.empty() ? shorten(trim(text, " `\"'"), kPathLimitBytes) : path;
 }
 
 /// Removing "-- i;" and adding "++ i;" looks much like a pair of file headers.
@@ -54,7 +54,7 @@ Hunk read_hunk_header(std::string_view line) {
   }
   if (close != line.npos) {
     const std::string_view after = trim(line.substr(close + 2));
-    hunk.anchor = after.empty() && !has_range ? strip(line.substr(0, close), " .") : after;
+    hunk.anchor = after.empty() && !has_range ? trim(line.substr(0, close), " .") : after;
   } else if (!has_range) {
     hunk.anchor = line;
   }
@@ -268,7 +268,7 @@ void refuse_stray_edit(std::string_view line) {
   if (line.starts_with("Only in ") && is_kernel_file_name(line.substr(line.rfind(' ') + 1))) {
     throw Refusal("{}: the diff lacks that file. Make it with `diff -ruN`.", quote(line));
   }
-  const std::string_view unquoted = strip(line, " \t>");
+  const std::string_view unquoted = trim(line, " \t>");
   const std::string_view code = trim(line.substr(0, line.find("//")));
   // "- text" is a bullet, and "--i;" a statement.
   const bool is_marked = starts_with_any(line, {"+", "-"}) &&
@@ -277,7 +277,7 @@ void refuse_stray_edit(std::string_view line) {
   const bool is_code = is_marked && (code.find_last_of(";{}") == code.size() - 1 ||
                                      trim(code.substr(1)).starts_with('#'));
   // A tool call that was written out as text, or a hunk of plain `diff`, such as "21,22c21".
-  const std::string_view command = strip(unquoted, "0123456789,");
+  const std::string_view command = trim(unquoted, "0123456789,");
   const bool is_other_format =
       contains_any(line, {"<search>", "<old_str", "\"old_str", "\"oldText\"", "<old>"}) ||
       (command.size() == 1 && contains_any("acd", {command}) && is_digit(unquoted.front()) &&

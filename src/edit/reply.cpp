@@ -62,14 +62,14 @@ std::optional<Label> read_label(std::string_view line) {
 }
 
 bool is_heading(std::string_view line) {
-  const std::string_view text = strip(line, " *_");
+  const std::string_view text = trim(line, " *_");
   return starts_with_any(text, {"# ", "##", "---"}) ||
          (text.ends_with(':') && !contains_any(text, {" "}));
 }
 
 /// Such as "<answer>", "</draft>" or "## Final response": a model's own marks for its thinking.
 bool may_end_thinking(std::string_view line) {
-  const std::string text = lower_case(strip(line, " #*_:[]"));
+  const std::string text = lower_case(trim(line, " #*_:[]"));
   return starts_with_any(text, {"</", "<|", "<answer", "<final", "<response", "<solution"}) ||
          (text.size() < 48 && contains_any(text, {"final "}) &&
           contains_any(text, {"answer", "response", "solution", "version", "diff", "patch"}));

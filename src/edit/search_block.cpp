@@ -15,7 +15,7 @@ constexpr int kAlignmentDepth = 32;
 bool is_block_marker(std::string_view line, char character, std::string_view word) {
   line = trim(line);
   const std::size_t length = std::min(line.find_first_not_of(character), line.size());
-  return length >= 5 && length <= 9 && strip(line.substr(length), " >") == word;
+  return length >= 5 && length <= 9 && trim(line.substr(length), " >") == word;
 }
 
 bool is_divider(std::string_view line) {
@@ -27,7 +27,7 @@ bool is_replace_marker(std::string_view line) {
 }
 
 Hunk align_sides(LineSpan search, LineSpan replace) {
-  if (std::all_of(search.begin(), search.end(), is_blank)) search = {};
+  if (std::ranges::all_of(search, is_blank)) search = {};
   Hunk hunk{.is_at_end = search.empty(), .is_search_block = true};
   for (const DiffLine& line : diff_lines({search.begin(), search.end()},
                                          {replace.begin(), replace.end()}, kAlignmentDepth)) {
@@ -45,7 +45,7 @@ bool is_search_marker(std::string_view line) {
 bool resembles_block_marker(std::string_view line) {
   line = trim(line);
   if (starts_with_any(line, {"<<<<<", ">>>>>"})) return true;
-  const std::string_view word = strip(line, " <>[]-+=*#:");
+  const std::string_view word = trim(line, " <>[]-+=*#:");
   // In lower case these are ordinary words, unless they come in a tag or after a rule.
   const bool is_marked = starts_with_any(line, {"<", "---", "+++"});
   for (const std::string_view known : {"SEARCH", "REPLACE", "ORIGINAL", "UPDATED"}) {

@@ -45,7 +45,7 @@ std::optional<ThinkingMark> thinking_tag(std::string_view rest) {
   if (rest.front() != '<' && rest.front() != '[') return std::nullopt;
   const std::size_t end = rest.substr(0, kLongestTag).find_first_of(">] <\n", 1);
   if (end == rest.npos || rest[end] != (rest.front() == '<' ? '>' : ']')) return std::nullopt;
-  const std::string name = lower_case(strip(rest.substr(1, end - 1), "|"));
+  const std::string name = lower_case(trim(rest.substr(1, end - 1), "|"));
   const std::string word = name.substr(name.find_last_of("/:_") + 1);
   const Words words = {"think",     "thinking", "thought",    "thoughts",
                        "reasoning", "analysis", "scratchpad", "reflection"};

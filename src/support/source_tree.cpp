@@ -54,8 +54,7 @@ bool is_kernel_file_name(std::string_view name) {
     return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.';
   };
   return name.size() <= 100 && is_source_extension(fs::path(name).extension().string()) &&
-         name.front() != '.' && name.front() != '-' &&
-         std::all_of(name.begin(), name.end(), allowed);
+         name.front() != '.' && name.front() != '-' && std::ranges::all_of(name, allowed);
 }
 
 SourceTree read_kernel_folder(const fs::path& folder) {

@@ -12,7 +12,6 @@ namespace autokernel {
 namespace {
 
 constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
-constexpr std::string_view kWhiteSpace = " \t\n\r\f\v";
 
 bool is_continuation(char byte) {
   return (static_cast<unsigned char>(byte) & 0xC0) == 0x80;
@@ -74,10 +73,10 @@ std::string shorten(std::string_view text, std::size_t limit_bytes) {
   return std::string(text.substr(0, length)).append(ellipsis);
 }
 
-std::string_view trim(std::string_view text) {
-  const std::size_t first = text.find_first_not_of(kWhiteSpace);
+std::string_view trim(std::string_view text, std::string_view characters) {
+  const std::size_t first = text.find_first_not_of(characters);
   if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(kWhiteSpace) - first + 1);
+  return text.substr(first, text.find_last_not_of(characters) - first + 1);
 }
 
 std::string lower_case(std::string_view text) {

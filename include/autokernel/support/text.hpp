@@ -8,6 +8,8 @@
 
 namespace autokernel {
 
+inline constexpr std::string_view kWhiteSpace = " \t\n\r\f\v";
+
 /// Valid UTF-8 with LF line ends and no byte-order mark.
 std::string normalize_text(std::string_view bytes);
 
@@ -23,7 +25,7 @@ std::string single_line(std::string_view text);
 /// At most `limit_bytes`, cut between characters and ending in "..." if anything was dropped.
 std::string shorten(std::string_view text, std::size_t limit_bytes);
 
-std::string_view trim(std::string_view text);
+std::string_view trim(std::string_view text, std::string_view characters = kWhiteSpace);
 
 /// Unset unless all of `text` is a finite number that is not negative.
 std::optional<double> parse_amount(std::string_view text);
