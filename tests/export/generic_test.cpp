@@ -4,6 +4,7 @@
 #include "autokernel/export/bundle.hpp"
 #include "autokernel/spec/target_folder.hpp"
 #include "cli/product.hpp"
+#include "test_python.hpp"
 
 namespace autokernel {
 namespace {
@@ -86,14 +87,15 @@ TEST_F(GenericExport, BuildsInACProjectAndHoldsCallsToTheTargetsSizes) {
 }
 
 TEST_F(GenericExport, TracesAndRefusesInPyTorch) {
-  if (shell("command -v nvcc && python3 -c 'import torch'").code != 0) {
-    GTEST_SKIP() << "nvcc is not on PATH, or python3 lacks torch";
+  if (shell("command -v nvcc").code != 0 || !test_python_has("torch")) {
+    GTEST_SKIP() << "nvcc is not on PATH, or there is no PyTorch";
   }
   output_of(
       "autokernel export --target rmsnorm --kernel naive --no-bench --out out && cd out && cmake "
       "-B build && "
-      "cmake --build build -j2 && PYTHONPATH=. python3 '" AUTOKERNEL_SOURCE_DIR
-      "/tests/export/generic/check_rmsnorm.py' WithoutGpu");
+      "cmake --build build -j2 && PYTHONPATH=. '" +
+      test_python() +
+      "' '" AUTOKERNEL_SOURCE_DIR "/tests/export/generic/check_rmsnorm.py' WithoutGpu");
 }
 
 }  // namespace

@@ -8,9 +8,10 @@ if [[ ! -f $1/build/libgqa_attn.so ]]; then
   echo "skipped: the export was not built"
   exit 77
 fi
-if ! python3 -c 'import sys, importlib.util as u
+python=${AUTOKERNEL_TEST_PYTHON:-python3}
+if ! "$python" -c 'import sys, importlib.util as u
 sys.exit(not (u.find_spec("torch") and u.find_spec("transformers")))'; then
-  echo "skipped: python3 lacks torch or transformers"
+  echo "skipped: $python lacks torch or transformers"
   exit 77
 fi
-exec python3 "$(dirname "$(realpath "$0")")/$2" -v
+exec "$python" "$(dirname "$(realpath "$0")")/$2" -v

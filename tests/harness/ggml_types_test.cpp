@@ -4,19 +4,17 @@
 #include "autokernel/judge/judge.hpp"
 #include "autokernel/support/process.hpp"
 #include "harness/target_cases.hpp"
+#include "test_python.hpp"
 
 namespace autokernel {
 namespace {
 
 TEST(GgmlMatvec, DecodesEveryTypeAsGgufDoes) {
-  const std::string python = source_folder() / ".venv/bin/python";
-  if (!fs::exists(python) || !run_process({.command = {python, "-c", "import gguf"}}).succeeded()) {
-    GTEST_SKIP() << "There is no gguf package. Run scripts/setup --lint.";
-  }
-  const ProcessResult result =
-      run_process({.command = {python, source_folder() / "tests/harness/data/decode_ggml_blocks.py",
-                               source_folder() / "harness/targets/ggml-matvec"},
-                   .environment = environment_where([](auto name) { return name == "PATH"; })});
+  if (!test_python_has("gguf")) GTEST_SKIP() << "There is no gguf package. Run scripts/test.";
+  const ProcessResult result = run_process(
+      {.command = {test_python(), source_folder() / "tests/harness/data/decode_ggml_blocks.py",
+                   source_folder() / "harness/targets/ggml-matvec"},
+       .environment = environment_where([](auto name) { return name == "PATH"; })});
   EXPECT_TRUE(result.succeeded()) << result.errors;
 }
 
