@@ -114,7 +114,8 @@ KernelBuild build_kernel(const Target& target, const SourceTree& kernel, const M
       verdict.compiler_log = tidy_log(host.log);
       throw Rejection(
           Outcome::compile_error,
-          "The CPU device runs only portable CUDA, with no PTX and only the common intrinsics: {}",
+          "The CPU device runs only portable CUDA: the common intrinsics, and no PTX but the "
+          "wrappers of <autokernel/ptx/sm80.cuh>: {}",
           first_error(host.log));
     }
     build.binaries.host_library = host.binary;

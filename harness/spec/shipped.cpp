@@ -14,7 +14,6 @@ namespace {
 bool can_run(int family, const Machine& machine) {
   // From Hopper on, the fastest instructions exist on one generation only.
   constexpr int kFirstExclusiveFamily = 90;
-  if (machine.is_cpu) return family == 0;
   return family >= kFirstExclusiveFamily ? family == machine.capability
                                          : family <= machine.capability;
 }
@@ -27,6 +26,8 @@ int kernel_family(const std::string& name) {
 
 std::string best_shipped_kernel(const Target& target, const Machine& machine) {
   std::string best = "naive";
+  // Emulated tensor cores are slower than plain loops.
+  if (machine.is_cpu) return best;
   for (const auto& [name, kernel] : target.kernels) {
     const int family = kernel_family(name);
     if (can_run(family, machine) && family > kernel_family(best)) best = name;

@@ -121,7 +121,7 @@ SourceTree headers_for_prompt(const Target& target, const Machine& machine) {
   for (const auto& [name, text] : ptx_headers_of(target)) {
     const bool can_run = name == "sm80.cuh" || (name == "sm90.cuh" && machine.capability >= 90) ||
                          (name == "wgmma.cuh" && machine.capability == 90);
-    if (can_run && !machine.is_cpu) headers["autokernel/ptx/" + name] = signatures_in(text);
+    if (can_run) headers["autokernel/ptx/" + name] = signatures_in(text);
   }
   return headers;
 }

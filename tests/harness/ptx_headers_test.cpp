@@ -2,7 +2,7 @@
 
 #include "autokernel/compile/confinement.hpp"
 #include "autokernel/judge/judge.hpp"
-#include "harness/kernel_cases.hpp"
+#include "harness/target_cases.hpp"
 
 namespace autokernel {
 namespace {
@@ -21,7 +21,7 @@ SourceTree listed_wrappers(const Machine& machine) {
 TEST(PtxHeaders, AreListedForTheCardsThatCanRunThem) {
   using testing::ElementsAre;
   using testing::Key;
-  EXPECT_THAT(listed_wrappers({.is_cpu = true, .capability = 80}), ElementsAre());
+  EXPECT_THAT(listed_wrappers({.is_cpu = true, .capability = 80}), ElementsAre(Key("sm80")));
   EXPECT_THAT(listed_wrappers({.capability = 86}), ElementsAre(Key("sm80")));
   EXPECT_THAT(listed_wrappers({.capability = 90}),
               ElementsAre(Key("sm80"), Key("sm90"), Key("wgmma")));
@@ -94,6 +94,51 @@ TEST(PtxHeaders, CompileInEveryForm) {
         compile_only(load_target("rmsnorm"), {{"kernel.cu", kEveryForm}}, capability);
     EXPECT_EQ(verdict.reason, "") << capability << '\n' << verdict.compiler_log;
   }
+}
+
+/// Timed calls are checked calls, and far fewer than a whole check makes.
+Verdict run_scored_sizes(const Target& target, const SourceTree& kernel) {
+  return time_repeatedly(target, kernel, naive_of(target.name), 1, kSeed,
+                         {.device = {DeviceId::kCpu}});
+}
+
+// That kernel is right on a card, so it is the emulation that is on trial here.
+TEST(PtxOnTheCpu, RunsTheTunedAttentionAndShowsAMissingWait) {
+  const SourceTree files = edited(load_target("gqa-attn").files, R"("q_len": 16, "kv_len": 16})",
+                                  R"("q_len": 35, "kv_len": 70})", "target.json");
+  const Target target = parse_target(files, {{"q_heads", 2}, {"kv_heads", 1}, {"head_dim", 64}});
+  const SourceTree kernel = embedded_tree("kernels/gqa-attn/sm80");
+  const Verdict verdict = run_scored_sizes(target, kernel);
+  EXPECT_EQ(to_string(verdict.outcome), "passed") << verdict.reason;
+  const SourceTree hasty = edited(kernel, "<2 * kStages - 1>", "<2 * kStages>", "decode.cuh");
+  EXPECT_EQ(to_string(run_scored_sizes(target, hasty).outcome), "incorrect");
+}
+
+// What no shipped kernel for the CPU device uses. A wrong result traps.
+constexpr const char* kRareWrappers = R"(
+#include <autokernel/ptx/sm80.cuh>
+
+extern "C" __global__ void rare(const __grid_constant__ ak::Call call) {
+  __shared__ __align__(16) uint16_t matrices[32][8];
+  const int lane = threadIdx.x % 32;
+  if (threadIdx.x >= 32) {
+    for (int i = 0; i < 8; ++i) matrices[lane][i] = 8 * lane + i;
+    return ptx::bar_arrive<64>(1);
+  }
+  ptx::bar_sync<64>(1);
+  uint32_t plain[4], transposed[4];
+  ptx::ldmatrix_x4(plain, ptx::shared_address(matrices[lane]));
+  ptx::ldmatrix_x4_trans(transposed, ptx::shared_address(matrices[lane]));
+  if (plain[1] % 65536 != 64 + 2 * lane || ptx::movmatrix_trans(plain[1]) != transposed[1]) __trap();
+}
+)";
+
+TEST(PtxOnTheCpu, HasNamedBarriersAndTransposes) {
+  SourceTree kernel = edited(naive_of("rmsnorm"), "  plan.launch<",
+                             "  plan.launch<\"rare\">({.grid = 1, .block = 64});\n  plan.launch<");
+  kernel["kernel.cu"] += kRareWrappers;
+  const Verdict verdict = run_scored_sizes(load_target("rmsnorm"), kernel);
+  EXPECT_EQ(to_string(verdict.outcome), "passed") << verdict.reason;
 }
 
 }  // namespace

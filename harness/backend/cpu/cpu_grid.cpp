@@ -27,9 +27,10 @@ struct Argument {
 };
 
 struct Fiber {
-  enum class State { ready, meeting_warp, meeting_block, done };
+  enum class State { ready, meeting_warp, meeting_block, at_barrier, released, done };
   std::jmp_buf place;
   State state = State::done;
+  int barrier = 0;
   ak::HostIndex thread{};
 };
 
@@ -46,6 +47,7 @@ class Scheduler {
     argument.copy(argument_.bytes.data(), argument_.bytes.size());
     const ak::HostIndex grid = runtime.grid_dim = to_index(config.grid);
     const ak::HostIndex block = runtime.block_dim = to_index(config.block);
+    runtime.dynamic_shared_bytes = config.shared_bytes;
     threads_ = block.x * block.y * block.z;
     while (fibers_.size() < threads_) add_fiber();
     for (unsigned i = 0; i < threads_; ++i) fibers_[i].thread = position(i, block);
@@ -60,7 +62,9 @@ class Scheduler {
 
   ak::HostRuntime runtime{
       .meet_block = [](int vote) { return instance().meet_block(vote); },
-      .meet_warp = [](unsigned long long value) { return instance().meet_warp(value); }};
+      .meet_warp = [](unsigned long long value) { return instance().meet_warp(value); },
+      .meet_barrier = [](int id, int threads,
+                         bool waits) { instance().meet_barrier(id, threads, waits); }};
 
  private:
   Scheduler() { runtime.dynamic_shared = shared_.data(); }
@@ -117,6 +121,20 @@ class Scheduler {
     return last_votes_;
   }
 
+  void meet_barrier(int id, int threads, bool waits) {
+    const bool is_last = ++arrivals_.at(id) == threads;
+    if (is_last) {
+      arrivals_[id] = 0;
+      for (Fiber& fiber : fibers_) {
+        if (fiber.state == Fiber::State::at_barrier && fiber.barrier == id)
+          fiber.state = Fiber::State::released;
+      }
+    }
+    current_->barrier = id;
+    // The last one stops too, so that its warp goes on in step.
+    if (waits) suspend(is_last ? Fiber::State::released : Fiber::State::at_barrier);
+  }
+
   /// Two tables take turns, so a lane that runs ahead cannot overwrite what another has yet to
   /// read.
   const unsigned long long* meet_warp(unsigned long long value) {
@@ -138,18 +156,29 @@ class Scheduler {
     }
   }
 
-  void run_block() {
-    for (unsigned i = 0; i < threads_; ++i) fibers_[i].state = Fiber::State::ready;
-    for (bool any_met = true; any_met;) {
-      for (unsigned first = 0; first < threads_; first += kWarpLanes) run_warp(first);
-      last_votes_ = std::exchange(votes_, 0);
-      any_met = false;
-      for (unsigned i = 0; i < threads_; ++i) {
-        if (fibers_[i].state != Fiber::State::meeting_block) continue;
-        fibers_[i].state = Fiber::State::ready;
-        any_met = true;
-      }
+  /// Returns whether any thread was in that state.
+  bool wake(Fiber::State state) {
+    bool any = false;
+    for (unsigned i = 0; i < threads_; ++i) {
+      if (fibers_[i].state != state) continue;
+      fibers_[i].state = Fiber::State::ready;
+      any = true;
     }
+    return any;
+  }
+
+  void run_block() {
+    ++runtime.blocks_started;
+    arrivals_ = {};
+    wake(Fiber::State::done);
+    do {
+      do {
+        for (unsigned first = 0; first < threads_; first += kWarpLanes) run_warp(first);
+      } while (wake(Fiber::State::released));
+      // On a card, a named barrier that never fills would hang.
+      if (wake(Fiber::State::at_barrier)) __builtin_trap();
+      last_votes_ = std::exchange(votes_, 0);
+    } while (wake(Fiber::State::meeting_block));
   }
 
   void (*kernel_)(Argument) = nullptr;
@@ -161,6 +190,7 @@ class Scheduler {
   int votes_ = 0;
   int last_votes_ = 0;
   int turn_ = 0;
+  std::array<int, 16> arrivals_{};
   std::array<std::array<unsigned long long, kWarpLanes>, 2> lane_values_{};
   alignas(1024) std::array<char, kCpuSharedBytes> shared_{};
 };

@@ -18,6 +18,10 @@ struct HostRuntime {
   int (*meet_block)(int vote);
   // Waits for the warp. Returns the values that its 32 lanes passed.
   const unsigned long long* (*meet_warp)(unsigned long long value);
+  // Counts towards the `threads` that a named barrier expects, and may wait for the rest.
+  void (*meet_barrier)(int id, int threads, bool waits);
+  unsigned long long dynamic_shared_bytes;
+  unsigned long long blocks_started;
 };
 
 }  // namespace ak

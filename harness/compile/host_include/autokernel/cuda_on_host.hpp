@@ -75,6 +75,10 @@ T __ldcs(const T* address) {
   return *address;
 }
 template <typename T>
+void __stcg(T* address, T value) {
+  *address = value;
+}
+template <typename T>
 void __stcs(T* address, T value) {
   *address = value;
 }
@@ -90,6 +94,8 @@ void __stcs(T* address, T value) {
 #define __popc __builtin_popcount
 #define __ffs __builtin_ffs
 #define __trap __builtin_trap
+inline int __clz(int x) { return x == 0 ? 32 : __builtin_clz(x); }
+inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t{a} * b >> 32; }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline float __frcp_rn(float x) { return 1 / x; }
 inline float __fdividef(float x, float y) { return x / y; }

@@ -16,11 +16,6 @@ __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-/// threadIdx.x / 32, through a shuffle, which tells the compiler that all lanes agree.
-__device__ inline int warp_index() {
-  return __shfl_sync(~0U, threadIdx.x / 32, 0);
-}
-
 // Arithmetic
 
 /// ex2.approx.ftz: 2^x. With kVolatile, it keeps its place among the other volatile asm.
@@ -47,6 +42,13 @@ __device__ inline uint32_t cvt_bf16x2(float low, float high) {
   return pair;
 }
 
+/// Rounds two values to fp16 and packs them.
+__device__ inline uint32_t cvt_f16x2(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
 /// The value of an fp16.
 __device__ inline float cvt_f32_f16(uint16_t bits) {
   float value;
@@ -69,28 +71,6 @@ __device__ inline float2 cvt_f32_f16x2(uint32_t bits) {
 // of rows g and g + 8 of each run of 8 columns. Of bytes it holds four columns, from 4t.
 // https://docs.nvidia.com/cuda/parallel-thread-execution/#warp-level-matrix-fragment-mma-16816-float
 // https://docs.nvidia.com/cuda/parallel-thread-execution/#warp-level-matrix-fragment-mma-16832
-
-/// For lane 4g + t: 0 if this element of its accumulator is in row g, and 1 if in row g + 8.
-__device__ constexpr int half_of(int element) {
-  return element / 2 % 2;
-}
-
-/// Its column, less 2t.
-__device__ constexpr int column_of(int element) {
-  return element / 4 * 8 + element % 2;
-}
-
-/// The maximum over a quad: the four lanes that share an accumulator's row.
-__device__ inline float quad_max(float value) {
-  value = fmaxf(value, __shfl_xor_sync(~0U, value, 1));
-  return fmaxf(value, __shfl_xor_sync(~0U, value, 2));
-}
-
-/// The sum over a quad.
-__device__ inline float quad_sum(float value) {
-  value += __shfl_xor_sync(~0U, value, 1);
-  return value + __shfl_xor_sync(~0U, value, 2);
-}
 
 /// Loads four 8x8 matrices of 16-bit values. Lane 8m + r gives the address of row r of matrix m.
 __device__ inline void ldmatrix_x4(uint32_t (&to)[4], uint32_t address) {
@@ -118,6 +98,15 @@ __device__ inline uint32_t movmatrix_trans(uint32_t fragment) {
 /// d[0..3] += A (16x16) times B (16x8), both bf16.
 __device__ inline void mma_m16n8k16(float* d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+/// The same with both in fp16.
+__device__ inline void mma_m16n8k16_f16(float* d, const uint32_t (&a)[4], uint32_t b0,
+                                        uint32_t b1) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
@@ -276,3 +265,59 @@ __device__ inline void pmevent() {
 }  // namespace ptx
 
 #endif
+
+// What is the same on a card and on the CPU device.
+namespace ptx {
+
+/// threadIdx.x / 32, through a shuffle, which tells the compiler that all lanes agree.
+__device__ inline int warp_index() {
+  return __shfl_sync(~0U, threadIdx.x / 32, 0);
+}
+
+/// For lane 4g + t: 0 if this element of its accumulator is in row g, and 1 if in row g + 8.
+__device__ constexpr int half_of(int element) {
+  return element / 2 % 2;
+}
+
+/// Its column, less 2t.
+__device__ constexpr int column_of(int element) {
+  return element / 4 * 8 + element % 2;
+}
+
+/// The maximum over a quad: the four lanes that share an accumulator's row.
+__device__ inline float quad_max(float value) {
+  value = fmaxf(value, __shfl_xor_sync(~0U, value, 1));
+  return fmaxf(value, __shfl_xor_sync(~0U, value, 2));
+}
+
+/// The sum over a quad.
+__device__ inline float quad_sum(float value) {
+  value += __shfl_xor_sync(~0U, value, 1);
+  return value + __shfl_xor_sync(~0U, value, 2);
+}
+
+template <typename T>
+constexpr bool kIsBf16 = false;
+template <>
+inline constexpr bool kIsBf16<__nv_bfloat16> = true;
+
+/// cvt_bf16x2 or cvt_f16x2, as Element is __nv_bfloat16 or __half.
+template <typename Element>
+__device__ uint32_t pack(float low, float high) {
+  return kIsBf16<Element> ? cvt_bf16x2(low, high) : cvt_f16x2(low, high);
+}
+
+/// The reverse: the values of two packed Element, the low one first.
+template <typename Element>
+__device__ float2 unpack(uint32_t bits) {
+  return kIsBf16<Element> ? float2{__uint_as_float(bits << 16), __uint_as_float(bits & 0xFFFF0000)}
+                          : cvt_f32_f16x2(bits);
+}
+
+/// mma_m16n8k16 or mma_m16n8k16_f16, as Element is __nv_bfloat16 or __half.
+template <typename Element>
+__device__ void mma(float* d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  kIsBf16<Element> ? mma_m16n8k16(d, a, b0, b1) : mma_m16n8k16_f16(d, a, b0, b1);
+}
+
+}  // namespace ptx
