@@ -184,6 +184,8 @@ void add_export_flags(Flags flags, Arguments& arguments) {
       "--capability", "N", "The GPU to build for, such as 90 (default: the one at hand)",
       [&arguments](const std::string& text) { arguments.capability = parse_capability(text); });
   flags.toggle("--no-bench", "Neither check nor time the kernel", arguments.skip_bench);
+  flags.toggle("--rehearsal", "Build for the CPU device, to try the package without a GPU",
+               arguments.rehearsal);
 }
 
 CLI::App& add_command(CLI::App& parent, const std::string& name, Command command,

@@ -55,6 +55,7 @@ struct Arguments {
   std::string name;
   std::optional<int> capability;
   bool skip_bench = false;
+  bool rehearsal = false;
 };
 
 // Each is in a file of its own, and throws Error for bad usage or a broken environment.

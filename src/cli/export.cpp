@@ -20,6 +20,7 @@ constexpr int kOldestCapability = 80;
 
 /// The GPU that --device names, else the first one if there is any.
 std::optional<Machine> find_gpu(const Arguments& arguments) {
+  if (arguments.rehearsal) return std::nullopt;
   if (arguments.device ? arguments.device->is_cpu() : !has_gpu()) return std::nullopt;
   return probe_machine({.device = arguments.device.value_or(DeviceId{})});
 }
@@ -44,7 +45,8 @@ Bundle bundle_of_kernel(const Arguments& arguments, const std::optional<Machine>
   Bundle bundle{.target = chosen_target(arguments)};
   bundle.capability =
       arguments.capability.value_or(gpu ? gpu->capability : least_capability(bundle.target, name));
-  const Machine wanted{.name = fmt::format("a GPU of --capability {}", bundle.capability),
+  const Machine wanted{.is_cpu = arguments.rehearsal,
+                       .name = fmt::format("a GPU of --capability {}", bundle.capability),
                        .capability = bundle.capability};
   bundle.kernel = find_kernel(bundle.target, name, wanted);
   bundle.origin = name == "best" ? best_shipped_kernel(bundle.target, wanted) : name;
@@ -55,6 +57,7 @@ Bundle bundle_of_kernel(const Arguments& arguments, const std::optional<Machine>
 std::string why_not_measured(const Arguments& arguments, const std::optional<Machine>& gpu,
                              int capability) {
   if (arguments.skip_bench) return "--no-bench was given";
+  if (arguments.rehearsal) return "--rehearsal was given";
   if (!gpu) return arguments.device ? "--device cpu was given" : "no NVIDIA GPU was found";
   if (gpu->capability == capability) return "";
   return fmt::format("the GPU at hand is sm_{}, not sm_{}", gpu->capability, capability);
@@ -69,6 +72,20 @@ bool may_run_natively(const Arguments& arguments, const Bundle& bundle, const Ru
            is_vouched_for(arguments, *run, run->best().id);
   }
   return names_cpu || (bundle.target.is_builtin && bundle.target.kernels.contains(bundle.origin));
+}
+
+/// Its library runs the kernel natively, in the process that imports it.
+void make_rehearsal(const Arguments& arguments, Bundle& bundle, const Run* run) {
+  if (arguments.capability || (arguments.device && !arguments.device->is_cpu())) {
+    throw Error("--rehearsal builds for the CPU device. Leave out --capability and --device.");
+  }
+  if (!may_run_natively(arguments, bundle, run)) {
+    throw Error(
+        "a rehearsal's library runs the kernel natively, with the rights of whoever imports it. "
+        "Pass --allow-host-code to accept that.");
+  }
+  bundle.rehearsal = probe_machine({.device = {DeviceId::kCpu}});
+  bundle.capability = bundle.rehearsal->capability;
 }
 
 /// Null, with the reason on the card, if the kernel cannot be checked there.
@@ -125,6 +142,10 @@ Verdict judge_bundle(Judge& judge, Bundle& bundle) {
   return verdict;
 }
 
+std::string describe_device(const Bundle& bundle) {
+  return bundle.rehearsal ? "the CPU device" : fmt::format("sm_{}", bundle.capability);
+}
+
 std::string describe_export(const Bundle& bundle, const fs::path& folder) {
   const std::string measured =
       bundle.measurement ? fmt::format("on {}\n{}", describe_machine(bundle.measurement->machine),
@@ -132,10 +153,10 @@ std::string describe_export(const Bundle& bundle, const fs::path& folder) {
                          : fmt::format("no, because {}\nCPU check {}\n", bundle.why_not_measured,
                                        bundle.cpu_check);
   return fmt::format(
-      "Target    {}\nKernel    {}, for sm_{}\nMeasured  {}\n"
+      "Target    {}\nKernel    {}, for {}\nMeasured  {}\n"
       "Wrote {} to {}. Its README.md says how to use it. For PyTorch:\n  pip install {}",
       describe_target(bundle.target.name, bundle.target.parameters), bundle.origin,
-      bundle.capability, measured, bundle.name, folder.string(),
+      describe_device(bundle), measured, bundle.name, folder.string(),
       shell_word((fs::path(".") / folder).string()));
 }
 
@@ -158,6 +179,7 @@ ExitCode export_command(const Arguments& arguments) {
   Bundle bundle = run ? bundle_of_run(arguments, *run, gpu) : bundle_of_kernel(arguments, gpu);
   bundle.name = arguments.name.empty() ? default_bundle_name(bundle.target) : arguments.name;
   require_exportable(bundle.target, bundle.name);
+  if (arguments.rehearsal) make_rehearsal(arguments, bundle, run ? &*run : nullptr);
   bundle.why_not_measured = why_not_measured(arguments, gpu, bundle.capability);
 
   console.show_stage("compiling");
@@ -172,7 +194,7 @@ ExitCode export_command(const Arguments& arguments) {
     console.print(
         fmt::format("{} is rejected {} as {}, so nothing was written.\n{}{}", bundle.origin,
                     judge && judge->machine().is_cpu ? "on the CPU device"
-                                                     : fmt::format("for sm_{}", bundle.capability),
+                                                     : "for " + describe_device(bundle),
                     to_string(verdict.outcome), describe_verdict(verdict),
                     verdict.outcome == Outcome::compile_error
                         ? "If it is meant for another GPU, say so with --capability, such as 90."

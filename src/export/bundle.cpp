@@ -72,6 +72,13 @@ std::string call_bytes_lines(const CubinContents& contents) {
   return text;
 }
 
+/// The members of an ak::Gpu.
+std::string gpu_members(const Machine& machine) {
+  return fmt::format("{}, {}, {}, {}, {}", machine.capability, machine.multiprocessors,
+                     machine.shared_bytes_per_block, machine.shared_bytes_per_multiprocessor,
+                     machine.l2_bytes);
+}
+
 TemplateValues placeholder_values(const Bundle& bundle) {
   std::string names;
   for (const TensorInfo& tensor : bundle.target.tensors) names += '"' + tensor.name + "\",";
@@ -85,6 +92,8 @@ TemplateValues placeholder_values(const Bundle& bundle) {
       {"short_hash", hash.substr(0, 12)},
       {"capability", std::to_string(bundle.capability)},
       {"cuda_version", bundle.cuda_version},
+      {"device_type", bundle.rehearsal ? "cpu" : "cuda"},
+      {"rehearsal_gpu", bundle.rehearsal ? gpu_members(*bundle.rehearsal) : ""},
       {"tensor_names", names},
       {"call_bytes", call_bytes_lines(bundle.contents)},
       {"plan_steps", step_lines(bundle.plan.steps)},
@@ -94,7 +103,7 @@ TemplateValues placeholder_values(const Bundle& bundle) {
   };
 }
 
-/// A built-in target may have an interface written for it, which fits as long as its contract does.
+/// A built-in target may have an adapter written for it, which fits as long as its contract does.
 bool has_own_templates(const Target& target) {
   if (std::ranges::count(builtin_target_names(), target.name) == 0) return false;
   if (templates_in(target.name).empty()) return false;
@@ -121,6 +130,22 @@ void add_templates(SourceTree& files, const std::string& folder, const std::stri
       files[renamed(path)] += renamed(text);
     }
   }
+}
+
+/// What lets a C++ compiler read CUDA source.
+void add_host_headers(SourceTree& files) {
+  files["src/host/autokernel/host_runtime.hpp"] =
+      embedded_file("include/autokernel/kernel/host_runtime.hpp");
+  for (const auto& [path, text] : embedded_tree("harness/compile/host_include"))
+    files["src/host/" + path] = text;
+}
+
+/// The CPU device's own scheduler, in an export's flatter layout.
+void add_cpu_scheduler(SourceTree& files) {
+  const std::string folder = "harness/backend/cpu/";
+  files["src/cpu_grid.hpp"] =
+      replace_all(embedded_file(folder + "cpu_grid.hpp"), "autokernel/kernel/", "autokernel/");
+  files["src/cpu_grid.cc"] = embedded_file(folder + "cpu_grid.cpp");
 }
 
 }  // namespace
@@ -162,16 +187,16 @@ void require_room_for_bundle(const fs::path& folder) {
 }
 
 Verdict compile_bundle(Bundle& bundle, const JudgeOptions& options) {
-  const KernelBuild build =
-      build_kernel(bundle.target, bundle.kernel, {.capability = bundle.capability}, options);
+  const Machine machine = bundle.rehearsal.value_or(Machine{.capability = bundle.capability});
+  const KernelBuild build = build_kernel(bundle.target, bundle.kernel, machine, options);
   if (build.verdict.outcome != Outcome::passed) return build.verdict;
   try {
     bundle.plan = read_plan_program(build.binaries.ptx);
   } catch (const Rejection& rejection) {
     return {.outcome = rejection.outcome(), .reason = rejection.what()};
   }
-  bundle.cubin = build.binaries.cubin;
-  bundle.contents = read_cubin(bundle.cubin);
+  bundle.cubin = build.binaries.runnable();
+  bundle.contents = read_cubin(build.binaries.cubin);
   bundle.code_hash = build.verdict.code_hash;
   bundle.cuda_version = describe_cuda(toolkit_for(bundle.capability).version);
   return build.verdict;
@@ -179,19 +204,25 @@ Verdict compile_bundle(Bundle& bundle, const JudgeOptions& options) {
 
 SourceTree bundle_files(const Bundle& bundle) {
   const Target& target = bundle.target;
-  const bool is_generic = !has_own_templates(target);
+  const bool has_adapter = has_own_templates(target);
+  const bool is_generic = !has_adapter || !templates_in(target.name).contains("src/api.cu");
   SourceTree files = card_files(bundle);
   TemplateValues values = placeholder_values(bundle);
+  add_templates(files, bundle.rehearsal ? "cpu" : "gpu", "my_op", bundle.name, values);
   add_templates(files, "common", "my_op", bundle.name, values);
   if (is_generic) {
     values.merge(generic_placeholders(target));
     files.merge(generic_support_files(target, bundle.name));
+    add_templates(files, "generic", "my_op", bundle.name, values);
+  }
+  if (has_adapter) {
+    add_templates(files, target.name, default_bundle_name(target), bundle.name, values);
   }
   if (is_generic || !target.is_builtin) {
     for (const auto& [path, text] : target_folder_files(target)) files["target/" + path] = text;
   }
-  add_templates(files, is_generic ? "generic" : target.name,
-                is_generic ? "my_op" : default_bundle_name(target), bundle.name, values);
+  if (is_generic || bundle.rehearsal) add_host_headers(files);
+  if (bundle.rehearsal) add_cpu_scheduler(files);
   for (const std::string header : {"plan_machine.hpp", "plan_rules.hpp"}) {
     files["src/autokernel/" + header] = embedded_file("include/autokernel/kernel/" + header);
   }

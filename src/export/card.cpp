@@ -59,6 +59,12 @@ std::string unmeasured_part(const Bundle& bundle, const std::string& flags) {
       bundle.target.is_builtin ? bundle.target.name : "./target", flags);
 }
 
+std::string runs_on(const Bundle& bundle) {
+  if (bundle.rehearsal) return "the CPU, slowly: this is a rehearsal";
+  return fmt::format("compute capability {}.{}, with a driver for CUDA {}", bundle.capability / 10,
+                     bundle.capability % 10, bundle.cuda_version);
+}
+
 std::string card_text(const Bundle& bundle) {
   std::vector<std::string> settings;
   std::string flags;
@@ -72,10 +78,9 @@ std::string card_text(const Bundle& bundle) {
       "| Parameters | {} |\n"
       "| Kernel | {} |\n"
       "| Kernel's hash | `{}` |\n"
-      "| Runs on | compute capability {}.{}, with a driver for CUDA {} |\n{}",
+      "| Runs on | {} |\n{}",
       bundle.name, plain_markdown(bundle.target.summary), fmt::join(settings, ", "),
-      literal(bundle.origin), hash_tree(bundle.kernel), bundle.capability / 10,
-      bundle.capability % 10, bundle.cuda_version,
+      literal(bundle.origin), hash_tree(bundle.kernel), runs_on(bundle),
       bundle.measurement ? measured_part(*bundle.measurement) : unmeasured_part(bundle, flags));
 }
 
@@ -88,6 +93,7 @@ nlohmann::json card_json(const Bundle& bundle) {
                          {"origin", valid_utf8(bundle.origin)},
                          {"source_hash", hash_tree(bundle.kernel)},
                          {"capability", bundle.capability},
+                         {"rehearsal", bundle.rehearsal.has_value()},
                          {"cuda_version", bundle.cuda_version},
                          {"measurement", nullptr}};
   if (const auto& measurement = bundle.measurement) {

@@ -6,7 +6,6 @@
 #include <nlohmann/json.hpp>
 
 #include "autokernel/spec/target_shape.hpp"
-#include "autokernel/support/embedded.hpp"
 
 namespace autokernel {
 namespace {
@@ -95,14 +94,16 @@ std::string signature_json(const Target& target) {
     if (is_option(target, i)) json["options"][target.size_fields[i]] = target.size_defaults[i];
   }
   for (const TensorInfo& tensor : target.tensors) {
-    Json shape = Json::array();
+    Json shape;
     for (const auto& [text, field, numerator, denominator] : tensor.shape) {
       shape.push_back(
           {text, field ? Json(target.size_fields[*field]) : Json(), numerator, denominator});
     }
     json["tensors"].push_back({{"name", tensor.name},
                                {"type", tensor.dtype.name},
+                               {"torch_type", tensor.dtype.name == "bf16" ? "bfloat16" : tensor.dtype.name == "f32" ? "float32" : "uint8"},
                                {"output", tensor.is_output()},
+                               {"in_place", false},
                                {"shape", shape}});
   }
   return json.dump(1) + '\n';
@@ -121,13 +122,7 @@ TemplateValues generic_placeholders(const Target& target) {
 }
 
 SourceTree generic_support_files(const Target& target, const std::string& package) {
-  SourceTree files = {
-      {package + "/signature.json", signature_json(target)},
-      {"src/host/autokernel/host_runtime.hpp",
-       embedded_file("include/autokernel/kernel/host_runtime.hpp")},
-  };
-  for (const auto& [path, text] : embedded_tree("harness/compile/host_include"))
-    files["src/host/" + path] = text;
+  SourceTree files = {{package + "/signature.json", signature_json(target)}};
   const SourceTree contract = contract_headers(target);
   for (const auto& [path, text] : target_headers(target)) {
     if (!contract.contains(path)) files["src/host/" + path] = text;

@@ -26,7 +26,9 @@ struct Bundle {
   std::string name;    ///< Of the library, its C functions and the Python package.
   std::string origin;  ///< Where the kernel came from, in words.
   int capability = 0;
-  std::string cubin;
+  /// The CPU device, if the library is to run the kernel as that does, and needs no GPU.
+  std::optional<Machine> rehearsal;
+  std::string cubin;  ///< In a rehearsal, the shared library that the CPU device runs.
   CubinContents contents;
   std::string code_hash;  ///< As in a verdict.
   ak::PlanProgram plan;

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include <stdexcept>
 #include <string>
 
@@ -24,17 +22,6 @@ template <typename T>
 T& required(const char* name, T* pointer) {
   if (pointer == nullptr) refuse(std::string(name) + " is null.");
   return *pointer;
-}
-
-inline void check(cudaError_t result, const char* action) {
-  if (result == cudaSuccess) return;
-  cudaGetLastError();
-  const bool has_no_gpu = result == cudaErrorNoDevice || result == cudaErrorInsufficientDriver;
-  throw Failure(has_no_gpu ? MY_OP_WRONG_GPU : MY_OP_CUDA_ERROR,
-                std::string("CUDA could not ") + action + ": " + cudaGetErrorString(result) + '.' +
-                    (has_no_gpu ? " Check nvidia-smi and CUDA_VISIBLE_DEVICES, and build with a "
-                                  "toolkit that the driver supports."
-                                : ""));
 }
 
 inline thread_local std::string last_error;

@@ -12,10 +12,9 @@
 #include <mutex>
 #include <string>
 
-#include "counters.cuh"
-#include "driver.cuh"
+#include "device.cuh"
+#include "failure.cuh"
 #include "manifest.cuh"
-#include "tensor_maps.cuh"
 
 namespace ak::host {
 
@@ -36,6 +35,28 @@ inline void check_address(const char* name, const void* address, int alignment_b
          "-byte boundary, as memory from cudaMalloc does.");
 }
 
+// `tensors` has one address for each of kTensorNames.
+inline void check_addresses(const void* const* tensors) {
+  for (int i = 0; i < kTensorCount; ++i) {
+    check_address(kTensorNames[i], tensors[i], kTensorAlignmentBytes);
+  }
+}
+
+// All about a call that does not depend on where its tensors are.
+struct Prepared {
+  Problem problem;
+  Plan plan;
+  std::array<Device::Function, kMaxLaunches> functions;
+};
+
+// What the caller passes to one call.
+struct Arguments {
+  const void* const* tensors;
+  void* scratch;
+  size_t scratch_bytes;
+  void* stream;
+};
+
 // One per GPU.
 class Launcher {
  public:
@@ -43,79 +64,41 @@ class Launcher {
   static Launcher& current() {
     static std::mutex mutex;
     static auto& launchers = *new std::map<int, Launcher>;  // Graphs may outlive main.
-    int device = 0;
-    check(cudaGetDevice(&device), "find a GPU");
+    const int device = Device::current_index();
     const std::lock_guard lock(mutex);
     return launchers.try_emplace(device, device).first->second;
   }
 
-  explicit Launcher(int device) {
-    const auto attribute = [device](cudaDeviceAttr which) {
-      int value = 0;
-      check(cudaDeviceGetAttribute(&value, which, device), "describe the GPU");
-      return value;
-    };
-    gpu_ = {attribute(cudaDevAttrComputeCapabilityMajor) * 10 +
-                attribute(cudaDevAttrComputeCapabilityMinor),
-            attribute(cudaDevAttrMultiProcessorCount),
-            attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
-            attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
-            attribute(cudaDevAttrL2CacheSize)};
-    if (gpu_.capability != kCapability) {
-      const std::string found = std::to_string(gpu_.capability);
-      throw Failure(MY_OP_WRONG_GPU, "The kernel was exported for sm_" +
-                                         std::to_string(kCapability) + ", and GPU " +
-                                         std::to_string(device) + " is sm_" + found +
-                                         ". Export a kernel with --capability " + found + '.');
-    }
-    const RelaxedCapture relaxed;
-    check(AK_DRIVER(cuDeviceGet)(&device_, device), "find a GPU");
-    check(AK_DRIVER(cuLibraryLoadData)(&library_, kCubin, nullptr, nullptr, 0, nullptr, nullptr, 0),
-          loading_.c_str());
+  explicit Launcher(int index) : index_(index), device_(index) {}
+
+  Prepared prepare(const Shape& shape) {
+    const std::lock_guard lock(mutex_);
+    return prepared_for(shape);
   }
 
   size_t scratch_bytes(const Shape& shape) {
     const std::lock_guard lock(mutex_);
-    return plan_for(shape).scratch_bytes;
+    return prepared_for(shape).plan.scratch_bytes;
   }
 
-  void launch(const Shape& shape, const void* const* tensors, void* scratch, size_t scratch_bytes,
-              cudaStream_t stream) {
+  void launch(const Shape& shape, const Arguments& arguments) {
     // Held throughout, or two threads could interleave their launches on one stream's counters.
     const std::lock_guard lock(mutex_);
-    const Plan& plan = plan_for(shape);
-    if (scratch_bytes < static_cast<size_t>(plan.scratch_bytes)) {
-      refuse("scratch_bytes is " + std::to_string(scratch_bytes) + ", and this call needs " +
-             std::to_string(plan.scratch_bytes) + ". Ask my_op_scratch_bytes for each size.");
+    launch_all(prepared_for(shape), arguments, nullptr);
+  }
+
+  // With the caller's own counters, this takes no lock and allocates nothing.
+  void launch(const Prepared& prepared, const Arguments& arguments, unsigned* counters) {
+    if (Device::current_index() != index_) {
+      refuse("The call was prepared on GPU " + std::to_string(index_) +
+             ". Make that the current one, or prepare a call on each.");
     }
-    if (plan.scratch_bytes > 0) check_address("scratch", scratch, kScratchAlignmentBytes);
-    Tensors named;
-    std::memcpy(&named, tensors, sizeof named);
-    // This first use of the stream also gives a new thread the context that the driver's calls
-    // need.
-    Call call{{scratch, counters_.block_for(stream)}, named, shape.problem};
-    TensorMaps maps{};
-    for (int i = 0; i < plan.tensor_map_count; ++i) {
-      const TensorMapConfig& map = plan.tensor_maps[i];
-      const int tensor = static_cast<int>(map.tensor);
-      maps.map[i] = encode(map, map.tensor == kScratchTensor ? scratch : tensors[tensor]);
-    }
-    for (int i = 0; i < plan.launch_count; ++i) {
-      try {
-        launch_one(plan.launches[i], call, maps, stream);
-      } catch (const Failure&) {
-        if (i > 0) counters_.abandon(call.counters);
-        throw;
-      }
-    }
+    std::unique_lock lock(mutex_, std::defer_lock);
+    if (counters == nullptr) lock.lock();
+    launch_all(prepared, arguments, counters);
   }
 
  private:
-  struct Kernel {
-    CUkernel handle = nullptr;
-    long long allowed_shared_bytes = 0;
-  };
-
   template <typename T>
   static std::string_view bytes_of(const T& value) {
     return {reinterpret_cast<const char*>(&value), sizeof value};
@@ -127,98 +110,68 @@ class Launcher {
   }
 
   // A model repeats a few sizes in every layer, and decoding leaves a trail of old ones.
-  const Plan& plan_for(const Shape& shape) {
+  const Prepared& prepared_for(const Shape& shape) {
     constexpr size_t kMostPlans = 256;
     if (const auto known = plans_.find(bytes_of(shape)); known != plans_.end())
       return known->second;
-    const std::optional<Plan> plan = run_plan(program_, gpu_, bytes_of(shape.problem));
+    const std::optional<Plan> plan = run_plan(program_, device_.gpu(), bytes_of(shape.problem));
     try {
       if (!plan) throw InvalidPlan("its plan trapped or did not end");
-      check_plan(*plan, gpu_, shape.tensor_bytes, check_kernel);
+      check_plan(*plan, device_.gpu(), shape.tensor_bytes, check_kernel);
     } catch (const InvalidPlan& rule) {
       refuse(std::string("The kernel has no valid launch for this size: ") + rule.what() +
              ". Split the call into smaller ones.");
     }
+    Prepared prepared{shape.problem, *plan, {}};
+    for (int i = 0; i < plan->launch_count; ++i) {
+      prepared.functions[i] = device_.prepare(plan->launches[i]);
+    }
     if (plans_.size() == kMostPlans) plans_.clear();
-    return plans_.emplace(bytes_of(shape), *plan).first->second;
+    return plans_.emplace(bytes_of(shape), prepared).first->second;
   }
 
-  CUkernel prepare_kernel(const Launch& launch) {
-    constexpr int kLargestPortableCluster = 8;
-    const std::string name = name_of(launch);
-    Kernel& kernel = kernels_[name];
-    if (kernel.handle == nullptr) {
-      const RelaxedCapture relaxed;
-      check(AK_DRIVER(cuLibraryGetKernel)(&kernel.handle, library_, name.c_str()),
-            loading_.c_str());
+  void launch_all(const Prepared& prepared, const Arguments& arguments, unsigned* own_counters) {
+    const auto& [tensors, scratch, scratch_bytes, stream] = arguments;
+    const Plan& plan = prepared.plan;
+    if (scratch_bytes < static_cast<size_t>(plan.scratch_bytes)) {
+      refuse("scratch_bytes is " + std::to_string(scratch_bytes) + ", and this call needs " +
+             std::to_string(plan.scratch_bytes) + ". Ask my_op_scratch_bytes for each size.");
     }
-    const auto allow = [&](CUfunction_attribute attribute, int value) {
-      const RelaxedCapture relaxed;
-      check(AK_DRIVER(cuKernelSetAttribute)(attribute, value, kernel.handle, device_),
-            "give the kernel its shared memory and cluster");
-    };
-    const long long bytes = launch.config.shared_bytes;
-    if (bytes > kernel.allowed_shared_bytes) {
-      allow(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, static_cast<int>(bytes));
-      kernel.allowed_shared_bytes = bytes;
+    if (plan.scratch_bytes > 0) check_address("scratch", scratch, kScratchAlignmentBytes);
+    Tensors named;
+    std::memcpy(&named, tensors, sizeof named);
+    unsigned* const counters = own_counters ? own_counters : device_.lend_counters(stream);
+    Device::enter();
+    Call call{{scratch, counters}, named, prepared.problem};
+    TensorMaps maps{};
+    for (int i = 0; i < plan.tensor_map_count; ++i) {
+      const TensorMapConfig& map = plan.tensor_maps[i];
+      const int tensor = static_cast<int>(map.tensor);
+      maps.map[i] = encode(map, map.tensor == kScratchTensor ? scratch : tensors[tensor]);
     }
-    if (launch.config.cluster > kLargestPortableCluster) {
-      allow(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
+    for (int i = 0; i < plan.launch_count; ++i) {
+      const LaunchConfig& config = plan.launches[i].config;
+      std::copy_n(config.args, kMaxArgs, call.args);
+      try {
+        device_.launch(prepared.functions[i], config, call, maps, stream);
+      } catch (const Failure&) {
+        if (i > 0) device_.abandon_counters(counters);
+        throw;
+      }
     }
-    return kernel.handle;
   }
 
-  void launch_one(const Launch& launch, Call& call, TensorMaps& maps, cudaStream_t stream) {
-    const LaunchConfig& config = launch.config;
-    CUlaunchAttribute attributes[2] = {};
-    unsigned count = 0;
-    if (config.cluster > 1) {
-      attributes[count].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-      attributes[count++].value.clusterDim = {static_cast<unsigned>(config.cluster), 1, 1};
-    }
-    if (config.dependent) {
-      attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-      attributes[count++].value.programmaticStreamSerializationAllowed = 1;
-    }
-    const auto narrow = [](long long value) { return static_cast<unsigned>(value); };
-    const CUlaunchConfig driver_config{narrow(config.grid.x),
-                                       narrow(config.grid.y),
-                                       narrow(config.grid.z),
-                                       narrow(config.block.x),
-                                       narrow(config.block.y),
-                                       narrow(config.block.z),
-                                       narrow(config.shared_bytes),
-                                       stream,
-                                       attributes,
-                                       count};
-    const auto function = reinterpret_cast<CUfunction>(prepare_kernel(launch));
-    std::copy_n(config.args, kMaxArgs, call.args);
-    // CUDA reads only as many of these as the kernel has parameters.
-    void* parameters[] = {&call, &maps};
-    check(AK_DRIVER(cuLaunchKernelEx)(&driver_config, function, parameters, nullptr),
-          "launch the kernel");
-  }
-
-  const std::string loading_ =
-      std::string("load the kernel, which needs a driver for CUDA ") + kCudaVersion;
+  const int index_;
   const PlanProgram program_ = plan_program();
-  Gpu gpu_;
-  CUdevice device_;
-  CUlibrary library_;
+  Device device_;
   std::mutex mutex_;
-  CounterPool counters_;
-  std::map<std::string, Plan, std::less<>> plans_;  // By the shape's bytes.
-  std::map<std::string, Kernel> kernels_;
+  std::map<std::string, Prepared, std::less<>> plans_;  // By the shape's bytes.
 };
 
-// `tensors` has one address for each of kTensorNames.
 inline void forward(const Shape& shape, const void* const* tensors, void* scratch,
                     size_t scratch_bytes, void* stream) {
-  for (int i = 0; i < kTensorCount; ++i) {
-    check_address(kTensorNames[i], tensors[i], kTensorAlignmentBytes);
-  }
-  Launcher::current().launch(shape, tensors, scratch, scratch_bytes,
-                             static_cast<cudaStream_t>(stream));
+  check_addresses(tensors);
+  Launcher::current().launch(shape, {tensors, scratch, scratch_bytes, stream});
 }
 
 }  // namespace ak::host

@@ -7,8 +7,6 @@ from typing import NamedTuple
 
 import torch
 
-_DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32, "u8": torch.uint8}
-
 
 class Dimension(NamedTuple):
     """A size field, or else 1, times a fraction."""
@@ -26,7 +24,8 @@ class TensorRule(NamedTuple):
     name: str
     dtype: torch.dtype
     is_output: bool
-    shape: tuple[Dimension, ...]  # Empty if the target gives none.
+    is_in_place: bool
+    shape: tuple[Dimension, ...] | None  # None if the target gives none.
 
 
 _signature = json.loads(Path(__file__).with_name("signature.json").read_text(encoding="utf-8"))
@@ -37,9 +36,10 @@ OPTIONS: dict[str, int] = _signature["options"]
 TENSORS = [
     TensorRule(
         entry["name"],
-        _DTYPES[entry["type"]],
+        getattr(torch, entry["torch_type"]),
         entry["output"],
-        tuple(Dimension(*dimension) for dimension in entry["shape"]),
+        entry["in_place"],
+        None if entry["shape"] is None else tuple(Dimension(*axis) for axis in entry["shape"]),
     )
     for entry in _signature["tensors"]
 ]
@@ -51,12 +51,13 @@ def implied_size(shapes: Sequence[Sequence[int]], options: Mapping[str, int]) ->
     """Raises ValueError unless the inputs' shapes agree with the target and with each other."""
     size = {**OPTIONS, **options}
     for rule, shape in zip(INPUTS, shapes):
+        if rule.shape is None:
+            continue
         for dimension, length in zip(rule.shape, shape):
             if dimension.field and dimension.field not in size:
                 size[dimension.field] = length // dimension.numerator * dimension.denominator
-        if rule.shape and (
-            len(shape) != len(rule.shape)
-            or any(own.length(size) != length for own, length in zip(rule.shape, shape))
+        if len(shape) != len(rule.shape) or any(
+            own.length(size) != length for own, length in zip(rule.shape, shape)
         ):
             wanted = ", ".join(dimension.text for dimension in rule.shape)
             found = ", ".join(f"{other.name} {list(own)}" for other, own in zip(INPUTS, shapes))

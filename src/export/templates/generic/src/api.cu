@@ -17,6 +17,7 @@ constexpr int kFieldCount = std::size(kFieldRules);
 constexpr double kElementLimit = 1LL << 31;
 
 using Fields = std::array<int64_t, kFieldCount>;
+using Addresses = std::array<const void*, kTensorCount>;
 
 void check_field(const FieldRule& rule, int64_t value) {
   using std::to_string;
@@ -46,6 +47,13 @@ Shape checked_shape(const my_op_size* size) {
 
 using namespace ak::host;
 
+static_assert(MY_OP_COUNTER_BYTES == ak::kCounters * sizeof(unsigned));
+
+struct my_op_call {
+  Launcher* launcher;
+  Prepared prepared;
+};
+
 my_op_size my_op_default_size() {
   Fields fields;
   for (int i = 0; i < kFieldCount; ++i) fields[i] = kFieldRules[i].fallback;
@@ -71,8 +79,37 @@ my_op_status my_op_scratch_bytes(const my_op_size* size, size_t* bytes) {
 my_op_status my_op_forward(const my_op_size* size, const my_op_tensors* tensors, void* scratch,
                            size_t scratch_bytes, void* stream) {
   return status_of([&] {
-    const auto addresses =
-        std::bit_cast<std::array<const void*, kTensorCount>>(required("tensors", tensors));
+    const auto addresses = std::bit_cast<Addresses>(required("tensors", tensors));
     forward(checked_shape(size), addresses.data(), scratch, scratch_bytes, stream);
   });
+}
+
+my_op_status my_op_prepare(const my_op_size* size, my_op_call** call) {
+  return status_of([&] {
+    my_op_call*& result = required("call", call);
+    result = nullptr;
+    const Shape shape = checked_shape(size);
+    Launcher& launcher = Launcher::current();
+    result = new my_op_call{&launcher, launcher.prepare(shape)};
+  });
+}
+
+size_t my_op_call_scratch_bytes(const my_op_call* call) {
+  return call == nullptr ? 0 : call->prepared.plan.scratch_bytes;
+}
+
+my_op_status my_op_run(const my_op_call* call, const my_op_tensors* tensors, void* scratch,
+                       void* counters, void* stream) {
+  return status_of([&] {
+    const auto& [launcher, prepared] = required("call", call);
+    const auto addresses = std::bit_cast<Addresses>(required("tensors", tensors));
+    check_addresses(addresses.data());
+    if (counters != nullptr) check_address("counters", counters, kScratchAlignmentBytes);
+    launcher->launch(prepared, {addresses.data(), scratch, my_op_call_scratch_bytes(call), stream},
+                     static_cast<unsigned*>(counters));
+  });
+}
+
+void my_op_release(my_op_call* call) {
+  delete call;
 }

@@ -57,7 +57,7 @@ def _is_usable(shape: Sequence[int], strides: Sequence[int]) -> bool:
 def _usable(tensor: Tensor) -> Tensor:
     if tensor.data_ptr() % _ROW_ALIGNMENT_BYTES == 0 and _is_usable(tensor.shape, tensor.stride()):
         return tensor
-    return tensor.clone(memory_format=torch.contiguous_format)
+    return _runtime.aligned_empty(tensor.shape, tensor.dtype, tensor.device).copy_(tensor)
 
 
 # A model repeats one layout in every layer, and a decode call is shorter than these checks.
@@ -80,14 +80,9 @@ def _prepare(
 
 def _run(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     check_tensors(q, k, v)
-    device = q.get_device()
-    if not (q.is_cuda and q.device == k.device == v.device):
-        raise ValueError(
-            f"gqa_attn: q, k and v must be on one NVIDIA GPU, not on {q.device}, {k.device} and "
-            f"{v.device}."
-        )
-    if device != torch.cuda.current_device():
-        with torch.cuda.device(device):
+    device = _runtime.common_device(q, k, v)
+    if not _runtime.is_current(device):
+        with _runtime.made_current(device):
             return _run(q, k, v)
 
     shape = q.shape
@@ -97,9 +92,9 @@ def _run(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         return q.new_empty(shape) if q.numel() == 0 else _run(*map(_usable, (q, k, v)))
 
     problem, scratch_bytes = prepared
-    out = torch.empty_like(q, memory_format=torch.contiguous_format)
+    out = _runtime.aligned_empty(shape, q.dtype, q.device)
     # PyTorch hands this memory out again only to later work on the same stream.
-    scratch = q.new_empty((scratch_bytes + 1) // 2) if scratch_bytes else None
+    scratch = _runtime.aligned_empty([scratch_bytes], torch.uint8, q.device) if scratch_bytes else None
     status = _library.forward(
         problem,
         q_address,
@@ -108,7 +103,7 @@ def _run(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         out.data_ptr(),
         None if scratch is None else scratch.data_ptr(),
         scratch_bytes,
-        torch._C._cuda_getCurrentRawStream(device),  # As Triton does: no Stream object is made.
+        _runtime.current_stream(device),
     )
     _runtime.check(status)
     return out

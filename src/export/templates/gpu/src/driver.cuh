@@ -9,6 +9,17 @@
 
 namespace ak::host {
 
+inline void check(cudaError_t result, const char* action) {
+  if (result == cudaSuccess) return;
+  cudaGetLastError();
+  const bool has_no_gpu = result == cudaErrorNoDevice || result == cudaErrorInsufficientDriver;
+  throw Failure(has_no_gpu ? MY_OP_WRONG_GPU : MY_OP_CUDA_ERROR,
+                std::string("CUDA could not ") + action + ": " + cudaGetErrorString(result) + '.' +
+                    (has_no_gpu ? " Check nvidia-smi and CUDA_VISIBLE_DEVICES, and build with a "
+                                  "toolkit that the driver supports."
+                                : ""));
+}
+
 // Asked of the runtime, so that the library links and loads where there is no driver.
 inline void* find_in_driver(const char* name) {
   void* function = nullptr;
