@@ -191,14 +191,13 @@ ExitCode export_command(const Arguments& arguments) {
   if (judge) verdict = judge_bundle(*judge, bundle);
   console.show_stage("");
   if (verdict.outcome != Outcome::passed) {
-    console.print(
-        fmt::format("{} is rejected {} as {}, so nothing was written.\n{}{}", bundle.origin,
-                    judge && judge->machine().is_cpu ? "on the CPU device"
-                                                     : "for " + describe_device(bundle),
-                    to_string(verdict.outcome), describe_verdict(verdict),
-                    verdict.outcome == Outcome::compile_error
-                        ? "If it is meant for another GPU, say so with --capability, such as 90."
-                        : ""));
+    console.print(fmt::format(
+        "{} is rejected {} as {}, so nothing was written.\n{}{}", bundle.origin,
+        judge && judge->machine().is_cpu ? "on the CPU device" : "for " + describe_device(bundle),
+        to_string(verdict.outcome), describe_verdict(verdict),
+        verdict.outcome == Outcome::compile_error
+            ? "If it is meant for another GPU, say so with --capability, such as 90."
+            : ""));
     if (judge && run) fall_back_if_wrong(*run, run->best().id, *judge, verdict, console);
     return kNegativeVerdict;
   }

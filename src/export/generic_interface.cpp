@@ -101,7 +101,9 @@ std::string signature_json(const Target& target) {
     }
     json["tensors"].push_back({{"name", tensor.name},
                                {"type", tensor.dtype.name},
-                               {"torch_type", tensor.dtype.name == "bf16" ? "bfloat16" : tensor.dtype.name == "f32" ? "float32" : "uint8"},
+                               {"torch_type", tensor.dtype.name == "bf16"  ? "bfloat16"
+                                              : tensor.dtype.name == "f32" ? "float32"
+                                                                           : "uint8"},
                                {"output", tensor.is_output()},
                                {"in_place", false},
                                {"shape", shape}});

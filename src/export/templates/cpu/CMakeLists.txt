@@ -7,4 +7,6 @@ set_source_files_properties(src/api.cu PROPERTIES
   LANGUAGE CXX COMPILE_OPTIONS "-xc++;-include;autokernel/cuda_on_host.hpp")
 target_include_directories(my_op PRIVATE src/host)
 target_compile_options(my_op PRIVATE -std=c++20 -w -fvisibility=hidden)
+# Each file that includes the stand-ins defines their variables, which none of them uses.
+target_link_options(my_op PRIVATE LINKER:--allow-multiple-definition)
 target_link_libraries(my_op PRIVATE ${CMAKE_DL_LIBS})

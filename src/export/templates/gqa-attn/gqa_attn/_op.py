@@ -94,7 +94,9 @@ def _run(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     problem, scratch_bytes = prepared
     out = _runtime.aligned_empty(shape, q.dtype, q.device)
     # PyTorch hands this memory out again only to later work on the same stream.
-    scratch = _runtime.aligned_empty([scratch_bytes], torch.uint8, q.device) if scratch_bytes else None
+    scratch = (
+        _runtime.aligned_empty([scratch_bytes], torch.uint8, q.device) if scratch_bytes else None
+    )
     status = _library.forward(
         problem,
         q_address,
