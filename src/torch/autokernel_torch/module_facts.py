@@ -36,7 +36,6 @@ def _identity(name: str, code: list[Any]) -> str:
     return f"{name} {hashlib.sha256(''.join(map(_normal_source, own)).encode()).hexdigest()[:12]}"
 
 
-@functools.cache
 def class_identity(kind: type) -> str:
     methods = [
         member

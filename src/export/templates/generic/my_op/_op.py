@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from . import _call
 from ._runtime import aligned_empty, common_device, define_operator
 from ._signature import FIELDS, INPUTS, OPTIONS, OUTPUTS, TENSORS, TensorRule, implied_size
 
-Result = Tensor | tuple[Tensor, ...] | None
+Result: TypeAlias = Tensor | tuple[Tensor, ...] | None
 
 _UPDATED = [index for index, rule in enumerate(INPUTS) if rule.is_in_place]
 _TARGET_ORDER = [(INPUTS + OUTPUTS).index(rule) for rule in TENSORS]
