@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "autokernel/support/text.hpp"
-#include "json_fields.hpp"
+#include "autokernel/conversation/json_fields.hpp"
 
 namespace autokernel::model {
 namespace {

@@ -1,3 +1,4 @@
+#include "autokernel/conversation/plain_text.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/process.hpp"
 #include "autokernel/support/text.hpp"
@@ -40,6 +41,7 @@ class CommandProvider : public Provider {
 
   std::string model() const override { return options_.model.empty() ? "command" : options_.model; }
   bool knows_cost() const override { return false; }
+  bool takes_tools() const override { return true; }
 
   void verify() override {
     if (const ProcessResult check = run({kShell, "-n", "-c", options_.command});
@@ -59,7 +61,8 @@ class CommandProvider : public Provider {
   }
 
   Reply ask(const Prompt& prompt, const Notice&) override {
-    const ProcessResult result = run({kShell, "-c", options_.command}, prompt.joined());
+    const std::string turns = prompt.turns.empty() ? "" : "\n" + turns_text(prompt.turns);
+    const ProcessResult result = run({kShell, "-c", options_.command}, opening_text(prompt) + turns);
     switch (result.end) {
       case ProcessResult::End::too_much_output:
         return {Reply::Kind::cut_off, "", "the reply passed the size limit"};
@@ -77,7 +80,9 @@ class CommandProvider : public Provider {
     }
     if (result.code != 0) return failure(fmt::format("exited with code {}", result.code), result);
     if (trim(result.output).empty()) return failure("printed no reply", result);
-    return {Reply::Kind::complete, secrets_.safe_reply(normalize_text(result.output))};
+    Reply reply{Reply::Kind::complete, secrets_.safe_reply(normalize_text(result.output))};
+    if (!prompt.tools.empty()) reply.turn = read_turn(reply.text);
+    return reply;
   }
 
  private:

@@ -17,6 +17,7 @@ constexpr const char* kAnthropicUrl = "https://api.anthropic.com";
 constexpr const char* kOpenAiUrl = "https://api.openai.com/v1";
 constexpr const char* kOpenRouterUrl = "https://openrouter.ai/api/v1";
 constexpr std::string_view kMessagesPath = "/messages";
+constexpr std::string_view kResponsesPath = "/responses";
 
 struct Address {
   std::string text;
@@ -36,6 +37,11 @@ Service service_at(const std::string& host) {
   if (host == "api.anthropic.com") return Service::anthropic;
   if (host == "api.openai.com" || host.ends_with(".api.openai.com")) return Service::openai;
   return host == "openrouter.ai" ? Service::openrouter : Service::other;
+}
+
+bool has_path_end(std::string_view url, std::string_view end) {
+  while (url.ends_with('/')) url.remove_suffix(1);
+  return url.ends_with(end);
 }
 
 /// `request_path` is dropped from the end, since people paste the whole URL of a request.
@@ -151,7 +157,13 @@ Endpoint openai_endpoint(const ProviderOptions& options) {
   const Address router =
       named_address("", {"OPENROUTER_BASE_URL"}).value_or(Address{kOpenRouterUrl});
   const Address unnamed = prefers_openrouter(options.model) ? router : Address{kOpenAiUrl};
-  Endpoint endpoint = endpoint_at(named.value_or(unnamed), kPath);
+  const Address address = named.value_or(unnamed);
+  const bool names_responses = has_path_end(address.text, kResponsesPath);
+  Endpoint endpoint = endpoint_at(address, names_responses ? kResponsesPath : kPath);
+  // OpenAI's later models take tools together with thinking only through Responses.
+  endpoint.speaks_responses =
+      options.name == "responses" || names_responses ||
+      (endpoint.service == Service::openai && !has_path_end(address.text, kPath));
   if (endpoint.service == Service::anthropic) {
     throw Error("{} is Anthropic's address. Use --provider anthropic.", endpoint.url_setting);
   }

@@ -20,6 +20,7 @@ struct Endpoint {
   bool may_get_key = true;  ///< False for an address that the user has tied to no provider.
   std::vector<std::string> headers;  ///< They hold the key.
   std::string default_model;
+  bool speaks_responses = false;  ///< In place of Chat Completions.
 };
 
 /// These read the environment and contact nothing. They throw Error for a malformed address or

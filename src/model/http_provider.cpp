@@ -71,6 +71,18 @@ bool holds_number(std::string_view text, std::size_t least, std::size_t most) {
   return false;
 }
 
+/// Another model's thinking would be refused, and so might its server's ids.
+Prompt as_seen_by(Prompt prompt, const std::string& author) {
+  int calls = 0;
+  for (Turn& turn : prompt.turns) {
+    if (turn.author == author) continue;
+    turn.verbatim.clear();
+    turn.tokens = 0;
+    for (ToolCall& call : turn.calls) call.id = call_id(std::to_string(++calls));
+  }
+  return prompt;
+}
+
 class HttpProvider : public Provider {
  public:
   HttpProvider(const Protocol& protocol, Endpoint endpoint, const ProviderOptions& options)
@@ -84,6 +96,7 @@ class HttpProvider : public Provider {
 
   std::string model() const override { return tariff_.model; }
   bool knows_cost() const override { return tariff_.prices().has_value(); }
+  bool takes_tools() const override { return true; }
   void charge_to(Budget* budget) override { budget_ = budget; }
 
   std::string describe() const override {
@@ -108,7 +121,7 @@ class HttpProvider : public Provider {
   }
 
   Reply ask(const Prompt& prompt, const Notice& notice) override {
-    Request request{prompt, notice ? notice : [](const std::string&) {},
+    Request request{as_seen_by(prompt, author()), notice ? notice : [](const std::string&) {},
                     options_.patience.progress};
     {
       const std::lock_guard lock(mutex_);
@@ -127,6 +140,10 @@ class HttpProvider : public Provider {
         pacer_.fail(ticket, Seconds(0), false);
       } else if (kAnswers.contains(outcome->ending)) {
         return finish(request, std::move(*outcome));
+      } else if (const std::optional<Reply::Kind> kind = blame_tools(request, *outcome)) {
+        pacer_.fail(ticket, Seconds(0), false);
+        request.reply.kind = *kind;
+        return request.reply;
       } else if (!prepare_retry(request, *outcome, ticket)) {
         request.reply.kind = Reply::Kind::rejected;
         return request.reply;
@@ -137,14 +154,17 @@ class HttpProvider : public Provider {
  private:
   /// One call of `ask`, over its tries.
   struct Request {
-    const Prompt& prompt;
+    Prompt prompt;
     Notice notice;
     Seconds patience;
     RequestSettings settings;
     int cap = 0;  ///< Of the latest try, which the budget may have lowered.
     Seconds took{0};
+    int doubts = 0;  ///< Failures that the offer of tools may have caused.
     Reply reply;
   };
+
+  std::string author() const { return fmt::format("{} {}", protocol_.path, model()); }
 
   /// `output_limit` is 0 if the server gave none.
   void adopt_model(const std::string& model, std::int64_t output_limit) {
@@ -165,24 +185,24 @@ class HttpProvider : public Provider {
 
   /// Every request goes through here, and so through the budget. Unset if that cannot pay for it.
   std::optional<Outcome> try_once(Request& request) {
-    const std::size_t bytes = request.prompt.bytes();
+    const PromptSize size(request.prompt);
     const int full_cap = request.settings.max_output_tokens.value_or(0);
-    const double least_usd = tariff_.ceiling_usd(bytes, std::min(full_cap, least_useful_cap()));
+    const double least_usd = tariff_.ceiling_usd(size, std::min(full_cap, least_useful_cap()));
     Budget unlimited;
     Budget::Reservation reservation(budget_ != nullptr ? *budget_ : unlimited, least_usd,
-                                    tariff_.ceiling_usd(bytes, full_cap));
+                                    tariff_.ceiling_usd(size, full_cap));
     if (!reservation.is_granted()) {
       request.reply.kind = Reply::Kind::over_budget;
       request.reply.detail =
           fmt::format("The budget has too little left for a reply from {}.", model());
       return std::nullopt;
     }
-    request.cap = tariff_.affordable_cap(bytes, full_cap, reservation.usd());
+    request.cap = tariff_.affordable_cap(size, full_cap, reservation.usd());
     RequestSettings settings = request.settings;
     if (settings.max_output_tokens) settings.max_output_tokens = request.cap;
 
     const Stopwatch watch;
-    ReplyReader reader(protocol_);
+    ReplyReader reader(protocol_, request.prompt);
     const HttpResponse response =
         send_request({endpoint_.base_url + protocol_.path, endpoint_.headers,
                       protocol_.request_body(request.prompt, settings, endpoint_.service),
@@ -197,12 +217,12 @@ class HttpProvider : public Provider {
     outcome.metering.may_have_generated |=
         request.took > options_.patience.free_failure && !outcome.metering.is_final &&
         (response.is_success() || (status >= 500 && status != 503 && status != 529));
-    const Charge charge = tariff_.charge(outcome.metering, bytes, request.cap);
+    const Charge charge = tariff_.charge(outcome.metering, size, request.cap);
     reservation.settle(charge.usd.value_or(0), charge.is_estimate);
     add_charge(request.reply, charge);
     // A prompt is not too long if every one that the server has answered was longer.
     const std::lock_guard lock(mutex_);
-    if (outcome.ending == Ending::prompt_too_long && bytes <= shortest_prompt_bytes_) {
+    if (outcome.ending == Ending::prompt_too_long && size.bytes <= shortest_prompt_bytes_) {
       outcome.ending = Ending::rejected;
     }
     return outcome;
@@ -223,7 +243,7 @@ class HttpProvider : public Provider {
       return false;
     RequestSettings& settings = request.settings;
     constexpr std::array kOptionalFields{"stream_options", "include_usage", "cache_control",
-                                         "prompt_cache", "session_id"};
+                                         "prompt_cache", "session_id", "encrypted"};
     const auto is_named = [&](const char* name) { return names(outcome, name); };
     if (!settings.is_plain && std::ranges::any_of(kOptionalFields, is_named)) {
       settings.is_plain = true;
@@ -234,7 +254,7 @@ class HttpProvider : public Provider {
       settings.uses_max_completion_tokens = true;
     } else if (!options_.max_output_tokens && request.cap >= 4 * kLeastOutputTokens &&
                (is_named("max_tokens") || is_named("max_completion_tokens") ||
-                is_named("max_new_tokens") ||
+                is_named("max_new_tokens") || is_named("max_output_tokens") ||
                 holds_number(outcome.detail, request.cap, request.cap + request.prompt.bytes()))) {
       // The number is the cap, or the cap and the prompt together.
       settings.max_output_tokens = request.cap / 2;
@@ -244,12 +264,39 @@ class HttpProvider : public Provider {
     return true;
   }
 
+  /// How to end a request whose tools the server may not take, until one with tools has passed.
+  std::optional<Reply::Kind> blame_tools(Request& request, const Outcome& outcome) {
+    const std::lock_guard lock(mutex_);
+    if (request.prompt.tools.empty() || has_taken_tools_) return std::nullopt;
+    const bool is_objection = outcome.ending == Ending::rejected || outcome.is_server_fault ||
+                              outcome.ending == Ending::not_found || outcome.ending == Ending::forbidden;
+    if (is_objection && outcome.names_tools) return Reply::Kind::tools_refused;
+    // A rejection ends its request soon enough. These would be tried for ever, or end the run.
+    request.doubts += outcome.is_server_fault || outcome.ending == Ending::broken ? 1 : 0;
+    return request.doubts < kMostRejections ? std::nullopt : std::optional(Reply::Kind::rejected);
+  }
+
+  Turn turn_of(const Request& request, Outcome& outcome) const {
+    Turn turn = std::move(outcome.turn);
+    turn.text = request.reply.text;
+    turn.verbatim = secrets_.safe_reply(turn.verbatim);
+    for (ToolCall& call : turn.calls) {
+      for (std::string* text : {&call.id, &call.name, &call.arguments}) {
+        *text = secrets_.safe_reply(*text);
+      }
+    }
+    turn.author = author();
+    turn.tokens = PromptSize(request.prompt).most_tokens_after(outcome.metering, request.cap);
+    return turn;
+  }
+
   Reply finish(Request& request, Outcome outcome) {
     pacer_.succeed();
     Reply& reply = request.reply;
     const Reply::Kind kind = reply.kind = kAnswers.at(outcome.ending);
     reply.text = secrets_.safe_reply(std::move(outcome.text));
-    if (kind == Reply::Kind::cut_off && request.cap < request.settings.max_output_tokens) {
+    reply.is_money_short = request.cap < request.settings.max_output_tokens;
+    if (kind == Reply::Kind::cut_off && reply.is_money_short) {
       reply.detail = fmt::format("the budget left room for only {} tokens", request.cap);
     }
     const TokenCounts tokens = outcome.metering.tokens.value_or(TokenCounts{});
@@ -270,6 +317,8 @@ class HttpProvider : public Provider {
 
     rejections_ = broken_tries_ = 0;
     if (kind != Reply::Kind::complete) return reply;
+    if (!request.prompt.tools.empty()) reply.turn = turn_of(request, outcome);
+    has_taken_tools_ |= reply.turn.has_value();
     // What a later request had to change may have been a passing fault.
     if (!shortest_reply_tokens_) settings_ = request.settings;
     shortest_prompt_bytes_ = std::min(bytes, shortest_prompt_bytes_.value_or(SIZE_MAX));
@@ -365,6 +414,7 @@ class HttpProvider : public Provider {
   std::mutex mutex_;  ///< Guards what the server has shown so far, which follows.
   RequestSettings settings_;
   bool has_answered_;
+  bool has_taken_tools_ = false;
   std::optional<std::int64_t> shortest_reply_tokens_;
   std::optional<std::size_t> shortest_prompt_bytes_;
   std::map<std::size_t, std::size_t> bytes_by_count_;  ///< Of the first prompt with each count.
@@ -382,7 +432,9 @@ std::unique_ptr<Provider> make_anthropic_provider(const ProviderOptions& options
 }
 
 std::unique_ptr<Provider> make_openai_provider(const ProviderOptions& options) {
-  return std::make_unique<HttpProvider>(kOpenAiChat, openai_endpoint(options), options);
+  Endpoint endpoint = openai_endpoint(options);
+  const Protocol& protocol = endpoint.speaks_responses ? kOpenAiResponses : kOpenAiChat;
+  return std::make_unique<HttpProvider>(protocol, std::move(endpoint), options);
 }
 
 }  // namespace autokernel::model

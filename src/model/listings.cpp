@@ -4,7 +4,7 @@
 #include <array>
 
 #include "autokernel/support/embedded.hpp"
-#include "json_fields.hpp"
+#include "autokernel/conversation/json_fields.hpp"
 
 namespace autokernel::model {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "autokernel/support/text.hpp"
-#include "json_fields.hpp"
+#include "autokernel/conversation/json_fields.hpp"
 
 namespace autokernel::model {
 namespace {
@@ -34,7 +34,7 @@ struct ErrorReport {
     std::vector<std::string> all(1);
     // The cap's name says nothing of the prompt's tokens.
     for (const char letter :
-         replace_all(replace_all(words, "max_tokens", ""), "completion_tokens", "")) {
+         replace_all(replace_all(replace_all(words, "max_tokens", ""), "completion_tokens", ""), "max_output_tokens", "")) {
       if (std::isalpha(static_cast<unsigned char>(letter)) != 0) {
         all.back() += letter;
       } else if (!all.back().empty()) {
@@ -186,6 +186,8 @@ Outcome classify_error(int status, std::string_view body) {
   return {.ending = ending_of(error),
           .detail = detail,
           .retry_after = wait_in_message(error.words),
+          .is_server_fault = error.status == 500 || error.status == 501,
+          .names_tools = error.says({"tool", "function"}, {"support", "unknown", "unrecogni", "unexpected", "unsupported", "requir", "enabl", "disabl", "allow", "permit", "extra", "cannot", "implement"}, 8),
           .error_body = lower_case(body.substr(0, kErrorScanBytes))};
 }
 

@@ -46,6 +46,9 @@ struct Outcome {
   std::optional<Seconds> retry_after;
   std::string text;
   Metering metering;
+  Turn turn; ///< The calls and the `verbatim` of a complete reply.
+  bool is_server_fault = false; ///< Status 500 or 501, which is also how a chat template fails.
+  bool names_tools = false;  ///< As what the server does not take.
   std::string error_body;  ///< In lower case. It may name a field of the request.
 };
 

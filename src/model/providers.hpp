@@ -11,5 +11,6 @@ std::unique_ptr<Provider> make_anthropic_provider(const ProviderOptions& options
 std::unique_ptr<Provider> make_openai_provider(const ProviderOptions& options);
 std::unique_ptr<Provider> make_command_provider(const ProviderOptions& options);
 std::unique_ptr<Provider> make_files_provider(const ProviderOptions& options);
+std::unique_ptr<Provider> make_steps_provider(const ProviderOptions& options);
 
 }  // namespace autokernel::model

@@ -11,6 +11,7 @@ namespace {
 constexpr std::size_t kEventLimitBytes = 4 * kReplyLimitBytes;
 // 128,000 tokens take about 40 MiB at one event each. This ends a model that thinks without end.
 constexpr std::size_t kStreamLimitBytes = 256 << 20;
+constexpr std::size_t kMostParts = 4096;
 
 Outcome oversized() {
   return {Ending::cut_off, "the reply passed the size limit"};
@@ -21,13 +22,14 @@ bool reports_error(const Json& event) {
          text_field(event, "type") == "error" || text_field(event, "object") == "error";
 }
 
-/// The two protocols' stop reasons do not clash, and gateways mix them.
-Outcome outcome_of_stop(const std::string& reason) {
+/// The protocols' stop reasons do not clash, and gateways mix them.
+Outcome outcome_of_stop(const std::string& reason, bool may_call) {
+  if (may_call && (reason == "tool_use" || reason == "tool_calls")) return {Ending::complete};
   if (reason == "end_turn" || reason == "stop_sequence" || reason == "stop" || reason == "eos" ||
       reason == "eos_token" || reason == "end" || reason == "completed") {
     return {Ending::complete};
   }
-  if (reason == "max_tokens" || reason == "length") {
+  if (reason == "max_tokens" || reason == "max_output_tokens" || reason == "length") {
     return {Ending::cut_off, "the reply hit the output limit (see --max-output-tokens)"};
   }
   if (reason == "model_context_window_exceeded") {
@@ -61,7 +63,9 @@ Outcome ReplyReader::finish(const std::string& transport_error) {
   if (!is_stream_ && body.starts_with('{')) read({"", plain_body_});
 
   Outcome outcome = conclude(transport_error);
-  if (outcome.ending == Ending::complete && trim(transcript_.text).empty()) {
+  if (outcome.ending == Ending::complete && may_call_) outcome.turn = protocol_.turn_of(transcript_);
+  if (outcome.ending == Ending::complete && trim(transcript_.text).empty() &&
+      outcome.turn.calls.empty() && !may_be_empty_) {
     outcome = {Ending::rejected, "the reply was empty"};
   }
   if (outcome.ending == Ending::complete || outcome.ending == Ending::cut_off) {
@@ -82,16 +86,19 @@ void ReplyReader::read(const SseEvent& event) {
   const Json object = parse_json(data);
   const bool had_begun = transcript_.metering.may_have_generated;
   protocol_.read_event(object, transcript_);
-  if (event.name == "error" || reports_error(object)) {
-    transcript_.metering.may_have_generated = had_begun || !transcript_.text.empty();
-    fail(classify_error(0, data));
+  if (event.name == "error" || reports_error(object) || !transcript_.error.empty()) {
+    transcript_.metering.may_have_generated = had_begun || transcript_.reply_bytes > 0;
+    transcript_.has_ended = false;
+    fail(classify_error(0, transcript_.error.empty() ? data : transcript_.error));
   } else if (data == "[DONE]") {
     transcript_.has_ended = true;
   } else if (data.starts_with('{') && !object.is_object() && transcript_.stop_reason.empty()) {
     transcript_.metering.may_have_generated = true;
     // Passing over it could drop a line from the middle of a diff.
     fail({Ending::broken, "the stream held an event that is not JSON"});
-  } else if (transcript_.text.size() + transcript_.refusal.size() > kReplyLimitBytes) {
+  } else if (transcript_.reply_bytes + transcript_.refusal.size() > kReplyLimitBytes ||
+             transcript_.thinking_bytes > kReplyLimitBytes || transcript_.parts.size() > kMostParts) {
+    transcript_.has_ended = false;
     fail(oversized());
   }
 }
@@ -103,7 +110,7 @@ void ReplyReader::fail(Outcome failure) {
 Outcome ReplyReader::conclude(const std::string& transport_error) const {
   if (failure_) return *failure_;
   if (!transcript_.refusal.empty()) return {Ending::refused, transcript_.refusal};
-  if (!transcript_.stop_reason.empty()) return outcome_of_stop(lower_case(transcript_.stop_reason));
+  if (!transcript_.stop_reason.empty()) return outcome_of_stop(lower_case(transcript_.stop_reason), may_call_);
   if (!transport_error.empty()) return {Ending::broken, transport_error};
   if (!is_stream_) return {Ending::broken, "the response is not an event stream: " + plain_body_};
   return {Ending::broken, "the stream ended without a stop reason"};

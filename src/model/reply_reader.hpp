@@ -14,7 +14,9 @@ namespace autokernel::model {
 /// stop reason and no error.
 class ReplyReader {
  public:
-  explicit ReplyReader(const Protocol& protocol) : protocol_(protocol) {}
+  /// `prompt` decides whether a reply may have calls, or be empty.
+  explicit ReplyReader(const Protocol& protocol, const Prompt& prompt = {})
+      : protocol_(protocol), may_call_(!prompt.tools.empty()), may_be_empty_(!prompt.turns.empty()) {}
 
   /// Keep-alives are no progress, and Flow::done means that further bytes cannot matter.
   Flow feed(std::string_view bytes);
@@ -29,6 +31,8 @@ class ReplyReader {
   Outcome conclude(const std::string& transport_error) const;
 
   const Protocol& protocol_;
+  bool may_call_;
+  bool may_be_empty_;  ///< A model may have nothing to add to a tool's result.
   SseParser parser_;
   Transcript transcript_;
   std::optional<Outcome> failure_;

@@ -13,10 +13,8 @@ namespace {
 
 constexpr Prices kLowestCrediblePrices{.input = 0.005, .output = 0.005};
 
-/// No token is shorter than a byte, and a chat template adds a few of its own.
-std::int64_t most_tokens(std::size_t prompt_bytes) {
-  return static_cast<std::int64_t>(prompt_bytes) + 256;
-}
+/// What a chat template puts around a reply, or around a call and its result.
+constexpr std::size_t kFramingTokens = 64;
 
 double prompt_ceiling_usd(std::int64_t tokens, const Prices& prices) {
   return static_cast<double>(tokens) / 1e6 *
@@ -29,7 +27,31 @@ bool can_cover(std::int64_t tokens, std::size_t bytes, std::int64_t most_bytes_p
          (tokens > 1 && static_cast<std::int64_t>(bytes) <= (tokens + 32) * most_bytes_per_token);
 }
 
+/// Tokens take 3 to 5 bytes. Thinking gets no leeway, since it is what servers leave out.
+bool has_counted_output(const Metering& metering) {
+  return metering.is_final && can_cover(metering.tokens.value_or(TokenCounts{}).output,
+                                        metering.generated_bytes, metering.shows_thinking ? 6 : 16);
+}
+
 }  // namespace
+
+PromptSize::PromptSize(const Prompt& prompt) : PromptSize(prompt.opening_bytes()) {
+  for (const Turn& turn : prompt.turns) {
+    bytes += turn.bytes();
+    if (turn.tokens > 0) most_tokens = turn.tokens;
+    // A reply can take more tokens to read than it took to write.
+    most_tokens += static_cast<std::int64_t>(turn.bytes() + turn.verbatim.size() +
+                                             kFramingTokens * (1 + turn.calls.size()));
+  }
+}
+
+std::int64_t PromptSize::most_tokens_after(const Metering& metering, int output_cap) const {
+  const TokenCounts tokens = metering.tokens.value_or(TokenCounts{});
+  const std::int64_t counted = prompt_tokens(tokens);
+  // A router's next request may go to a server that counts a little differently.
+  return (can_cover(counted, bytes, 5) ? counted + counted / 4 : most_tokens) +
+         std::max<std::int64_t>(tokens.output, has_counted_output(metering) ? 0 : output_cap);
+}
 
 std::int64_t prompt_tokens(const TokenCounts& tokens) {
   return tokens.input + tokens.cache_read + tokens.cache_write;
@@ -50,36 +72,33 @@ bool Tariff::is_guess() const {
   return needs_key && !given && !list_prices(model);
 }
 
-double Tariff::ceiling_usd(std::size_t prompt_bytes, int output_cap) const {
-  const std::int64_t tokens = most_tokens(prompt_bytes);
+double Tariff::ceiling_usd(PromptSize prompt, int output_cap) const {
+  const std::int64_t tokens = prompt.most_tokens;
   const Prices rates = prices(tokens).value_or(Prices{});
   return prompt_ceiling_usd(tokens, rates) + cost_usd({.output = output_cap}, rates);
 }
 
-int Tariff::affordable_cap(std::size_t prompt_bytes, int output_cap, double usd) const {
-  const double most_usd = ceiling_usd(prompt_bytes, output_cap);
+int Tariff::affordable_cap(PromptSize prompt, int output_cap, double usd) const {
+  const double most_usd = ceiling_usd(prompt, output_cap);
   if (usd >= most_usd) return output_cap;
-  const double prompt_usd = ceiling_usd(prompt_bytes, 0);
+  const double prompt_usd = ceiling_usd(prompt, 0);
   return static_cast<int>(output_cap * (usd - prompt_usd) / (most_usd - prompt_usd));
 }
 
-Charge Tariff::charge(const Metering& metering, std::size_t prompt_bytes, int output_cap) const {
+Charge Tariff::charge(const Metering& metering, PromptSize prompt, int output_cap) const {
   Charge charge{metering.tokens};
   if (!metering.tokens && !metering.may_have_generated) return charge;
   TokenCounts tokens = metering.tokens.value_or(TokenCounts{});
-  // Tokens take 3 to 5 bytes. A prompt gets leeway, since a server may have cut it, and thinking
-  // gets none, since it is what servers leave out.
-  const bool has_prompt = can_cover(prompt_tokens(tokens), prompt_bytes, 64);
-  const bool has_output = !metering.may_have_generated ||
-                          (metering.is_final && can_cover(tokens.output, metering.generated_bytes,
-                                                          metering.shows_thinking ? 6 : 16));
+  // A prompt gets leeway, since a server may have cut it.
+  const bool has_prompt = can_cover(prompt_tokens(tokens), prompt.bytes, 64);
+  const bool has_output = !metering.may_have_generated || has_counted_output(metering);
 
   // A reported cost of next to nothing is more often a gateway that does not know the price.
   const double reported_usd = metering.is_final ? metering.cost_usd.value_or(0) : 0;
   const bool is_reported = reported_usd > cost_usd(tokens, kLowestCrediblePrices) ||
                            (metering.cost_usd && model.ends_with(":free"));
   const std::optional<Prices> rates =
-      prices(has_prompt ? prompt_tokens(tokens) : most_tokens(prompt_bytes));
+      prices(has_prompt ? prompt_tokens(tokens) : prompt.most_tokens);
   if (is_reported && (!rates || is_guess())) {
     charge.usd = reported_usd;
   } else if (rates) {
@@ -87,7 +106,7 @@ Charge Tariff::charge(const Metering& metering, std::size_t prompt_bytes, int ou
     if (!has_output) tokens.output = std::max<std::int64_t>(tokens.output, output_cap);
     const double counted_usd =
         cost_usd(tokens, *rates) +
-        (has_prompt ? 0 : prompt_ceiling_usd(most_tokens(prompt_bytes), *rates));
+        (has_prompt ? 0 : prompt_ceiling_usd(prompt.most_tokens, *rates));
     charge.usd = given ? counted_usd : std::max(counted_usd, reported_usd);
     charge.is_estimate = *charge.usd > 0 && (!has_prompt || !has_output || is_guess());
   }

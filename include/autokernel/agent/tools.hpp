@@ -7,17 +7,12 @@
 #include <utility>
 #include <vector>
 
+#include "autokernel/conversation/conversation.hpp"
 #include "autokernel/lab/lab.hpp"
 
 // What a model can do to a kernel before it submits it. The tools see public sizes only, open no
 // file, and decide nothing.
 namespace autokernel {
-
-struct ToolSpec {
-  std::string name;
-  std::string description;
-  std::string input_schema;  ///< JSON Schema, as text, so that its keys keep their order.
-};
 
 /// The same for every run, so that a prompt's cache holds.
 const std::vector<ToolSpec>& tool_specs();

@@ -8,20 +8,12 @@
 #include <string>
 #include <string_view>
 
+#include "autokernel/conversation/conversation.hpp"
 #include "autokernel/model/budget.hpp"
 #include "autokernel/support/source_tree.hpp"
 #include "autokernel/support/stop.hpp"
 
 namespace autokernel {
-
-struct Prompt {
-  std::string system;  ///< The same all through a run, so providers cache it.
-  std::string user;
-
-  /// Both parts as one text, as `autokernel prompt` prints them.
-  std::string joined() const { return system + "\n" + user; }
-  std::size_t bytes() const { return system.size() + user.size(); }
-};
 
 struct TokenCounts {
   std::int64_t input = 0;  ///< Excludes the two cache counts.
@@ -40,6 +32,8 @@ struct Reply {
     over_budget,      ///< The money left pays for no useful reply.
     failed,           ///< This request failed for good; the next may work.
     exhausted,        ///< The provider has no more replies.
+    tools_refused,    ///< Ask again without tools.
+    awaited,          ///< The request is written out, and a later run will find its reply.
   };
   Kind kind = Kind::complete;
   std::string text;
@@ -49,6 +43,8 @@ struct Reply {
   bool is_estimate = false;           ///< The cost is an upper estimate.
   /// Set if the server seems to have read only part of the prompt: the length that would fit.
   std::optional<std::size_t> fitting_prompt_bytes;
+  std::optional<Turn> turn;     ///< To go on with, if it is whole and the prompt had tools.
+  bool is_money_short = false;  ///< The budget lowered its cap, and may pay for no other.
 };
 
 /// Receives short notices for the terminal, such as "rate limited, next try in 30 s".
@@ -63,6 +59,9 @@ class Provider {
 
   /// Whether replies will carry a cost, which a dollar budget needs.
   virtual bool knows_cost() const = 0;
+
+  /// Whether a prompt may have tools and turns.
+  virtual bool takes_tools() const { return false; }
 
   /// Lines for the user on where requests and the key go, and at what price.
   virtual std::string describe() const { return {}; }
@@ -100,7 +99,7 @@ struct Patience {
 
 /// Empty fields take the environment's value or the provider's default.
 struct ProviderOptions {
-  std::string name;  ///< anthropic, openai, command or files, if the user named one.
+  std::string name;  ///< Of the provider, if the user named one.
   std::string model;
   std::string base_url;
   std::string effort;
@@ -109,6 +108,7 @@ struct ProviderOptions {
   std::string command;             ///< For `command`: a shell command line.
   fs::path replies;                ///< For `files`: a folder of replies, served in name order.
   int replies_used = 0;            ///< For `files`: how many a resumed run has consumed already.
+  fs::path steps; ///< For `steps`: the folder of requests and their replies.
   bool allows_plain_http = false;  ///< Whether a key may leave this machine unencrypted.
   bool has_answered = false;       ///< Earlier this night, under these very options.
   Patience patience;
@@ -116,6 +116,9 @@ struct ProviderOptions {
 
 /// "anthropic" or "openai" if the environment holds a key for it.
 std::optional<std::string> provider_with_key();
+
+/// Whether the provider of this name asks a server.
+bool is_http_provider(std::string_view name);
 
 /// The provider that the options name, or else that they or the environment's keys imply.
 std::optional<std::string> chosen_provider(const ProviderOptions& options);

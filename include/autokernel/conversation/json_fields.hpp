@@ -9,11 +9,18 @@
 // Servers omit, null and retype fields freely, so these readers never throw.
 namespace autokernel::model {
 
-using Json = nlohmann::json;
+/// What is sent back keeps the order in which it came.
+using Json = nlohmann::ordered_json;
 
-/// A value that is no object if `text` is not JSON.
+/// Null if `text` is not JSON, or is nested so deeply that a copy could overflow the stack.
 inline Json parse_json(std::string_view text) {
-  return Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  constexpr int kMostDepth = 64;
+  bool is_shallow = true;
+  const auto watch = [&](int depth, Json::parse_event_t, Json&) {
+    return is_shallow = is_shallow && depth <= kMostDepth;
+  };
+  Json value = Json::parse(text, watch, /*allow_exceptions=*/false);
+  return is_shallow && !value.is_discarded() ? std::move(value) : Json();
 }
 
 /// Bytes that are not UTF-8 are replaced.

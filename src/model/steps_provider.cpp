@@ -1,0 +1,72 @@
+#include "autokernel/conversation/plain_text.hpp"
+#include "autokernel/support/error.hpp"
+#include "autokernel/support/text.hpp"
+#include "providers.hpp"
+
+namespace autokernel::model {
+namespace {
+
+/// A conversation is a folder: 01.prompt.md, 01.reply.md, 02.prompt.md and so on.
+class StepsProvider : public Provider {
+ public:
+  explicit StepsProvider(const ProviderOptions& options)
+      : model_(options.model.empty() ? "steps" : options.model), folder_(options.steps) {}
+
+  std::string model() const override { return model_; }
+  bool knows_cost() const override { return false; }
+  bool takes_tools() const override { return true; }
+
+  void verify() override {
+    if (std::error_code error; fs::exists(folder_, error) && !fs::is_directory(folder_, error)) {
+      throw Error("{} is not a folder. Give --steps a folder, which may be new.", folder_.string());
+    }
+  }
+
+  Reply ask(const Prompt& prompt, const Notice& notice) override {
+    throw_if_stopped();
+    // The name comes from a journal, which may be somebody else's.
+    if (prompt.name.empty() || prompt.name.find_first_of("/.") != std::string::npos) {
+      return {Reply::Kind::failed, "", "the conversation's name cannot be a folder's"};
+    }
+    refuse_link(folder_ / prompt.name);
+    const auto file = [&](std::size_t turns_before, const char* kind) {
+      return folder_ / prompt.name / fmt::format("{:02}.{}.md", turns_before + 1, kind);
+    };
+    const auto supply = [](const fs::path& path, const std::string& text) {
+      if (std::error_code error; !fs::exists(path, error)) write_file(path, text);
+    };
+    // The earlier files are missing if the conversation began elsewhere.
+    const std::vector<Turn>& turns = prompt.turns;
+    supply(file(0, "prompt"), opening_text(prompt));
+    for (std::size_t index = 0; index < turns.size(); ++index) {
+      supply(file(index, "reply"), reply_text(turns[index]));
+      supply(file(index + 1, "prompt"), answer_text(turns[index]));
+    }
+
+    const fs::path path = file(turns.size(), "reply");
+    Reply reply;
+    try {
+      refuse_link(path);
+      if (std::error_code error; fs::exists(path, error)) {
+        reply.text = read_text(path, kReplyLimitBytes);
+      }
+    } catch (const Error& error) {
+      notice(single_line(error.what()));
+    }
+    if (trim(reply.text).empty()) return {Reply::Kind::awaited, "", path.string()};
+    if (!prompt.tools.empty()) reply.turn = read_turn(reply.text);
+    return reply;
+  }
+
+ private:
+  std::string model_;
+  fs::path folder_;
+};
+
+}  // namespace
+
+std::unique_ptr<Provider> make_steps_provider(const ProviderOptions& options) {
+  return std::make_unique<StepsProvider>(options);
+}
+
+}  // namespace autokernel::model
