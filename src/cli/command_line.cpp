@@ -241,7 +241,7 @@ void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
       .toggle("--compile-only", "Only compile; needs no GPU", arguments.compile_only)
       .count("ID", "The experiment; with --compile-only, all by default", arguments.id);
   add("status", status_command, "Show the run at a glance").run_folder().json();
-  add("show", show_command, "Show one experiment's hypothesis, diff and verdict")
+  add("show", show_command, "Show one experiment's hypothesis, conversation, diff and verdict")
       .run_folder()
       .json()
       .count("ID", "The experiment", arguments.id)

@@ -59,12 +59,8 @@ ProviderOptions options_for_night(const Arguments& arguments, const RunPlan& pla
   return options;
 }
 
-bool is_http(const std::string& provider) {
-  return provider == "anthropic" || provider == "openai";
-}
-
 bool takes_parallel_requests(const std::string& provider) {
-  return is_http(provider) || provider == "command";
+  return is_http_provider(provider) || provider == "command";
 }
 
 void refuse_stray_search_flags(const Arguments& arguments, const std::string& provider) {
@@ -73,7 +69,7 @@ void refuse_stray_search_flags(const Arguments& arguments, const std::string& pr
     throw Error("{} does not apply to the {} provider. Drop it or change --provider.", flag,
                 provider);
   };
-  check("--helper-model", !arguments.helper_model.empty(), is_http(provider));
+  check("--helper-model", !arguments.helper_model.empty(), is_http_provider(provider));
   check("--parallel", arguments.parallel > 1, takes_parallel_requests(provider));
   check("--tune", arguments.tune > 0, provider != kSweepProvider);
   if (count_workers(arguments) > kMostParallel) {
@@ -112,7 +108,7 @@ Limits chosen_limits(const Arguments& arguments, const RunPlan& plan) {
         "give --price IN,CACHE_READ,CACHE_WRITE,OUT in dollars per million tokens; otherwise "
         "limit the run with --hours or --experiments.",
         plan.provider->model());
-  } else if (!is_http(plan.provider_name)) {
+  } else if (!is_http_provider(plan.provider_name)) {
     limits.budget_usd.reset();
   }
   return limits;

@@ -19,9 +19,11 @@ ExitCode show_command(const Arguments& arguments) {
   const Run run = open_run(arguments);
   const Experiment& experiment = run.at(arguments.id.value());
   const std::string diff = run.diff(experiment);
+  const std::string conversation = run.conversation(experiment);
   if (arguments.json) {
     nlohmann::json json = experiment;
     json["diff"] = diff;
+    json["conversation"] = conversation;
     print_json(json);
     return kSuccess;
   }
@@ -45,6 +47,7 @@ ExitCode show_command(const Arguments& arguments) {
     print_field(fmt::format("Reply {}", index + 1),
                 fmt::format("{}: {}", to_string(attempts[index].status), attempts[index].reason));
   }
+  if (!conversation.empty()) print_line('\n' + printable(trim(conversation)));
   if (!diff.empty()) print_line('\n' + diff);
   print_line('\n' + describe_outcome(experiment));
   return kSuccess;

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "autokernel/support/text.hpp"
 #include "autokernel/conversation/json_fields.hpp"
+#include "autokernel/support/text.hpp"
 
 namespace autokernel::model {
 namespace {

@@ -84,8 +84,8 @@ void read_call(const Json& piece, bool is_whole, Transcript& transcript) {
   const std::string name = text_field(field(piece, "function"), "name");
   Part* part = is_whole ? nullptr : transcript.part_at(field(piece, "index"));
   if (part != nullptr && !name.empty() && part->body.contains("name")) {
-    const bool is_another = id.empty() ? parse_json(part->arguments).is_object()
-                                       : id != text_field(part->body, "id");
+    const bool is_another =
+        id.empty() ? parse_json(part->arguments).is_object() : id != text_field(part->body, "id");
     if (is_another) part = nullptr;
   }
   if (part == nullptr) {
@@ -179,8 +179,8 @@ Turn chat_turn(const Transcript& transcript) {
   Json message = {{"role", "assistant"}, {"content", transcript.text}};
   message.update(transcript.extras);
   for (const Part& part : transcript.parts) {
-    Json entry = call_entry(add_call(turn, text_field(part.body, "id"),
-                                     text_field(part.body, "name"), part.arguments));
+    Json entry = call_entry(
+        add_call(turn, text_field(part.body, "id"), text_field(part.body, "name"), part.arguments));
     if (part.body.contains("extra_content")) entry["extra_content"] = part.body["extra_content"];
     message["tool_calls"].push_back(std::move(entry));
   }

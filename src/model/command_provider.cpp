@@ -62,7 +62,8 @@ class CommandProvider : public Provider {
 
   Reply ask(const Prompt& prompt, const Notice&) override {
     const std::string turns = prompt.turns.empty() ? "" : "\n" + turns_text(prompt.turns);
-    const ProcessResult result = run({kShell, "-c", options_.command}, opening_text(prompt) + turns);
+    const ProcessResult result =
+        run({kShell, "-c", options_.command}, opening_text(prompt) + turns);
     switch (result.end) {
       case ProcessResult::End::too_much_output:
         return {Reply::Kind::cut_off, "", "the reply passed the size limit"};

@@ -243,7 +243,7 @@ class HttpProvider : public Provider {
       return false;
     RequestSettings& settings = request.settings;
     constexpr std::array kOptionalFields{"stream_options", "include_usage", "cache_control",
-                                         "prompt_cache", "session_id", "encrypted"};
+                                         "prompt_cache",   "session_id",    "encrypted"};
     const auto is_named = [&](const char* name) { return names(outcome, name); };
     if (!settings.is_plain && std::ranges::any_of(kOptionalFields, is_named)) {
       settings.is_plain = true;
@@ -269,7 +269,8 @@ class HttpProvider : public Provider {
     const std::lock_guard lock(mutex_);
     if (request.prompt.tools.empty() || has_taken_tools_) return std::nullopt;
     const bool is_objection = outcome.ending == Ending::rejected || outcome.is_server_fault ||
-                              outcome.ending == Ending::not_found || outcome.ending == Ending::forbidden;
+                              outcome.ending == Ending::not_found ||
+                              outcome.ending == Ending::forbidden;
     if (is_objection && outcome.names_tools) return Reply::Kind::tools_refused;
     // A rejection ends its request soon enough. These would be tried for ever, or end the run.
     request.doubts += outcome.is_server_fault || outcome.ending == Ending::broken ? 1 : 0;

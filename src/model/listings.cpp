@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "autokernel/support/embedded.hpp"
 #include "autokernel/conversation/json_fields.hpp"
+#include "autokernel/support/embedded.hpp"
 
 namespace autokernel::model {
 namespace {

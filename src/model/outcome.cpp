@@ -7,8 +7,8 @@
 #include <initializer_list>
 #include <vector>
 
-#include "autokernel/support/text.hpp"
 #include "autokernel/conversation/json_fields.hpp"
+#include "autokernel/support/text.hpp"
 
 namespace autokernel::model {
 namespace {
@@ -34,7 +34,8 @@ struct ErrorReport {
     std::vector<std::string> all(1);
     // The cap's name says nothing of the prompt's tokens.
     for (const char letter :
-         replace_all(replace_all(replace_all(words, "max_tokens", ""), "completion_tokens", ""), "max_output_tokens", "")) {
+         replace_all(replace_all(replace_all(words, "max_tokens", ""), "completion_tokens", ""),
+                     "max_output_tokens", "")) {
       if (std::isalpha(static_cast<unsigned char>(letter)) != 0) {
         all.back() += letter;
       } else if (!all.back().empty()) {
@@ -187,7 +188,11 @@ Outcome classify_error(int status, std::string_view body) {
           .detail = detail,
           .retry_after = wait_in_message(error.words),
           .is_server_fault = error.status == 500 || error.status == 501,
-          .names_tools = error.says({"tool", "function"}, {"support", "unknown", "unrecogni", "unexpected", "unsupported", "requir", "enabl", "disabl", "allow", "permit", "extra", "cannot", "implement"}, 8),
+          .names_tools =
+              error.says({"tool", "function"},
+                         {"support", "unknown", "unrecogni", "unexpected", "unsupported", "requir",
+                          "enabl", "disabl", "allow", "permit", "extra", "cannot", "implement"},
+                         8),
           .error_body = lower_case(body.substr(0, kErrorScanBytes))};
 }
 

@@ -46,10 +46,10 @@ struct Outcome {
   std::optional<Seconds> retry_after;
   std::string text;
   Metering metering;
-  Turn turn; ///< The calls and the `verbatim` of a complete reply.
-  bool is_server_fault = false; ///< Status 500 or 501, which is also how a chat template fails.
-  bool names_tools = false;  ///< As what the server does not take.
-  std::string error_body;  ///< In lower case. It may name a field of the request.
+  Turn turn;                     ///< The calls and the `verbatim` of a complete reply.
+  bool is_server_fault = false;  ///< Status 500 or 501, which is also how a chat template fails.
+  bool names_tools = false;      ///< As what the server does not take.
+  std::string error_body;        ///< In lower case. It may name a field of the request.
 };
 
 /// What an error body means. `status` is 0 for an error that came inside a stream.

@@ -5,9 +5,9 @@
 #include <utility>
 #include <vector>
 
+#include "autokernel/conversation/json_fields.hpp"
 #include "autokernel/support/text.hpp"
 #include "endpoint.hpp"
-#include "autokernel/conversation/json_fields.hpp"
 #include "outcome.hpp"
 
 namespace autokernel::model {

@@ -75,8 +75,10 @@ std::unique_ptr<Provider> make_provider(const ProviderOptions& options) {
         "or choose a --provider.");
   }
   if (!is_http_provider(name) && name != "command" && name != "files" && name != "steps") {
-    throw Error("there is no provider named {}. Use anthropic, openai, responses, command, files, steps or sweep.",
-                single_line(name));
+    throw Error(
+        "there is no provider named {}. Use anthropic, openai, responses, command, files, steps or "
+        "sweep.",
+        single_line(name));
   }
   reject_stray_flags(name, options);
   check_request_settings(name, options);

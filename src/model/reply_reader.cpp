@@ -63,7 +63,8 @@ Outcome ReplyReader::finish(const std::string& transport_error) {
   if (!is_stream_ && body.starts_with('{')) read({"", plain_body_});
 
   Outcome outcome = conclude(transport_error);
-  if (outcome.ending == Ending::complete && may_call_) outcome.turn = protocol_.turn_of(transcript_);
+  if (outcome.ending == Ending::complete && may_call_)
+    outcome.turn = protocol_.turn_of(transcript_);
   if (outcome.ending == Ending::complete && trim(transcript_.text).empty() &&
       outcome.turn.calls.empty() && !may_be_empty_) {
     outcome = {Ending::rejected, "the reply was empty"};
@@ -97,7 +98,8 @@ void ReplyReader::read(const SseEvent& event) {
     // Passing over it could drop a line from the middle of a diff.
     fail({Ending::broken, "the stream held an event that is not JSON"});
   } else if (transcript_.reply_bytes + transcript_.refusal.size() > kReplyLimitBytes ||
-             transcript_.thinking_bytes > kReplyLimitBytes || transcript_.parts.size() > kMostParts) {
+             transcript_.thinking_bytes > kReplyLimitBytes ||
+             transcript_.parts.size() > kMostParts) {
     transcript_.has_ended = false;
     fail(oversized());
   }
@@ -110,7 +112,8 @@ void ReplyReader::fail(Outcome failure) {
 Outcome ReplyReader::conclude(const std::string& transport_error) const {
   if (failure_) return *failure_;
   if (!transcript_.refusal.empty()) return {Ending::refused, transcript_.refusal};
-  if (!transcript_.stop_reason.empty()) return outcome_of_stop(lower_case(transcript_.stop_reason), may_call_);
+  if (!transcript_.stop_reason.empty())
+    return outcome_of_stop(lower_case(transcript_.stop_reason), may_call_);
   if (!transport_error.empty()) return {Ending::broken, transport_error};
   if (!is_stream_) return {Ending::broken, "the response is not an event stream: " + plain_body_};
   return {Ending::broken, "the stream ended without a stop reason"};

@@ -16,7 +16,9 @@ class ReplyReader {
  public:
   /// `prompt` decides whether a reply may have calls, or be empty.
   explicit ReplyReader(const Protocol& protocol, const Prompt& prompt = {})
-      : protocol_(protocol), may_call_(!prompt.tools.empty()), may_be_empty_(!prompt.turns.empty()) {}
+      : protocol_(protocol),
+        may_call_(!prompt.tools.empty()),
+        may_be_empty_(!prompt.turns.empty()) {}
 
   /// Keep-alives are no progress, and Flow::done means that further bytes cannot matter.
   Flow feed(std::string_view bytes);

@@ -104,9 +104,8 @@ Charge Tariff::charge(const Metering& metering, PromptSize prompt, int output_ca
   } else if (rates) {
     if (!has_prompt) tokens = {.output = tokens.output};
     if (!has_output) tokens.output = std::max<std::int64_t>(tokens.output, output_cap);
-    const double counted_usd =
-        cost_usd(tokens, *rates) +
-        (has_prompt ? 0 : prompt_ceiling_usd(prompt.most_tokens, *rates));
+    const double counted_usd = cost_usd(tokens, *rates) +
+                               (has_prompt ? 0 : prompt_ceiling_usd(prompt.most_tokens, *rates));
     charge.usd = given ? counted_usd : std::max(counted_usd, reported_usd);
     charge.is_estimate = *charge.usd > 0 && (!has_prompt || !has_output || is_guess());
   }

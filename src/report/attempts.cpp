@@ -9,6 +9,9 @@ namespace autokernel::report {
 namespace {
 
 constexpr std::size_t kDiffLimitBytes = 128 << 10;
+constexpr std::size_t kConversationLimitBytes = 128 << 10;
+/// The page is rewritten all night, so it has the conversations of only so many that were not kept.
+constexpr int kLatestConversations = 40;
 
 /// The text of a removed line can start with "-- ", so a header is known by its path.
 std::string_view line_class(std::string_view line) {
@@ -50,6 +53,27 @@ std::string diff_part(const Run& run, const Experiment& experiment) {
   }
 }
 
+std::string conversation_part(const Run& run, const Experiment& experiment) {
+  const std::string elsewhere = fmt::format(
+      "<p><code>autokernel show {}</code> prints the whole conversation.</p>", experiment.id);
+  if (experiment.status != Status::kept &&
+      experiment.id + kLatestConversations <= run.experiments.back().id) {
+    std::error_code missing;
+    return fs::exists(run.experiment_folder(experiment.id) / "conversation.md", missing) ? elsewhere
+                                                                                         : "";
+  }
+  try {
+    const std::string text = run.conversation(experiment);
+    if (text.empty()) return "";
+    return fmt::format(
+        R"(<details class="conversation"><summary>Conversation</summary><pre><span>{}</span></pre>{}</details>)",
+        escaped(shorten(text, kConversationLimitBytes)),
+        text.size() > kConversationLimitBytes ? elsewhere : "");
+  } catch (const Error&) {
+    return "<p>The experiment's conversation.md cannot be read.</p>";
+  }
+}
+
 std::string size_speedups(const Run& run, const Experiment& experiment) {
   std::vector<std::string> parts;
   for (const std::string& size : run.info.sizes) {
@@ -87,7 +111,7 @@ std::string details(const Run& run, const Experiment& experiment) {
   return fmt::format(
       "<dl>{}</dl>{}{}", html,
       has_log ? "<pre><span>" + escaped(experiment.verdict->compiler_log) + "</span></pre>" : "",
-      diff_part(run, experiment));
+      conversation_part(run, experiment) + diff_part(run, experiment));
 }
 
 }  // namespace

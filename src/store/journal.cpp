@@ -11,12 +11,18 @@
 namespace autokernel {
 namespace {
 
-// A journal of four prompts and the longest replies that models write is about half of this.
+// A prompt and the longest reply that models write take less than half of this.
 constexpr off_t kRoomBytes = 4 << 20;
 
 }  // namespace
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Exchange, prompt, reply, failure, detail)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ToolSpec, name, description, input_schema)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ToolCall, id, name, arguments, result, is_error)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Turn, text, calls, remark, verbatim, author, tokens)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Prompt, system, user, tools, turns, name)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Exchange, prompt, reply, failure, detail,
+                                                conversation, is_open, working_copy, hypothesis,
+                                                note)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Journal, draft, origin, kernel, edit_error, exchanges)
 
 fs::path pending_folder(const fs::path& run_folder, const std::string& slot) {
@@ -52,10 +58,13 @@ void write_journal(const fs::path& folder, const Journal& journal) {
 JournalRoom::JournalRoom(fs::path folder) : folder_(std::move(folder)) {
   const fs::path path = folder_ / kRoomFile;
   std::error_code error;
+  // The new journal is written beside the old one.
+  const std::uintmax_t so_far = fs::file_size(folder_ / kJournalFile, error);
+  const off_t bytes = kRoomBytes + (error ? 0 : static_cast<off_t>(so_far));
   fs::create_directories(folder_, error);
   const int file = error ? -1 : open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
   if (!error)
-    error.assign(file < 0 ? errno : posix_fallocate(file, 0, kRoomBytes), std::generic_category());
+    error.assign(file < 0 ? errno : posix_fallocate(file, 0, bytes), std::generic_category());
   if (file >= 0) close(file);
   if (!error) return;
   unlink(path.c_str());

@@ -22,6 +22,11 @@ inline constexpr std::string_view kNightFile = "night.json";
 inline constexpr std::string_view kGainFile = "gain.json";
 inline constexpr std::string_view kProfileFile = "profile.json";
 
+/// Such as "reply.md" and "reply-2.md".
+inline std::string exchange_file(std::string_view kind, std::size_t index) {
+  return index == 0 ? fmt::format("{}.md", kind) : fmt::format("{}-{}.md", kind, index + 1);
+}
+
 void to_json(nlohmann::json& json, Status status);
 void from_json(const nlohmann::json& json, Status& status);
 void from_json(const nlohmann::json& json, Usage& usage);

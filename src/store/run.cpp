@@ -187,6 +187,19 @@ std::string Run::diff(const Experiment& experiment) const {
   return normalize_text(read_file(experiment_folder(experiment.id) / "change.diff"));
 }
 
+std::string Run::conversation(const Experiment& experiment) const {
+  std::string text;
+  for (std::size_t index = 0; index < std::max<std::size_t>(experiment.attempts.size(), 1);
+       ++index) {
+    const fs::path path = experiment_folder(experiment.id) / exchange_file("conversation", index);
+    refuse_link(path);
+    if (std::error_code missing; !fs::exists(path, missing)) continue;
+    if (index > 0) text += fmt::format("# Repair {}\n\n", index);
+    text += read_text(path);
+  }
+  return text;
+}
+
 std::optional<Run> read_run(const fs::path& folder) {
   std::error_code missing;
   const bool has_started = fs::exists(folder / kRunFile, missing);

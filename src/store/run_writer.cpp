@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "autokernel/conversation/plain_text.hpp"
 #include "autokernel/spec/target_folder.hpp"
 #include "autokernel/store/ledger.hpp"
 #include "records.hpp"
@@ -11,10 +12,12 @@ namespace {
 
 void write_exchanges(const fs::path& folder, const std::vector<Exchange>& exchanges) {
   for (std::size_t index = 0; index < exchanges.size(); ++index) {
-    const std::string suffix = index == 0 ? ".md" : fmt::format("-{}.md", index + 1);
     const Exchange& exchange = exchanges[index];
-    if (!exchange.prompt.empty()) write_file(folder / ("prompt" + suffix), exchange.prompt);
-    write_file(folder / ("reply" + suffix), exchange.reply);
+    const auto file = [&](std::string_view kind) { return folder / exchange_file(kind, index); };
+    if (!exchange.prompt.empty()) write_file(file("prompt"), exchange.prompt);
+    write_file(file("reply"), exchange.reply);
+    const std::vector<Turn>& turns = exchange.conversation.turns;
+    if (!turns.empty()) write_file(file("conversation"), turns_text(turns));
   }
 }
 

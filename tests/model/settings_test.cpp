@@ -16,7 +16,8 @@ std::string options_error(const ProviderOptions& options) {
 }
 
 std::string body_of(const Protocol& protocol, const RequestSettings& settings, Service service) {
-  return protocol.request_body({"S", "U"}, settings, service);
+  // With its keys in order.
+  return nlohmann::json::parse(protocol.request_body({"S", "U"}, settings, service)).dump();
 }
 
 TEST_F(Settings, AKeyChoosesTheProvider) {

@@ -12,16 +12,9 @@ namespace autokernel::model {
 /// What is sent back keeps the order in which it came.
 using Json = nlohmann::ordered_json;
 
-/// Null if `text` is not JSON, or is nested so deeply that a copy could overflow the stack.
-inline Json parse_json(std::string_view text) {
-  constexpr int kMostDepth = 64;
-  bool is_shallow = true;
-  const auto watch = [&](int depth, Json::parse_event_t, Json&) {
-    return is_shallow = is_shallow && depth <= kMostDepth;
-  };
-  Json value = Json::parse(text, watch, /*allow_exceptions=*/false);
-  return is_shallow && !value.is_discarded() ? std::move(value) : Json();
-}
+/// Null if `text` is not JSON, or has an object with too many fields to search. What is nested so
+/// deeply that a copy could overflow the stack is read as null.
+Json parse_json(std::string_view text);
 
 /// Bytes that are not UTF-8 are replaced.
 inline std::string json_text(const Json& value) {

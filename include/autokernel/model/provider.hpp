@@ -108,7 +108,7 @@ struct ProviderOptions {
   std::string command;             ///< For `command`: a shell command line.
   fs::path replies;                ///< For `files`: a folder of replies, served in name order.
   int replies_used = 0;            ///< For `files`: how many a resumed run has consumed already.
-  fs::path steps; ///< For `steps`: the folder of requests and their replies.
+  fs::path steps;                  ///< For `steps`: the folder of requests and their replies.
   bool allows_plain_http = false;  ///< Whether a key may leave this machine unencrypted.
   bool has_answered = false;       ///< Earlier this night, under these very options.
   Patience patience;

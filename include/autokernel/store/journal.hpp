@@ -5,17 +5,25 @@
 #include <string_view>
 #include <vector>
 
+#include "autokernel/conversation/conversation.hpp"
 #include "autokernel/store/experiment.hpp"
 #include "autokernel/support/source_tree.hpp"
 
 namespace autokernel {
 
-/// One prompt and its reply.
+/// One prompt, and the reply that it came to, at once or after a conversation.
 struct Exchange {
   std::string prompt;  ///< Empty for a reply that the user handed in.
   std::string reply;
   std::optional<Status> failure;  ///< refused or model_error: the reply must not be applied.
   std::string detail;             ///< Why it failed.
+
+  Prompt conversation;   ///< Empty if the first reply came at once and called no tool.
+  bool is_open = false;  ///< The conversation goes on, so there is no `reply` yet.
+  /// What the tools have made of the kernel. Once closed, it is what `reply` only describes.
+  std::optional<SourceTree> working_copy;
+  std::string hypothesis;  ///< These two go with the working copy.
+  std::string note;
 };
 
 /// All that is known of an experiment under way.

@@ -98,6 +98,9 @@ struct Run {
 
   /// The experiment's change.diff; empty if it has none.
   std::string diff(const Experiment& experiment) const;
+
+  /// The model's calls and their results, as text; empty if it called no tool.
+  std::string conversation(const Experiment& experiment) const;
 };
 
 /// Unset unless the folder holds a run with its first baseline. Throws Error for a damaged or
