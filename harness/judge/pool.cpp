@@ -19,14 +19,18 @@ bool is_outage(const Error& error) {
 
 }  // namespace
 
-JudgePool::JudgePool(const std::vector<Worker>& workers, Notice notice, Seconds first_pause)
-    : notice_(std::move(notice)), first_pause_(first_pause) {
-  for (const Worker& worker : workers) seats_.push_back({worker});
+JudgePool::JudgePool(std::vector<Worker> workers, Notice notice, Seconds first_pause,
+                     const JudgePool* sibling)
+    : workers_(std::move(workers)),
+      cards_(sibling != nullptr ? sibling->cards_ : std::make_shared<Cards>()),
+      notice_(std::move(notice)),
+      first_pause_(first_pause) {
+  while (cards_->seats.size() < workers_.size()) cards_->seats.push_back({cards_->seats.size()});
 }
 
 Verdict JudgePool::compile(const SourceTree& candidate, const SourceTree& parent,
                            const std::vector<SourceTree>& upcoming) {
-  Judge& judge = *seats_[compiles_++ % seats_.size()].worker.judge;
+  Judge& judge = *workers_[compiles_++ % workers_.size()].judge;
   try {
     // Several judges compile side by side anyway.
     if (size() == 1 && !upcoming.empty()) judge.prepare(upcoming);
@@ -60,7 +64,7 @@ void JudgePool::ask_each(const Call& call) {
   std::exception_ptr outage;
   for (Seat* seat = borrow(tried);;) {
     try {
-      call(*seat->worker.judge);
+      call(*workers_[seat->worker].judge);
       return give_back(*seat, false);
     } catch (const Error& error) {
       give_back(*seat, true);
@@ -68,8 +72,8 @@ void JudgePool::ask_each(const Call& call) {
       if (is_outage(error)) outage = std::current_exception();
       seat = borrow(tried);
       if (seat == nullptr) std::rethrow_exception(outage ? outage : std::current_exception());
-      notice_(fmt::format("{} failed, so {} takes over: {}", tried.back()->worker.name,
-                          seat->worker.name, error.what()));
+      notice_(fmt::format("{} failed, so {} takes over: {}", workers_[tried.back()->worker].name,
+                          workers_[seat->worker].name, error.what()));
     } catch (...) {
       give_back(*seat, false);
       throw;
@@ -82,11 +86,11 @@ JudgePool::Seat* JudgePool::borrow(const std::vector<Seat*>& tried) {
     return seat.since_failure && seat.since_failure->elapsed() < kRestAfterFailure;
   };
   // A stop ends the calls that hold the seats, and so this wait too.
-  for (std::unique_lock lock(mutex_);; freed_.wait(lock)) {
+  for (std::unique_lock lock(cards_->mutex);; cards_->freed.wait(lock)) {
     throw_if_stopped();
-    const bool are_all_resting = std::ranges::all_of(seats_, is_resting);
+    const bool are_all_resting = std::ranges::all_of(cards_->seats, is_resting);
     bool is_one_left = false;
-    for (Seat& seat : seats_) {
+    for (Seat& seat : cards_->seats) {
       if (std::ranges::count(tried, &seat) > 0 || (is_resting(seat) && !are_all_resting)) continue;
       if (!std::exchange(seat.is_busy, true)) return &seat;
       is_one_left = true;
@@ -96,10 +100,10 @@ JudgePool::Seat* JudgePool::borrow(const std::vector<Seat*>& tried) {
 }
 
 void JudgePool::give_back(Seat& seat, bool has_failed) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(cards_->mutex);
   seat.is_busy = false;
   seat.since_failure = has_failed ? std::optional(Stopwatch()) : std::nullopt;
-  freed_.notify_all();
+  cards_->freed.notify_all();
 }
 
 }  // namespace autokernel

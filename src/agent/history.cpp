@@ -3,6 +3,9 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <set>
+
 #include "autokernel/support/embedded.hpp"
 #include "autokernel/support/text.hpp"
 #include "autokernel/support/text_template.hpp"
@@ -26,6 +29,18 @@ bool is_instructive(const Experiment& experiment) {
            experiment.usage.output_tokens.value_or(0) == 0);
 }
 
+/// Over its parent; empty if it was not timed.
+std::string size_speedups(const Experiment& experiment) {
+  if (!experiment.verdict || experiment.verdict->runs.empty()) return "";
+  std::vector<std::string> parts;
+  for (const SizeTiming& size : experiment.verdict->runs.back().sizes) {
+    if (const auto speedup = size_speedup(size); speedup && size.scored) {
+      parts.push_back(fmt::format("{} {:.3f}x", size.name, *speedup));
+    }
+  }
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
 enum class Detail { gist, full, with_note };
 
 std::string entry(const Experiment& experiment, int baseline, Detail detail) {
@@ -39,6 +54,7 @@ std::string entry(const Experiment& experiment, int baseline, Detail detail) {
       {{"id", std::to_string(experiment.id)},
        {"status", std::string(to_string(experiment.status))},
        {"speedup", speedup ? fmt::format("{:.3f}", *speedup) : ""},
+       {"fresh", experiment.move == Move::fresh ? "yes" : ""},
        {"branch", experiment.branch ? std::to_string(*experiment.branch) : ""},
        {"hypothesis", sentence(experiment.hypothesis, is_full ? kSentenceBytes : kGistBytes)},
        {"reason", with_reason ? sentence(experiment.reason) : ""},
@@ -106,14 +122,36 @@ Undigested recall_undigested(const Run& run, std::size_t limit_bytes) {
   return result;
 }
 
-std::string size_speedups(const Experiment& experiment) {
-  if (!experiment.verdict || experiment.verdict->runs.empty()) return "";
-  std::vector<std::string> parts;
-  for (const SizeTiming& size : experiment.verdict->runs.back().sizes) {
-    if (const auto speedup = size_speedup(size); speedup && size.scored) {
-      parts.push_back(fmt::format("{} {:.3f}x", size.name, *speedup));
-    }
+std::string recall_archive(const Run& run, const std::vector<ArchivedKernel>& archive,
+                           std::size_t limit_bytes) {
+  constexpr double kLeastLead = 1.02;
+  std::set<int> notable;
+  for (std::size_t size = 0; !archive.empty() && size < run.info.sizes.size(); ++size) {
+    const auto speedup = [size](const ArchivedKernel& kernel) {
+      return kernel.sizes[size].speedup;
+    };
+    const auto fastest = std::ranges::max_element(archive, {}, speedup);
+    if (speedup(*fastest) >= kLeastLead) notable.insert(fastest->id);
   }
+  std::string text;
+  for (auto next = archive.rbegin(); next != archive.rend() && limit_bytes > 0; ++next) {
+    const Experiment& experiment = run.at(next->id);
+    const bool is_other_design = experiment.move == Move::fresh && !experiment.leads();
+    if (!notable.contains(next->id) && !is_other_design) continue;
+    prepend(text,
+            fmt::format("- {}: {}\n  By size: {}\n", next->id,
+                        sentence(experiment.hypothesis, 2 * kGistBytes),
+                        speedups_over_best(run, archive, next->id)),
+            limit_bytes);
+  }
+  return text;
+}
+
+std::string speedups_over_best(const Run& run, const std::vector<ArchivedKernel>& archive, int id) {
+  const auto kernel = std::ranges::find(archive, id, &ArchivedKernel::id);
+  std::vector<std::string> parts;
+  for (std::size_t size = 0; kernel != archive.end() && size < kernel->sizes.size(); ++size)
+    parts.push_back(fmt::format("{} {:.3f}x", run.info.sizes[size], kernel->sizes[size].speedup));
   return fmt::format("{}", fmt::join(parts, ", "));
 }
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "autokernel/store/run.hpp"
+#include "autokernel/store/archive.hpp"
 
 // What a prompt recalls of earlier experiments. Each part keeps within `limit_bytes`.
 namespace autokernel {
@@ -25,7 +25,12 @@ struct Undigested {
 /// The oldest experiments that the digest does not cover, with their notes.
 Undigested recall_undigested(const Run& run, std::size_t limit_bytes);
 
-/// Such as "prefill_2048 1.020x, decode_2048 0.990x"; empty if it was not timed.
-std::string size_speedups(const Experiment& experiment);
+/// The kernels other than the best that are the fastest at some size, and the new designs that were
+/// not kept.
+std::string recall_archive(const Run& run, const std::vector<ArchivedKernel>& archive,
+                           std::size_t limit_bytes);
+
+/// Such as "prefill_2048 1.020x, decode_2048 0.990x"; empty if the archive lacks the experiment.
+std::string speedups_over_best(const Run& run, const std::vector<ArchivedKernel>& archive, int id);
 
 }  // namespace autokernel

@@ -7,6 +7,7 @@
 
 #include "autokernel/edit/edit.hpp"
 #include "autokernel/lab/lineage.hpp"
+#include "autokernel/store/archive.hpp"
 #include "autokernel/store/figures.hpp"
 #include "autokernel/support/embedded.hpp"
 #include "autokernel/support/error.hpp"
@@ -20,6 +21,7 @@ namespace {
 // The room for each part of a prompt that could otherwise grow without end.
 constexpr std::size_t kHistoryBytes = 32 << 10;
 constexpr std::size_t kNotesBytes = 8 << 10;
+constexpr std::size_t kArchiveBytes = 4 << 10;
 constexpr std::size_t kLogBytes = 8 << 10;
 constexpr std::size_t kFailedEditBytes = 32 << 10;
 constexpr std::size_t kSteerBytes = 16 << 10;
@@ -83,9 +85,9 @@ std::string system_part(const PromptSources& sources) {
        {"memory_gib", std::to_string(machine.memory_bytes >> 30)},
        {"memory_gb_per_second", fmt::format("{:.0f}", machine.memory_bytes_per_second / 1e9)},
        {"nvrtc", machine.nvrtc},
-       {"branch_steps", std::to_string(kBranchSteps)},
-       {"playbook",
-        sources.brevity < kMostBrevity ? trimmed(advice_for(machine, "playbook")) : ""}});
+       {"tools", trimmed(sources.tools_guide)},
+       {"no_tools", flag_value(sources.tools_guide.empty())},
+       {"playbook", sources.brevity < kMostBrevity ? playbook_for(machine) : ""}});
 }
 
 /// A user's name for a public size, such as "decode", may say nothing of its numbers.
@@ -177,12 +179,19 @@ std::vector<std::string> stages_for(const Machine& machine) {
   return stages;
 }
 
-/// Spreads the lanes over the sizes, and shifts them with each stall.
-std::string focus_size(const Run& run, const Assignment& assignment) {
-  if (assignment.lanes == 1) return "";
-  const std::vector<std::string>& sizes = run.info.sizes;
-  return sizes.at((assignment.lane * sizes.size() / assignment.lanes + assignment.stalls) %
-                  sizes.size());
+/// Empty where there was no kernel before, since the diff would only repeat the files.
+std::string diff_excerpt(const SourceTree& before, const SourceTree& after,
+                         const PromptSources& sources) {
+  if (before.empty()) return "";
+  return fenced(shorten(make_diff(before, after), room_for(kFailedEditBytes, sources)), "diff");
+}
+
+/// The scored sizes, for a run that has no timings to list them by.
+std::string size_list(const PromptSources& sources) {
+  std::string list;
+  for (const std::string& size : sources.run.info.sizes)
+    list += fmt::format("- {}\n", size_with_fields(sources, size));
+  return trimmed(list);
 }
 
 std::string log_excerpt(const std::optional<Verdict>& verdict, const PromptSources& sources) {
@@ -191,10 +200,19 @@ std::string log_excerpt(const std::optional<Verdict>& verdict, const PromptSourc
 
 }  // namespace
 
+std::string playbook_for(const Machine& machine) {
+  return trimmed(advice_for(machine, "playbook"));
+}
+
 Prompt experiment_prompt(const PromptSources& sources, const Assignment& assignment) {
   const Run& run = sources.run;
-  const std::optional<Branch>& branch = assignment.branch;
-  const Experiment& shown = branch ? run.at(branch->head) : run.best();
+  const Experiment& draft = assignment.start.draft;
+  const Experiment& shown = draft.base ? run.at(*draft.base) : run.best();
+  const SourceTree& kernel =
+      assignment.start.kernel ? *assignment.start.kernel : sources.best_kernel;
+  const bool is_first = kernel.empty();
+  const auto is_move = [&](Move move) { return flag_value(!is_first && draft.move == move); };
+  const std::vector<ArchivedKernel> archive = archive_of(run);
   const History history = recall_history(run, room_for(kHistoryBytes, sources));
   const std::vector<std::string> stages = stages_for(run.since_baseline().front().machine);
   return {
@@ -202,23 +220,37 @@ Prompt experiment_prompt(const PromptSources& sources, const Assignment& assignm
       fill_template(
           prompt_file("experiment"),
           {{"steer", sources.steer},
-           {"is_main_line", flag_value(!branch)},
-           {"branch_steps", branch ? std::to_string(branch->steps_left) : ""},
-           {"branch_speedups", size_speedups(shown)},
+           {"is_first", flag_value(is_first)},
+           {"sizes", size_list(sources)},
+           {"shows_best", flag_value(!is_first && !draft.base)},
+           {"shows_other", flag_value(draft.base.has_value())},
            {"shown_id", std::to_string(shown.id)},
+           {"shown_hypothesis", shorten(single_line(shown.hypothesis), kLogBytes)},
+           {"shown_outcome", shown.leads() ? "" : shorten(single_line(shown.reason), kLogBytes)},
+           {"shown_speedups", speedups_over_best(run, archive, shown.id)},
            {"score", fmt::format("{:.3f}", run.best().score.value_or(1))},
-           {"files", file_listing(branch ? rebuild_kernel(run, shown.id) : sources.best_kernel)},
+           {"files", file_listing(kernel)},
+           {"diff", diff_excerpt(sources.best_kernel, kernel, sources)},
            {"timings", timing_rows(sources)},
            {"profile", sources.brevity == 0 ? profile_rows(run) : ""},
            {"compiler_log", log_excerpt(shown.verdict, sources)},
+           {"archive", recall_archive(run, archive, room_for(kArchiveBytes, sources))},
            {"digest", shorten(run.digest.text, room_for(kDigestBytes, sources))},
            {"digest_through", std::to_string(run.digest.through)},
            {"older", history.older},
            {"recent", history.recent},
            {"notes", recall_notes(run, room_for(kNotesBytes, sources))},
-           {"stage", trimmed(stages.at((assignment.stalls + assignment.lane) % stages.size()))},
-           {"is_alone", flag_value(assignment.lanes == 1)},
-           {"focus_size", focus_size(run, assignment)}})};
+           {"improve", is_move(Move::improve)},
+           {"fresh", is_move(Move::fresh)},
+           {"pursue", is_move(Move::pursue)},
+           {"follow_up", is_move(Move::follow_up)},
+           {"revisit", is_move(Move::revisit)},
+           {"steps_left", draft.branch ? std::to_string(assignment.steps_left) : ""},
+           {"stage", trimmed(stages.at(assignment.stage % stages.size()))},
+           {"aim", draft.aim},
+           {"is_alone", flag_value(assignment.is_alone)},
+           {"has_company", flag_value(!assignment.is_alone)},
+           {"has_tools", flag_value(!sources.tools_guide.empty())}})};
 }
 
 Prompt repair_prompt(const PromptSources& sources, const Candidate& candidate, int repairs_left) {
@@ -230,22 +262,22 @@ Prompt repair_prompt(const PromptSources& sources, const Candidate& candidate, i
   const std::optional<Verdict>& verdict = candidate.draft.verdict;
   const std::string rejected = candidate.edit_error.empty() ? "" : candidate.exchanges.back().reply;
   const std::size_t edit_room = room_for(kFailedEditBytes, sources);
-  return {
-      system_part(sources),
-      fill_template(
-          prompt_file("repair"),
-          {{"steer", sources.steer},
-           {"hypothesis", single_line(candidate.draft.hypothesis)},
-           {"was_judged", flag_value(verdict.has_value())},
-           {"was_never_judged", flag_value(!verdict)},
-           {"diff", fenced(shorten(verdict ? make_diff(origin, kernel) : "", edit_room), "diff")},
-           {"status", verdict ? std::string(to_string(verdict->outcome)) : ""},
-           {"reason", verdict ? verdict->reason : ""},
-           {"compiler_log", log_excerpt(verdict, sources)},
-           {"rejected_reply", fenced(shorten(rejected, edit_room))},
-           {"edit_error", trimmed(candidate.edit_error)},
-           {"files", file_listing(kernel)},
-           {"repairs_left", std::to_string(repairs_left)}})};
+  return {system_part(sources),
+          fill_template(prompt_file("repair"),
+                        {{"steer", sources.steer},
+                         {"hypothesis", single_line(candidate.draft.hypothesis)},
+                         {"was_judged", flag_value(verdict.has_value())},
+                         {"was_never_judged", flag_value(!verdict)},
+                         {"diff", verdict ? diff_excerpt(origin, kernel, sources) : ""},
+                         {"status", verdict ? std::string(to_string(verdict->outcome)) : ""},
+                         {"reason", verdict ? verdict->reason : ""},
+                         {"compiler_log", log_excerpt(verdict, sources)},
+                         {"rejected_reply", fenced(shorten(rejected, edit_room))},
+                         {"edit_error", trimmed(candidate.edit_error)},
+                         {"files", file_listing(kernel)},
+                         {"has_tools", flag_value(!sources.tools_guide.empty())},
+                         {"no_tools", flag_value(sources.tools_guide.empty())},
+                         {"repairs_left", std::to_string(repairs_left)}})};
 }
 
 std::string read_steer(const Run& run, const Notice& notice) {

@@ -224,7 +224,8 @@ void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
   Flags run = add("run", run_command, "Start or resume the loop");
   run.run_folder().parameters().workers().host_code();
   run.text("--from", "KERNEL",
-           "best, a shipped kernel's name, a folder or a .cu file (default: best)", arguments.from);
+           "best, a shipped kernel's name, a folder, a .cu file, or none (default: best)",
+           arguments.from);
   add_provider_flags(run, arguments.provider);
   run.text("--helper-model", "NAME", "A cheaper model that condenses what the run has learnt",
            arguments.helper_model);

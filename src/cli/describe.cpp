@@ -6,6 +6,7 @@
 #include <cctype>
 #include <map>
 
+#include "autokernel/store/archive.hpp"
 #include "autokernel/support/text.hpp"
 
 namespace autokernel {
@@ -90,6 +91,7 @@ std::string describe_retractions(const Run& run) {
                         shorten(single_line(experiment.reason), 2 * kRowTextBytes));
   }
   if (run.best().leads()) return text;
+  if (run.best().is_blank()) return text + "Best      none yet: no kernel has passed\n";
   return text + fmt::format(
                     "Best      none is left. Mend a copy of {}, and start from it with --from and "
                     "another --run\n",
@@ -112,6 +114,8 @@ std::string describe_progress(const Run& run) {
     text += fmt::format("Gain      {:.3f}x over the starting kernel, measured afresh\n",
                         run.gain->run.speedup.value_or(1));
   }
+  if (const std::string room = describe_headroom(run); !room.empty())
+    text += fmt::format("Headroom  {}\n", room);
   if (const std::string usage = describe_usage(run.total_usage()); !usage.empty()) {
     text += fmt::format("Spent     {}\n", usage);
   }

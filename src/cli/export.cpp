@@ -172,7 +172,7 @@ ExitCode export_command(const Arguments& arguments) {
   Console console(arguments.json);
   std::optional<Run> run;
   if (arguments.kernel.empty()) run = open_run(arguments);
-  if (run && run->best().is_retracted) {
+  if (run && !run->best().leads()) {
     console.print(describe_retractions(*run));
     return kNegativeVerdict;
   }

@@ -25,7 +25,6 @@ bool compiles_as_recorded(const Experiment& recorded, Outcome compiled) {
 }
 
 ExitCode replay_compiles(const Arguments& arguments, const Run& run, const Target& target) {
-  if (arguments.id) run.at(*arguments.id);  // Throws for an unknown id.
   Console console(arguments.json);
   const JudgeOptions options = worker_options(arguments, {}).front();
   auto results = nlohmann::json::array();
@@ -84,6 +83,7 @@ Verdict judge_again(const Run& run, const Experiment& recorded, const SourceTree
     judged = judged_code(std::span(run.experiments.data(), &recorded));
   }
   const SourceTree parent = rebuild_kernel(run, *recorded.parent);
+  if (parent.empty()) return judge.bench(kernel, random_seed(), false);
   try {
     return judge.compare(kernel, parent, random_seed(), judged);
   } catch (const RivalFailure& failure) {
@@ -145,6 +145,8 @@ ExitCode replay_in_full(const Arguments& arguments, const Run& run, const Target
 ExitCode replay_command(const Arguments& arguments) {
   const Run run = open_run(arguments);
   const Target target = target_for(arguments, run);
+  if (arguments.id && run.at(*arguments.id).is_blank())
+    throw Error("experiment {} has no kernel. Choose one that has a diff.", *arguments.id);
   return arguments.compile_only ? replay_compiles(arguments, run, target)
                                 : replay_in_full(arguments, run, target);
 }

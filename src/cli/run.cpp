@@ -2,37 +2,15 @@
 #include "autokernel/report/report.hpp"
 #include "autokernel/search/knobs.hpp"
 #include "autokernel/search/search.hpp"
-#include "autokernel/spec/shipped.hpp"
 #include "autokernel/store/night.hpp"
 #include "autokernel/support/error.hpp"
 #include "describe.hpp"
 #include "run_plan.hpp"
 #include "setup.hpp"
-#include "targets.hpp"
 #include "workers.hpp"
 
 namespace autokernel {
 namespace {
-
-/// A run folder gets shared, so it records a folder's name without the path to it.
-std::string starting_kernel_name(const RunPlan& plan, const Machine& machine) {
-  if (plan.from == "best") return best_shipped_kernel(plan.target, machine);
-  return (fs::absolute(plan.from) / "").lexically_normal().parent_path().filename();
-}
-
-/// `best` always agrees: it is the default, and what it names depends on the card and the version.
-void require_same_start(const RunPlan& plan, const Run& run) {
-  const Machine& machine = run.info.machine;
-  const bool agrees = fs::is_directory(plan.from)
-                          ? hash_tree(find_kernel(plan.target, plan.from, machine)) ==
-                                run.experiments.front().source_hash
-                          : starting_kernel_name(plan, machine) == run.info.from;
-  if (agrees || plan.from == "best") return;
-  throw Error(
-      "--from {} contradicts the run in {}, which started from another kernel ({}). Leave the "
-      "flag out to resume, or start a new run with --run DIR.",
-      plan.from, run.folder.string(), run.info.from);
-}
 
 std::string describe_limits(const RunPlan& plan) {
   const Limits& limits = plan.limits;
@@ -159,7 +137,7 @@ ExitCode search(const Arguments& arguments, const RunPlan& plan, Lab& lab, Conso
     return ending == Ending::model_failures ? kUsageOrEnvironment : kSuccess;
   } catch (const Error& error) {
     console.print('\n' + describe_progress(run) + describe_next_steps(arguments, plan, run));
-    if (!run.best().leads()) {
+    if (run.best().is_retracted) {
       console.print(error.what());
       return kNegativeVerdict;
     }
@@ -193,19 +171,19 @@ Observer observe(const RunPlan& plan, Console& console, LiveReport& report) {
 ExitCode run_night(const Arguments& arguments, RunPlan& plan, std::optional<Alarm>& alarm,
                    Console& console) {
   const Stopwatch watch;
-  if (plan.tests_target) {
-    const Verdict verdict =
-        test_target(plan.target, plan.from, first_worker(arguments, plan.device, console));
-    console.print(describe_self_test(plan.target, verdict) + '\n');
-    if (verdict.outcome != Outcome::passed) return kNegativeVerdict;
-  }
+  if (plan.tests_target && !passes_self_test(arguments, plan, console)) return kNegativeVerdict;
   const Crew crew = open_crew(plan.target, arguments, plan.device, console);
   const Machine& machine = crew.machine();
   RunWriter writer(plan.folder);
   const Run& run = writer.run();
   if (writer.has_started() && !arguments.from.empty()) require_same_start(plan, run);
-  const SourceTree kernel = writer.has_started() ? rebuild_kernel(run, run.best().id)
-                                                 : find_kernel(plan.target, plan.from, machine);
+  const SourceTree kernel =
+      writer.has_started() ? rebuild_kernel(run, run.best().id) : starting_kernel(plan, machine);
+  if (!plan.provider && plan.limits.experiments > 0 && kernel.empty()) {
+    throw Error(
+        "there is no kernel yet, and the sweep provider cannot write one. Set ANTHROPIC_API_KEY or "
+        "OPENAI_API_KEY, choose a model with --provider, or give a kernel with --from.");
+  }
   if (!plan.provider && plan.limits.experiments > 0 && find_knobs(kernel).empty()) {
     throw Error(
         "the kernel has no knobs, so the sweep provider has nothing to try. Mark a constant like "
@@ -216,7 +194,7 @@ ExitCode run_night(const Arguments& arguments, RunPlan& plan, std::optional<Alar
   console.print(describe_plan(plan, writer, crew));
   LiveReport report(run, [&](const std::string& text) { console.print(text); });
   Lab lab(writer, crew.workers, plan.target, observe(plan, console, report));
-  if (writer.has_started()) console.show_score(*run.best().score);
+  if (writer.has_started() && run.best().leads()) console.show_score(*run.best().score);
   const Verdict baseline =
       writer.has_started() ? lab.resume() : lab.start(kernel, starting_kernel_name(plan, machine));
   if (!is_sound_baseline(baseline, console)) return kNegativeVerdict;

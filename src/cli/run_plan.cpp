@@ -4,10 +4,12 @@
 
 #include "autokernel/model/listings.hpp"
 #include "autokernel/search/search.hpp"
+#include "autokernel/spec/shipped.hpp"
 #include "autokernel/store/night.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/hash.hpp"
 #include "setup.hpp"
+#include "targets.hpp"
 #include "workers.hpp"
 
 namespace autokernel {
@@ -95,7 +97,8 @@ Limits chosen_limits(const Arguments& arguments, const RunPlan& plan) {
   if (takes_parallel_requests(plan.provider_name)) {
     limits.parallel = arguments.parallel.value_or(count_workers(arguments));
   }
-  // Replies that were written beforehand expect the knobs to stay as they left them.
+  // Replies that were written beforehand expect the best kernel, with the knobs as they left them.
+  limits.branches = plan.provider_name != "files";
   limits.tune = arguments.tune.value_or(plan.provider_name == "files" ? 0 : limits.tune);
   limits.hours = arguments.hours.value_or(limits.hours);
   limits.experiments =
@@ -116,10 +119,40 @@ Limits chosen_limits(const Arguments& arguments, const RunPlan& plan) {
 
 }  // namespace
 
+std::string starting_kernel_name(const RunPlan& plan, const Machine& machine) {
+  if (plan.from == "best") return best_shipped_kernel(plan.target, machine);
+  return (fs::absolute(plan.from) / "").lexically_normal().parent_path().filename();
+}
+
+SourceTree starting_kernel(const RunPlan& plan, const Machine& machine) {
+  return plan.from == kNoKernel ? SourceTree() : find_kernel(plan.target, plan.from, machine);
+}
+
+/// `best` always agrees: it is the default, and what it names depends on the card and the version.
+void require_same_start(const RunPlan& plan, const Run& run) {
+  const Machine& machine = run.info.machine;
+  const bool agrees = fs::is_directory(plan.from)
+                          ? hash_tree(find_kernel(plan.target, plan.from, machine)) ==
+                                run.experiments.front().source_hash
+                          : starting_kernel_name(plan, machine) == run.info.from;
+  if (agrees || plan.from == "best") return;
+  throw Error(
+      "--from {} contradicts the run in {}, which started from another kernel ({}). Leave the "
+      "flag out to resume, or start a new run with --run DIR.",
+      plan.from, run.folder.string(), run.info.from);
+}
+
+bool passes_self_test(const Arguments& arguments, const RunPlan& plan, Console& console) {
+  const Verdict verdict = test_target(plan.target, plan.from == kNoKernel ? "best" : plan.from,
+                                      first_worker(arguments, plan.device, console));
+  console.print(describe_self_test(plan.target, verdict) + '\n');
+  return verdict.outcome == Outcome::passed;
+}
+
 Seconds time_outside_search(const Run& run, const Limits& limits) {
   const NightCount night = read_night(run);
   Seconds least{10};
-  for (const Experiment* experiment : {&run.experiments.front(), &run.best()}) {
+  for (const Experiment* experiment : {&run.start(), &run.best()}) {
     if (experiment->verdict) least += 3 * Seconds(experiment->verdict->seconds);
   }
   const bool counts = night.is_under_way && limits.experiments > 0;
@@ -172,6 +205,8 @@ RunPlan plan_run(const Arguments& arguments) {
     plan.helper = verified_helper(arguments.helper_model, options);
   plan.from = arguments.from;
   if (plan.from.empty()) plan.from = plan.device.is_cpu() ? "naive" : "best";
+  if (plan.target.kernels.empty() && (arguments.from.empty() || arguments.from == "best"))
+    plan.from = kNoKernel;
   return plan;
 }
 

@@ -148,6 +148,7 @@ bool is_vouched_for(const Arguments& arguments, const Run& run, int id) {
   return std::ranges::all_of(run.experiments, [&](const Experiment& experiment) {
     // Any kernel that has led may be fallen back on.
     if (!experiment.leads() && experiment.id != id && experiment.id != parent) return true;
+    if (experiment.is_blank()) return true;
     const SourceTree kernel = rebuild_kernel(run, experiment.id);
     return std::ranges::any_of(
         known, [&](const SourceTree& original) { return differs_only_in_knobs(kernel, original); });

@@ -45,10 +45,10 @@ bool judge_here(const Arguments& arguments, RunWriter& writer, const std::string
   try {
     judge_candidate(lab, ticket);
   } catch (const Error&) {
-    if (run.best().leads()) throw;
+    if (!run.best().is_retracted) throw;
     console.print(describe_progress(run));
   }
-  return run.best().leads();
+  return !run.best().is_retracted;
 }
 
 }  // namespace
@@ -82,8 +82,8 @@ ExitCode try_command(const Arguments& arguments) {
                               to_string(experiment->status), describe_outcome(*experiment)));
     console.print(describe_progress(run));
   }
-  return experiment->status == Status::kept && run.at(was_best).leads() ? kSuccess
-                                                                        : kNegativeVerdict;
+  return experiment->status == Status::kept && !run.at(was_best).is_retracted ? kSuccess
+                                                                              : kNegativeVerdict;
 }
 
 }  // namespace autokernel

@@ -18,6 +18,10 @@ Experiment baseline_of(const SourceTree& kernel, const Verdict& verdict, std::st
           .verdict = verdict};
 }
 
+Experiment blank_baseline(std::optional<int> parent) {
+  return {.parent = parent, .hypothesis = "No kernel yet. The first that passes becomes the best."};
+}
+
 double geometric_mean_us(const Verdict& verdict) {
   double log_sum = 0;
   int count = 0;
@@ -43,7 +47,8 @@ std::string why_measured_again(const Machine& before, const Machine& now) {
 Verdict Lab::start(const SourceTree& kernel, const std::string& name) {
   Verdict verdict;
   // Someone is still watching a run that has not begun, and should hear of a fault at once.
-  ask([&](Judge& judge) { verdict = judge.bench(kernel, random_seed(), false); }, 1);
+  if (!kernel.empty())
+    ask([&](Judge& judge) { verdict = judge.bench(kernel, random_seed(), false); }, 1);
   if (verdict.outcome != Outcome::passed) return verdict;
 
   RunInfo info{.target = target_.name,
@@ -54,7 +59,9 @@ Verdict Lab::start(const SourceTree& kernel, const std::string& name) {
     info.sizes.push_back(size.name);
   writer_.start(std::move(info), kernel, &target_);
   best_kernel_ = kernel;
-  publish({{baseline_of(kernel, verdict, fmt::format("The starting kernel, {}.", name))}});
+  publish({{kernel.empty()
+                ? blank_baseline(std::nullopt)
+                : baseline_of(kernel, verdict, fmt::format("The starting kernel, {}.", name))}});
   return verdict;
 }
 
@@ -102,13 +109,17 @@ Verdict Lab::renew_baseline() {
   for (;;) {
     const Experiment& latest = run().since_baseline().front();
     if (run().best().is_retracted) return run().retraction_of(run().best().source_hash)->verdict;
-    if (latest.machine == pool_.machine() && latest.leads() &&
+    if (run().best().is_blank()) {
+      if (latest.machine != pool_.machine()) publish({{blank_baseline(run().best().id)}});
+      return {};
+    }
+    if (latest.machine == pool_.machine() && !latest.is_retracted &&
         latest.retractions_checked == run().retractions.size()) {
       return {};
     }
     // Copies, since experiments may be given up during the measurements.
     const Experiment best = run().best();
-    const Experiment first = run().experiments.front();
+    const Experiment first = run().start();
     const std::string card = latest.machine.name;
     const std::string cause = why_measured_again(latest.machine, pool_.machine());
     observer_.notice(fmt::format("Measuring a new baseline, because {}.", cause));
@@ -152,7 +163,7 @@ std::optional<std::string> Lab::measure_gain() {
   constexpr int kTries = JudgePool::kFaults;
   for (;;) {
     heed_retractions();
-    const Experiment& first = run().experiments.front();
+    const Experiment& first = run().start();
     if (first.source_hash == run().best().source_hash || run().gain) return std::nullopt;
     Verdict verdict{.outcome = Outcome::duplicate,
                     .reason = "The starting kernel has proved wrong."};

@@ -1,11 +1,13 @@
 #include "autokernel/lab/lab.hpp"
 
+#include <algorithm>
 #include <stdexcept>
 #include <utility>
 
 #include "autokernel/edit/edit.hpp"
 #include "autokernel/lab/lineage.hpp"
 #include "autokernel/support/error.hpp"
+#include "autokernel/support/text.hpp"
 #include "merge.hpp"
 
 namespace autokernel {
@@ -36,12 +38,30 @@ std::string describe_conflict(const Run& run, const Candidate& candidate) {
   return text;
 }
 
+/// Whether so much of the kernel is newly written that it is another design than its parent.
+bool is_new_design(const SourceTree& parent, const SourceTree& kernel) {
+  constexpr std::size_t kLeastLines = 30;
+  constexpr std::size_t kAlwaysEnoughLines = 150;
+  const auto distinct_lines = [](const SourceTree& files) {
+    std::set<std::string> lines;
+    for (const auto& [name, text] : files) {
+      for (const std::string& line : split_lines(text)) lines.emplace(trim(line));
+    }
+    return lines;
+  };
+  std::set<std::string> lines = distinct_lines(kernel);
+  const std::size_t enough = std::clamp(lines.size() / 2, kLeastLines, kAlwaysEnoughLines);
+  for (const std::string& line : distinct_lines(parent)) lines.erase(line);
+  return lines.size() >= enough;
+}
+
 }  // namespace
 
 Lab::Lab(RunWriter& writer, const std::vector<Worker>& workers, const Target& target,
-         Observer observer, Seconds first_pause)
-    : writer_(writer),
-      pool_(workers, observer.notice, first_pause),
+         Observer observer, Seconds first_pause, Lab* sibling)
+    : shared_(sibling != nullptr ? sibling->shared_ : std::make_shared<Shared>()),
+      writer_(writer),
+      pool_(workers, observer.notice, first_pause, sibling != nullptr ? &sibling->pool_ : nullptr),
       target_(target),
       observer_(std::move(observer)) {}
 
@@ -103,9 +123,9 @@ void Lab::adopt_digest(Digest digest) {
 }
 
 Finally Lab::take_turn() {
-  const int number = turns_taken_++;
-  baton_.wait_until([&] { return number < turns_ended_ + workers(); });
-  return Finally([this] { ++turns_ended_; });
+  const int number = shared_->turns_taken++;
+  baton_.wait_until([&] { return number < shared_->turns_ended + workers(); });
+  return Finally([this] { ++shared_->turns_ended; });
 }
 
 bool Lab::rebase_onto_best(Candidate& candidate) const {
@@ -125,9 +145,9 @@ bool Lab::rebase_onto_best(Candidate& candidate) const {
 
 Verdict Lab::compile(const SourceTree& challenger, const SourceTree& rival,
                      const std::vector<SourceTree>& upcoming) {
-  if (challenger == rival) return {};
-  ++compiling_;
-  const Finally done([this] { --compiling_; });
+  if (challenger == rival || rival.empty()) return {};
+  ++shared_->compiling;
+  const Finally done([this] { --shared_->compiling; });
   return baton_.without([&, rival] { return pool_.compile(challenger, rival, upcoming); });
 }
 
@@ -137,6 +157,12 @@ Verdict Lab::judge_against_best(const Candidate& candidate) {
     return {.outcome = Outcome::duplicate, .reason = "The edit leaves the best kernel as it is."};
   }
   if (const Retraction* known = run().retraction_of(hash_tree(kernel))) return known->verdict;
+  if (best_kernel_.empty()) {
+    Verdict verdict;
+    ask([&](Judge& judge) { verdict = judge.bench(kernel, random_seed(), false); });
+    if (verdict.outcome == Outcome::passed) verdict.reason = "It is the first kernel to pass.";
+    return verdict;
+  }
   std::set<std::string> judged = judged_code(run().since_baseline());
   for (const Retraction& wrong : run().retractions) judged.insert(wrong.verdict.code_hash);
   // A copy, since the best kernel may change meanwhile.
@@ -191,9 +217,15 @@ const Experiment& Lab::record(Candidate candidate) {
   const Experiment& parent = draft.parent ? run().at(*draft.parent) : run().best();
   draft.parent = parent.id;
   if (const auto speedup = draft.speedup(1)) draft.score = parent.score.value() * *speedup;
+  if (parent.is_blank() && draft.status == Status::kept) draft.score = 1;
   if (!draft.verdict) return publish(std::move(candidate));
 
-  const std::string diff = make_diff(kernel_of(parent.id), candidate.kernel.value());
+  const SourceTree parents_kernel = kernel_of(parent.id);
+  const std::string diff = make_diff(parents_kernel, candidate.kernel.value());
+  if (draft.move == Move::improve && !draft.base &&
+      is_new_design(parents_kernel, *candidate.kernel)) {
+    draft.move = Move::fresh;
+  }
   if (!diff.empty()) draft.source_hash = hash_tree(*candidate.kernel);
   if (draft.status == Status::kept) best_kernel_ = *candidate.kernel;
   return publish(std::move(candidate), diff);

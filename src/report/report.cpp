@@ -40,7 +40,7 @@ std::string headline(const Run& run) {
                                      "the starting kernel's speed, measured afresh")
                               : tile(factor(run.best().score.value_or(1)),
                                      "the starting kernel's speed, by the score");
-  if (!run.best().leads()) html = tile("None", "of the kernels passes any more");
+  if (!run.best().leads()) html = tile("None", "of the kernels passes");
   if (const auto wrong = std::ranges::count(run.experiments, true, &Experiment::is_retracted))
     html += tile(std::to_string(wrong), "retracted, as a later check found the kernel wrong");
   html += tile(fmt::format("{} of {}", kept_by_gain(run).size(), tried), "experiments kept");

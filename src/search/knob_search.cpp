@@ -8,12 +8,12 @@
 #include "autokernel/search/search.hpp"
 #include "autokernel/support/error.hpp"
 #include "scheduler.hpp"
-#include "strategy.hpp"
 
 namespace autokernel {
 namespace {
 
 constexpr const char* kTuneProvider = "tune";
+constexpr double kLeastSpeedupToTune = 0.5;
 
 bool declares(const std::vector<Knob>& knobs, const Knob& knob) {
   return std::ranges::any_of(knobs, [&](const Knob& other) {
@@ -21,7 +21,7 @@ bool declares(const std::vector<Knob>& knobs, const Knob& knob) {
   });
 }
 
-/// Indices into find_knobs(kernel). A rewrite makes every knob of the files that it changes new.
+/// Indices into find_knobs(kernel). A new design makes every knob of the files that it changes new.
 std::set<std::size_t> new_knobs(const Lab& lab, const Experiment& experiment,
                                 const SourceTree& kernel) {
   const std::vector<Knob> knobs = find_knobs(kernel);
@@ -33,7 +33,8 @@ std::set<std::size_t> new_knobs(const Lab& lab, const Experiment& experiment,
   std::set<std::size_t> indices;
   for (std::size_t index = 0; index < knobs.size(); ++index) {
     const Knob& knob = knobs[index];
-    const bool is_rewritten = is_rewrite(experiment) && parent[knob.file] != kernel.at(knob.file);
+    const bool is_rewritten =
+        experiment.move == Move::fresh && parent[knob.file] != kernel.at(knob.file);
     if (is_rewritten || !(declares(in_parent, knob) || declares(in_base, knob)))
       indices.insert(index);
   }
@@ -63,7 +64,8 @@ SourceTree run_trials(Lab& lab, KnobClimb climb, int trials) {
 
 bool tune_new_knobs(Lab& lab, int id, int trials) {
   const Experiment experiment = lab.run().at(id);
-  if (trials == 0 || !is_promising(experiment)) return false;
+  const bool is_near = experiment.leads() || experiment.last_speedup() >= kLeastSpeedupToTune;
+  if (trials == 0 || !experiment.is_correct() || !is_near) return false;
   const SourceTree kernel = lab.kernel_of(id);
   const std::set<std::size_t> indices = new_knobs(lab, experiment, kernel);
   if (indices.empty()) return false;
@@ -75,13 +77,15 @@ bool tune_new_knobs(Lab& lab, int id, int trials) {
 
   // The trials picked a winner, so none of them may count towards keeping it.
   const bool was_kept = experiment.leads();
-  const Experiment draft{.base = was_kept ? std::nullopt : std::optional(id),
-                         .branch = is_rewrite(experiment) && !was_kept ? id : experiment.branch,
-                         .hypothesis = fmt::format("Experiment {} with {}.", id,
-                                                   describe_knob_changes(kernel, leader)),
-                         .provider = kTuneProvider,
-                         .model = kTuneProvider,
-                         .seconds = watch.elapsed().count()};
+  const Experiment draft{
+      .base = was_kept ? std::nullopt : std::optional(id),
+      .branch = was_kept ? std::nullopt : std::optional(experiment.branch.value_or(id)),
+      .move = was_kept ? Move::improve : Move::pursue,
+      .hypothesis =
+          fmt::format("Experiment {} with {}.", id, describe_knob_changes(kernel, leader)),
+      .provider = kTuneProvider,
+      .model = kTuneProvider,
+      .seconds = watch.elapsed().count()};
   Candidate candidate{{draft, was_kept ? id : experiment.parent.value(), leader}};
   return lab.submit(candidate) != nullptr;
 }

@@ -59,26 +59,18 @@ class ModelSearch {
     const auto slot = [](int lane) { return fmt::format("{}{}", kSlotPrefix, lane); };
     int lane = 0;
     while (lanes_.contains(slot(lane))) ++lane;
-    std::set<int> busy_branches;
-    for (const auto& [name, branch] : lanes_) {
-      if (branch) busy_branches.insert(*branch);
-    }
-    const Run& run = lab_.run();
-    const Assignment assignment = next_assignment(run, lane, limits_.parallel, busy_branches);
-    Journal journal{
-        .draft = {.provider = models_.provider_name, .model = models_.researcher.model()},
-        .origin = run.best().id};
-    if (const std::optional<Branch>& branch = assignment.branch) {
-      journal.draft.base = branch->head;
-      journal.draft.branch = branch->root;
-      journal.origin = run.at(branch->head).parent.value();
-      journal.kernel = lab_.kernel_of(branch->head);
-    }
-    experiment({journal, slot(lane)}, assignment);
+    Circumstances circumstances{.is_alone = limits_.parallel == 1,
+                                .only_improves = !limits_.branches};
+    for (const auto& [name, draft] : lanes_) circumstances.under_way.push_back(draft);
+    const Assignment assignment = next_assignment(lab_.run(), circumstances);
+    Candidate candidate{assignment.start, slot(lane)};
+    candidate.draft.provider = models_.provider_name;
+    candidate.draft.model = models_.researcher.model();
+    experiment(candidate, assignment);
   }
 
   void experiment(const Candidate& candidate, const Assignment& assignment) {
-    lanes_[candidate.slot] = candidate.draft.branch;
+    lanes_[candidate.slot] = candidate.draft;
     const Finally free_lane([&] { lanes_.erase(candidate.slot); });
     const Experiment* recorded = run_experiment(
         lab_, candidate, [&](Candidate& so_far) { return researcher_.ask(so_far, assignment); });
@@ -146,8 +138,8 @@ class ModelSearch {
   Profiling profiling_;
   std::vector<std::string> saved_;  ///< The slots that an earlier call left.
   std::size_t taken_up_ = 0;
-  /// The experiments under way: each one's slot, and the root of its side branch.
-  std::map<std::string, std::optional<int>> lanes_;
+  /// The experiments under way: each one's slot, and its draft as it began.
+  std::map<std::string, Experiment> lanes_;
   int digest_asked_at_;
   bool is_digesting_ = false;
   int failures_ = 0;  ///< In a row.

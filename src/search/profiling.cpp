@@ -32,7 +32,8 @@ Profiling::Profiling(Lab& lab, bool is_wanted)
       failures_left_(is_wanted && !lab.run().info.machine.is_cpu ? kProfileFailuresInARow : 0) {}
 
 bool Profiling::is_due() const {
-  return failures_left_ > 0 && !lab_.run().profile && tried_id_ != lab_.run().best().id;
+  return failures_left_ > 0 && lab_.run().best().leads() && !lab_.run().profile &&
+         tried_id_ != lab_.run().best().id;
 }
 
 void Profiling::profile_best() {

@@ -26,6 +26,13 @@ std::string_view to_string(Status status) {
   return kNames.at(static_cast<std::size_t>(status));
 }
 
+std::string_view to_string(Move move) {
+  constexpr std::array<std::string_view, 5> kNames = {"improve", "fresh", "pursue", "follow_up",
+                                                      "revisit"};
+  static_assert(kNames.size() == static_cast<std::size_t>(Move::revisit) + 1);
+  return kNames.at(static_cast<std::size_t>(move));
+}
+
 Status status_of(Outcome outcome) {
   switch (outcome) {
     case Outcome::passed:

@@ -43,6 +43,8 @@ void to_json(json& json, const Experiment& experiment) {
   always::to_json(json, experiment);
   json["base"] = experiment.base;
   json["branch"] = experiment.branch;
+  if (experiment.move != Move::improve) json["move"] = to_string(experiment.move);
+  if (!experiment.aim.empty()) json["aim"] = experiment.aim;
   if (!experiment.ticket.empty()) json["ticket"] = experiment.ticket;
   if (const auto count = experiment.retractions_checked) json["retractions_checked"] = count;
 }
@@ -51,6 +53,11 @@ void from_json(const json& json, Experiment& experiment) {
   always::from_json(json, experiment);
   json.value("base", nlohmann::json()).get_to(experiment.base);
   json.value("branch", nlohmann::json()).get_to(experiment.branch);
+  experiment.move = experiment.branch ? Move::pursue : Move::improve;
+  for (const Move move : {Move::fresh, Move::follow_up, Move::revisit}) {
+    if (json.value("move", "") == to_string(move)) experiment.move = move;
+  }
+  experiment.aim = json.value("aim", "");
   experiment.ticket = json.value("ticket", "");
   experiment.retractions_checked = json.value("retractions_checked", std::size_t{0});
 }

@@ -93,6 +93,12 @@ const Experiment& Run::best() const {
   return found == experiments.rend() ? experiments.front() : *found;
 }
 
+const Experiment& Run::start() const {
+  const Experiment* first = &best();
+  while (first->parent && !at(*first->parent).is_blank()) first = &at(*first->parent);
+  return *first;
+}
+
 const Retraction* Run::retraction_of(const std::string& source_hash) const {
   const auto found = std::ranges::find(retractions, source_hash, &Retraction::source_hash);
   return found == retractions.end() ? nullptr : &*found;
@@ -143,10 +149,10 @@ std::vector<SizeTiming> Run::best_timings() const {
 
 std::vector<SizeTiming> Run::timings_since_start() const {
   std::vector<SizeTiming> sizes = best_timings();
-  const Experiment& start = experiments.front();
-  const bool is_same_machine = &start == since_baseline().data();
+  const Experiment& origin = start();
+  const bool is_same_machine = origin.id >= since_baseline().front().id;
   for (SizeTiming& size : sizes) {
-    const SizeTiming* first = is_same_machine ? start.timing(size.name) : nullptr;
+    const SizeTiming* first = is_same_machine ? origin.timing(size.name) : nullptr;
     size.parent_us = first != nullptr ? first->candidate_us : std::nullopt;
     size.log_speedups.clear();
     if (size.parent_us)

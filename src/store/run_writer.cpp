@@ -4,6 +4,7 @@
 
 #include "autokernel/conversation/plain_text.hpp"
 #include "autokernel/spec/target_folder.hpp"
+#include "autokernel/store/archive.hpp"
 #include "autokernel/store/ledger.hpp"
 #include "records.hpp"
 
@@ -111,6 +112,7 @@ void RunWriter::start(RunInfo info, const SourceTree& base, const Target* target
   for (const fs::path& left : {copy, run_.folder / kPendingFolder, run_.experiment_folder(0)}) {
     fs::remove_all(left);
   }
+  fs::create_directory(run_.folder / "base");
   write_kernel_folder(run_.folder / "base", base);
   if (target == nullptr) return;
   for (const auto& [name, text] : target_folder_files(*target)) write_file(copy / name, text);
@@ -163,6 +165,7 @@ void RunWriter::record_profile(BestProfile profile) {
 void RunWriter::write_ledger() {
   require_in_place();
   write_file(run_.folder / "results.tsv", results_table(run_));
+  write_file(run_.folder / "archive.tsv", archive_table(run_));
   write_file(run_.folder / "notes.md", notes_page(run_));
 }
 

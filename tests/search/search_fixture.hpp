@@ -25,7 +25,7 @@ class Search : public testing::Test {
   Search() { target_.gpu_sizes.scored = {{.name = "only"}}; }
   ~Search() override { withdraw_stop(); }
 
-  /// As a new process would.
+  /// As a new process would. With an empty line, a new run has no kernel.
   Verdict open(const std::string& first_line = kStart) {
     lab_.reset();
     writer_.emplace(folder_.path());
@@ -36,7 +36,8 @@ class Search : public testing::Test {
                                 notices_ += text;
                               }},
                  Seconds(0));
-    return writer_->has_started() ? lab_->resume() : lab_->start(kernel_with(first_line), "toy");
+    if (writer_->has_started()) return lab_->resume();
+    return lab_->start(first_line.empty() ? SourceTree() : kernel_with(first_line), "toy");
   }
 
   Ending search(const Limits& limits = {}) {

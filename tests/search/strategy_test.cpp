@@ -42,8 +42,16 @@ TEST_F(Search, TuningKeepsToItsLimits) {
   EXPECT_EQ(lab_->best_kernel(), kernel_with(knob_line(90)));
 }
 
-TEST_F(Search, ASlowerRewriteIsPursuedFromItsFastestKernelUntilItWins) {
-  model_.add(reply_changing(kStart, "us = 150;", "[rewrite]"));
+/// A reply that rewrites the whole kernel, with many lines of its own.
+std::string new_design(int us) {
+  std::string text;
+  for (int line = 0; line < 40; ++line) text += fmt::format("int part_{}_{};\n", us, line);
+  return fmt::format("Hypothesis: Anew.\n\nkernel.cu\n```cuda\n// A toy.\nus = {};\n{}```\n", us,
+                     text);
+}
+
+TEST_F(Search, ASlowerDesignIsPursuedFromItsFastestKernelUntilItWins) {
+  model_.add(new_design(150));
   model_.add(reply_changing("us = 150;", "us = 120;"));
   model_.add(reply_changing("us = 120;", "us = 130;"));
   search();
@@ -54,7 +62,8 @@ TEST_F(Search, ASlowerRewriteIsPursuedFromItsFastestKernelUntilItWins) {
   search();
   EXPECT_THAT(statuses(), ElementsAre(not_faster, not_faster, not_faster, kept, kept));
   EXPECT_THAT(model_.prompts[3].user, AllOf(HasSubstr("side branch"), HasSubstr("toy.\nus = 120;"),
-                                            HasSubstr("included: 1")));
+                                            HasSubstr("only 0.833x"), HasSubstr("included: 2")));
+  EXPECT_EQ(experiment(1).move, Move::fresh);
   EXPECT_EQ(experiment(4).branch, 1);
   EXPECT_EQ(experiment(4).base, 2);
   EXPECT_EQ(experiment(4).score, 2);
@@ -63,11 +72,11 @@ TEST_F(Search, ASlowerRewriteIsPursuedFromItsFastestKernelUntilItWins) {
 }
 
 TEST_F(Search, ASideBranchEndsWhenItsStepsAreUsedOrTheModelGivesUp) {
-  model_.add(reply_changing(kStart, "us = 900;", "[rewrite] Hopeless:"));
-  model_.add(reply_changing(kStart, "us = 150;", "[rewrite]"));
+  model_.add(new_design(900));
+  model_.add(new_design(150));
   model_.add("Note: No way.");
-  model_.add(reply_changing(kStart, "us = 160;", "[rewrite]"));
-  for (int step = 1; step <= kBranchSteps; ++step)
+  model_.add(new_design(160));
+  for (int step = 1; step <= 3; ++step)
     model_.add(reply_changing("us = 160;", fmt::format("us = 17{};", step)));
   model_.add(reply_changing(kStart, "us = 50;"));
   search();
@@ -75,10 +84,17 @@ TEST_F(Search, ASideBranchEndsWhenItsStepsAreUsedOrTheModelGivesUp) {
                                       not_faster, not_faster, kept));
 }
 
+TEST_F(Search, NoWordOfAHypothesisOpensABranch) {
+  model_.add(reply_changing(kStart, "us = 150;", "[rewrite] A fresh design:"));
+  model_.add(reply_changing(kStart, "us = 50;"));
+  search();
+  EXPECT_THAT(statuses(), ElementsAre(not_faster, kept));
+}
+
 TEST_F(Search, AStallMovesTheSearchToTheNextStage) {
   for (int count = 0; count < 17; ++count)
     model_.add(reply_changing(kStart, fmt::format("us = 2{:02};", count)));
-  search();
+  search({.branches = false});
   EXPECT_THAT(model_.prompts[3].user, HasSubstr("first at **the algorithm"));
   EXPECT_THAT(model_.prompts[4].user, HasSubstr("first at **memory"));
   EXPECT_THAT(model_.prompts[8].user, AllOf(HasSubstr("wgmma"), Not(HasSubstr("ldmatrix"))));
@@ -93,8 +109,8 @@ TEST_F(Search, TheHelperCondensesEveryTwentyExperiments) {
   helper.add("Half a dig", Reply::Kind::cut_off);
   for (int count = 0; count < 43; ++count)
     model_.add(reply_changing(kStart, fmt::format("us = 2{:02};", count)));
-  search({.experiments = 22});
-  search({.experiments = 21});
+  search({.experiments = 22, .branches = false});
+  search({.experiments = 21, .branches = false});
 
   ASSERT_EQ(helper.prompts.size(), 2);
   EXPECT_THAT(helper.prompts[0].user, HasSubstr("Note: Remember us = 200;"));

@@ -20,24 +20,20 @@ struct PromptSources {
   const SourceTree& best_kernel;
   std::string steer;
   int brevity = 0;
+  std::string tools_guide;  ///< Empty for a model that is given no tools.
 };
 
-inline constexpr int kBranchSteps = 3;
-
-/// A side branch: a rewrite that is correct but not yet faster, and what has continued it.
-struct Branch {
-  int root = 0;
-  int head = 0;  ///< Its fastest experiment.
-  int steps_left = kBranchSteps;
-};
-
-/// What sets one request apart from the others in flight.
+/// What the search asks of one experiment.
 struct Assignment {
-  int lane = 0;
-  int lanes = 1;
-  int stalls = 0;  ///< Each moves the search on to the next stage and size.
-  std::optional<Branch> branch;
+  /// How the experiment begins: with its move, aim and branch, and the kernel that it edits.
+  Journal start;
+  int stage = 0;         ///< Counts round the stages of prompts/stages.md.
+  int steps_left = 0;    ///< On its side branch, this one included.
+  bool is_alone = true;  ///< Or other experiments on this target are under way beside it.
 };
+
+/// The techniques that suit this device's family.
+std::string playbook_for(const Machine& machine);
 
 /// Asks for a new experiment.
 Prompt experiment_prompt(const PromptSources& sources, const Assignment& assignment = {});

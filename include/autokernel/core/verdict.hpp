@@ -45,6 +45,7 @@ struct SizeTiming {
   /// The least time that the card's measured limits allow, over the candidate's: 1 is perfect.
   std::optional<double> share_of_limit;
   std::vector<LaunchShape> launches;  ///< The candidate's.
+  double weight = 1;                  ///< In the score.
 };
 
 /// The most that the card was measured to do. 0 where that was not measured, as on the CPU.

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -27,11 +28,13 @@ class JudgePool {
   /// After this many faults of a machine, a call gets one last try, to tell whose they were.
   static constexpr int kFaults = 5;
 
-  /// The workers' machines must be alike.
-  JudgePool(const std::vector<Worker>& workers, Notice notice, Seconds first_pause);
+  /// The workers' machines must be alike. A `sibling` has the judges of another target on the same
+  /// cards, in the same order, and no card is then lent by both at once.
+  JudgePool(std::vector<Worker> workers, Notice notice, Seconds first_pause,
+            const JudgePool* sibling = nullptr);
 
-  int size() const { return static_cast<int>(seats_.size()); }
-  const Machine& machine() const { return seats_.front().worker.judge->machine(); }
+  int size() const { return static_cast<int>(workers_.size()); }
+  const Machine& machine() const { return workers_.front().judge->machine(); }
 
   /// Judge::prepare and Judge::compile, which hold no card. A fault is left for `ask` to meet.
   Verdict compile(const SourceTree& candidate, const SourceTree& parent,
@@ -44,9 +47,15 @@ class JudgePool {
 
  private:
   struct Seat {
-    Worker worker;
+    std::size_t worker = 0;  ///< An index into workers_.
     bool is_busy = false;
     std::optional<Stopwatch> since_failure;
+  };
+
+  struct Cards {
+    std::vector<Seat> seats;
+    std::mutex mutex;
+    std::condition_variable freed;
   };
 
   /// Throws Unreachable if any worker was, since that one may come back.
@@ -56,12 +65,11 @@ class JudgePool {
   Seat* borrow(const std::vector<Seat*>& tried);
   void give_back(Seat& seat, bool has_failed);
 
-  std::vector<Seat> seats_;
+  std::vector<Worker> workers_;
+  std::shared_ptr<Cards> cards_;
   Notice notice_;
   Seconds first_pause_;
   std::atomic<std::size_t> compiles_ = 0;
-  std::mutex mutex_;
-  std::condition_variable freed_;
 };
 
 }  // namespace autokernel

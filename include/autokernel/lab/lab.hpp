@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <set>
@@ -37,17 +38,21 @@ struct Candidate : Journal {
 /// Every call needs the baton, which the thread that opens the lab holds from the start.
 class Lab {
  public:
-  /// For `first_pause`, see JudgePool::ask.
+  /// For `first_pause`, see JudgePool::ask. With a `sibling`, whose workers must be the same cards
+  /// in the same order, the two labs have one baton and take turns at the cards.
   Lab(RunWriter& writer, const std::vector<Worker>& workers, const Target& target,
-      Observer observer, Seconds first_pause = Seconds(2));
+      Observer observer, Seconds first_pause = Seconds(2), Lab* sibling = nullptr);
 
   Baton& baton() { return baton_; }
   const Run& run() const { return writer_.run(); }
   const Target& target() const { return target_; }
   const Observer& observer() const { return observer_; }
+  /// Empty while the run has no kernel.
   const SourceTree& best_kernel() const { return best_kernel_; }
   int workers() const { return pool_.size(); }
-  bool is_judging() const { return compiling_ > 0 || turns_taken_ > turns_ended_; }
+  bool is_judging() const {
+    return shared_->compiling > 0 || shared_->turns_taken > shared_->turns_ended;
+  }
 
   /// Throws Error if the experiment has no kernel or its files were changed.
   SourceTree kernel_of(int id) const;
@@ -69,7 +74,8 @@ class Lab {
 
   // The rest is in baseline.cpp.
 
-  /// Measures the starting kernel of a new run. Nothing is recorded unless it passes.
+  /// Measures the starting kernel of a new run. Nothing is recorded unless it passes. If it is
+  /// empty, the run starts blank, and the first candidate that passes is kept.
   Verdict start(const SourceTree& kernel, const std::string& name);
 
   /// Takes up a run that has started and rebuilds its derived files. If the machine has changed or
@@ -88,6 +94,15 @@ class Lab {
   std::optional<std::string> measure_gain();
 
  private:
+  /// What sibling labs have in common.
+  struct Shared {
+    Baton baton;
+    std::lock_guard<Baton> opener{baton};
+    int compiling = 0;
+    int turns_taken = 0;
+    int turns_ended = 0;
+  };
+
   /// Waits, in order of arrival, until there is a worker for each who has a turn.
   Finally take_turn();
   /// Makes the best kernel the candidate's parent. False if that withdraws it.
@@ -112,16 +127,13 @@ class Lab {
   /// Returns whether there were new ones.
   bool take_in_retractions();
 
-  Baton baton_;
-  std::lock_guard<Baton> opener_{baton_};
+  std::shared_ptr<Shared> shared_;
+  Baton& baton_ = shared_->baton;
   RunWriter& writer_;
   JudgePool pool_;
   const Target& target_;
   Observer observer_;
   SourceTree best_kernel_;
-  int compiling_ = 0;
-  int turns_taken_ = 0;
-  int turns_ended_ = 0;
   bool is_renewing_baseline_ = false;
   bool has_said_unchecked_ = false;
   bool has_lost_its_best_ = false;

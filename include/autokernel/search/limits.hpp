@@ -18,6 +18,7 @@ struct Limits {
   int parallel = 1;                       ///< Experiments under way at once.
   int tune = 8;                           ///< Trials of the knobs that one change declares.
   bool profile = true;                    ///< Whether each new best kernel is profiled.
+  bool branches = true;                   ///< Or every experiment changes the best kernel.
   Seconds waited{0};  ///< By this call before its search, for workers and a new baseline.
 
   Seconds time() const { return Seconds(hours * 3600); }

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <set>
 #include <string>
+#include <vector>
 
 #include "autokernel/agent/prompt.hpp"
 #include "autokernel/lab/lab.hpp"
@@ -28,9 +28,15 @@ Ending search_with_model(Lab& lab, const Models& models, const Limits& limits);
 /// Runs experiments that change one knob each.
 Ending search_knobs(Lab& lab, const Limits& limits);
 
-/// Where a model is to look next. It follows from the records, so it survives a restart.
-Assignment next_assignment(const Run& run, int lane = 0, int lanes = 1,
-                           const std::set<int>& busy_branches = {});
+/// What an assignment has to allow for, beside the run's records.
+struct Circumstances {
+  std::vector<Experiment> under_way;  ///< The drafts of the run's other experiments.
+  bool is_alone = true;               ///< Or others may start before this one ends.
+  bool only_improves = false;  ///< For a reply that will be taken as a change to the best kernel.
+};
+
+/// What a model is to try next. It follows from the records, so it survives a restart.
+Assignment next_assignment(const Run& run, const Circumstances& circumstances = {});
 
 /// Whether a model has answered well under these settings in the night that is under way.
 bool has_answered_tonight(const Run& run, const std::string& settings_hash);

@@ -38,6 +38,18 @@ Status status_of(Outcome outcome);
 /// Whether the edit or its kernel is faulty, as opposed to slow or never written.
 bool is_repairable(Status status);
 
+/// The kind of step that an experiment takes.
+enum class Move {
+  improve,    ///< Changes the best kernel.
+  fresh,      ///< Writes a new design, as it was told to or by its own choice.
+  pursue,     ///< Goes on with a design that is correct but not yet faster.
+  follow_up,  ///< Goes on with a kernel that won at some sizes and lost at others.
+  revisit,    ///< Goes back to another kernel of the archive.
+};
+
+/// The enumerator's name.
+std::string_view to_string(Move move);
+
 /// What replies cost. A figure that the provider did not report stays unset.
 struct Usage {
   std::optional<std::int64_t> input_tokens;
@@ -64,7 +76,9 @@ struct Experiment {
   std::optional<int> parent;  ///< Unset for the first baseline only.
   /// The experiment whose kernel the change was written for, if that is not the parent's kernel.
   std::optional<int> base;
-  std::optional<int> branch;  ///< The rewrite whose side branch this continues.
+  std::optional<int> branch;  ///< The experiment whose side branch this continues.
+  Move move = Move::improve;
+  std::string aim;  ///< The scored size that it was told to aim at, if any.
   Status status = Status::baseline;
   std::optional<double> score;
   std::string hypothesis;
@@ -82,9 +96,16 @@ struct Experiment {
   std::size_t retractions_checked = 0;  ///< Of a baseline: how many failing cases it has passed.
   bool is_retracted = false;            ///< Not stored: it follows from Run::retractions.
 
+  /// Whether it is the baseline of a run that has no kernel yet.
+  bool is_blank() const { return status == Status::baseline && !score && source_hash.empty(); }
+
   /// Whether this experiment's kernel became the best one, and has not proved wrong since.
   bool leads() const {
-    return (status == Status::baseline || status == Status::kept) && !is_retracted;
+    return (status == Status::baseline || status == Status::kept) && !is_retracted && !is_blank();
+  }
+  /// Whether its kernel has passed every check that it was put to, however fast it is.
+  bool is_correct() const {
+    return leads() || status == Status::not_faster || status == Status::unconfirmed;
   }
   bool has_diff() const { return status != Status::baseline && !source_hash.empty(); }
 

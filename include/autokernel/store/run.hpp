@@ -67,8 +67,12 @@ struct Run {
   const Experiment& at(int id) const;
 
   /// The latest that leads. If all of them have proved wrong, the first baseline, which is then
-  /// retracted too.
+  /// retracted too, or blank.
   const Experiment& best() const;
+
+  /// What scores count from: the first baseline, or after a blank one the best kernel's first
+  /// ancestor.
+  const Experiment& start() const;
 
   /// Null unless the kernel of this hash has proved wrong.
   const Retraction* retraction_of(const std::string& source_hash) const;
