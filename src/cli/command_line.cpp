@@ -221,6 +221,10 @@ void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
     return Flags(add_command(app, name, command, help, chosen), arguments);
   };
 
+  Flags profile = add("profile", profile_command, "Rank a model's operations, as targets");
+  profile.text("MODEL", "TEXT", "A GGUF file", arguments.file)->required();
+  profile.json().text("--out", "DIR", "A new or empty folder for the plan", arguments.out);
+
   Flags run = add("run", run_command, "Start or resume the loop");
   run.run_folder().parameters().workers().host_code();
   run.text("--from", "KERNEL",

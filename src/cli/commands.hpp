@@ -68,6 +68,7 @@ ExitCode show_command(const Arguments& arguments);
 ExitCode report_command(const Arguments& arguments);
 ExitCode check_command(const Arguments& arguments);
 ExitCode bench_command(const Arguments& arguments);
+ExitCode profile_command(const Arguments& arguments);
 ExitCode export_command(const Arguments& arguments);
 ExitCode list_targets_command(const Arguments& arguments);
 ExitCode new_target_command(const Arguments& arguments);

@@ -17,8 +17,7 @@ namespace {
 /// Raised only when an older reader would misread a plan.
 constexpr int kPlanFormat = 1;
 constexpr std::size_t kMostTargets = 64;
-constexpr std::size_t kMostShapes = 64;
-constexpr std::size_t kMostUntouched = 1024;
+constexpr std::size_t kMostValues = 64;
 constexpr std::size_t kPlanFileLimitBytes = 4 << 20;
 constexpr std::int64_t kLargestValue = 1LL << 48;
 /// Shares may have been rounded by hand.
@@ -50,7 +49,7 @@ std::optional<double> find_positive(const JsonField& object, const std::string& 
 Parameters parse_values(const std::optional<JsonField>& object) {
   Parameters values;
   if (!object) return values;
-  for (const JsonField& field : object->members(0, kMostShapes)) {
+  for (const JsonField& field : object->members(0, kMostValues)) {
     values[field.key()] = field.integer(-kLargestValue, kLargestValue);
   }
   return values;
@@ -91,7 +90,7 @@ PlanTarget parse_plan_target(const JsonField& entry) {
                     .share = parse_share(entry),
                     .binding = parse_own_object(entry.find("binding"))};
   if (const auto list = entry.find("shapes")) {
-    for (const JsonField& shape : list->elements(0, kMostShapes)) {
+    for (const JsonField& shape : list->elements(0, kMostPlanShapes)) {
       shape.allow_only({"size", "calls", "share"});
       result.shapes.push_back({parse_values(shape.at("size", R"({"rows": 1})")),
                                find_positive(shape, "calls").value_or(1), parse_share(shape)});
@@ -138,7 +137,7 @@ ModelPlan parse_plan(const JsonField& json) {
                  .step_bytes = find_positive(json, "step_bytes"),
                  .targets = parse_plan_targets(json.at("targets", R"([{"name": "my-op"}])"))};
   if (const auto list = json.find("untouched")) {
-    for (const JsonField& part : list->elements(0, kMostUntouched)) {
+    for (const JsonField& part : list->elements(0, kMostUntouchedParts)) {
       part.allow_only({"name", "share", "why"});
       plan.untouched.push_back({part.at("name", R"("idle")").text(), parse_share(part),
                                 part.at("why", R"("The reason")").text()});
@@ -196,6 +195,7 @@ std::string plan_text(const ModelPlan& plan) {
                                    {"basis", kBasisNames.at(static_cast<int>(plan.basis))}};
   if (plan.step_us) stored["step_us"] = *plan.step_us;
   if (plan.step_bytes) stored["step_bytes"] = *plan.step_bytes;
+  stored["targets"] = nlohmann::ordered_json::array();
   for (const PlanTarget& entry : plan.targets) stored["targets"].push_back(stored_target(entry));
   for (const UntouchedPart& part : plan.untouched) {
     stored["untouched"].push_back({{"name", part.name}, {"share", part.share}, {"why", part.why}});

@@ -12,6 +12,8 @@
 namespace autokernel {
 
 inline constexpr const char* kPlanFile = "plan.json";
+inline constexpr std::size_t kMostPlanShapes = 64;  ///< Of one target.
+inline constexpr std::size_t kMostUntouchedParts = 1024;
 
 enum class ModelKind { gguf, transformers, python };
 

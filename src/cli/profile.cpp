@@ -1,0 +1,79 @@
+#include <fmt/ranges.h>
+
+#include "autokernel/export/bundle.hpp"
+#include "autokernel/plan/gguf.hpp"
+#include "autokernel/support/error.hpp"
+#include "commands.hpp"
+#include "console.hpp"
+#include "describe.hpp"
+
+namespace autokernel {
+namespace {
+
+ModelPlan profile_model(const Arguments& arguments) {
+  const fs::path model = arguments.file;
+  if (is_gguf(model)) return plan_of_gguf(read_gguf(model), model);
+  throw Error("{} is no GGUF file. Name a model's .gguf file.", model.string());
+}
+
+std::string share_row(double share, const std::string& calls, const std::string& text) {
+  return fmt::format("{:>5.1f}%  {:>5}  {}\n", 100 * share, calls, text);
+}
+
+std::string describe_plan_shape(const PlanTarget& entry, const Parameters& fields) {
+  if (entry.target == kGgmlTarget) {
+    constexpr std::array kGates = {"", ", gated with SiLU", ", gated with GELU"};
+    constexpr std::array kBiases = {"", ", plus a bias or residual", ", with both biases"};
+    return fmt::format("{}x{}{}{}", fields.at("rows"), fields.at("columns"),
+                       kGates.at(fields.at("activation")), kBiases.at(fields.at("biases")));
+  }
+  std::vector<std::string> words;
+  for (const auto& [name, value] : fields) words.push_back(fmt::format("{}={}", name, value));
+  return fmt::format("{}", fmt::join(words, ","));
+}
+
+std::string describe_profile(const ModelPlan& plan) {
+  std::string text = plan.model.summary + '\n';
+  if (plan.step_us) text += fmt::format("A step takes {:.0f} us.\n", *plan.step_us);
+  if (plan.step_bytes) text += fmt::format("A step reads {:.1f} MB.\n", *plan.step_bytes / 1e6);
+  text += fmt::format("\n{:>6}  Calls  Target and shapes\n",
+                      plan.basis == ShareBasis::time ? "Time" : "Bytes");
+  for (const PlanTarget& entry : plan.targets) {
+    text += share_row(entry.share, fmt::format("{:g}", entry.calls),
+                      fmt::format("{} ({})", entry.name, entry.target));
+    for (const PlanShape& shape : entry.shapes) {
+      text += share_row(shape.share, fmt::format("{:g}", shape.calls),
+                        "  " + describe_plan_shape(entry, shape.fields));
+    }
+  }
+  for (const UntouchedPart& part : plan.untouched) {
+    text += share_row(part.share, "",
+                      fmt::format("{}, left {}: {}", part.name,
+                                  plan.model.kind == ModelKind::gguf ? "to llama.cpp" : "alone",
+                                  part.why));
+  }
+  return text;
+}
+
+std::string describe_next_steps(const Arguments& arguments, const ModelPlan& plan) {
+  if (plan.targets.empty()) return "No part of this model can be a target, so there is no plan.";
+  if (arguments.out.empty()) return "Add --out DIR to write these targets as a plan.";
+  return fmt::format(
+      "Wrote the plan to {0}. Export the shipped kernels for it, or improve them first:\n"
+      "  {1} export --target {0} --out fast\n"
+      "  {1} run --target {0}",
+      shell_word(arguments.out), shell_word(arguments.program));
+}
+
+}  // namespace
+
+ExitCode profile_command(const Arguments& arguments) {
+  if (!arguments.out.empty()) require_room_for_bundle(arguments.out);
+  const ModelPlan plan = profile_model(arguments);
+  if (!arguments.out.empty() && !plan.targets.empty()) write_plan(arguments.out, plan);
+  print_line(arguments.json ? plan_text(plan)
+                            : describe_profile(plan) + '\n' + describe_next_steps(arguments, plan));
+  return plan.targets.empty() ? kNegativeVerdict : kSuccess;
+}
+
+}  // namespace autokernel
