@@ -64,13 +64,53 @@ std::optional<std::string> better_parameter(const JsonField& rule, const Paramet
   return fmt::format("a multiple of {}{}", other.empty() ? "" : other + '=', divisor);
 }
 
+/// The entry of `list` that stands where the rule's own "values" has `value`.
+JsonField entry_beside(const JsonField& list, const JsonField& rule, std::int64_t value) {
+  const std::vector<JsonField> values = rule.at("values", "[1, 2]").elements(1, kMostEntries);
+  const auto at = std::ranges::find(values, static_cast<double>(value), &JsonField::number);
+  return list.elements(values.size(), values.size()).at(at - values.begin());
+}
+
+/// Of a parameter that "follows" another: one of its "values" for each of the other's.
+std::int64_t following_value(const JsonField& rule, const std::vector<JsonField>& leaders,
+                             const Parameters& chosen) {
+  rule.allow_only({"follows", "values"});
+  const JsonField name = *rule.find("follows");
+  const auto leader = std::ranges::find(leaders, name.text(), &JsonField::key);
+  if (leader == leaders.end()) {
+    name.refuse("names no parameter. " + suggest_one_of(name.text(), keys_of(chosen)));
+  }
+  return entry_beside(rule.at("values", "[1, 2]"), *leader, chosen.at(leader->key()))
+      .integer(-kLargestInt, kLargestInt);
+}
+
+std::map<std::string, Parameters> parse_value_names(const JsonField& json) {
+  std::map<std::string, Parameters> named;
+  const std::optional<JsonField> object = json.find("parameters");
+  for (const JsonField& rule :
+       object ? object->members(0, kMostEntries) : std::vector<JsonField>()) {
+    const std::optional<JsonField> names = rule.find("names");
+    if (!names) continue;
+    for (const JsonField& entry : rule.at("values", "[1, 2]").elements(1, kMostEntries)) {
+      const std::int64_t value = entry.integer(-kLargestInt, kLargestInt);
+      named[rule.key()][lower_case(entry_beside(*names, rule, value).text())] = value;
+    }
+  }
+  return named;
+}
+
 Parameters choose_parameters(const JsonField& json, const Parameters& overrides, NameScope& scope) {
   const std::optional<JsonField> object = json.find("parameters");
-  const auto rules = object ? object->members(0, kMostEntries) : std::vector<JsonField>();
+  std::vector<JsonField> rules;
+  std::vector<JsonField> followers;
+  for (const JsonField& rule :
+       object ? object->members(0, kMostEntries) : std::vector<JsonField>()) {
+    (rule.find("follows") ? followers : rules).push_back(rule);
+  }
   Parameters chosen;
   std::vector<std::string> names;
   for (const JsonField& rule : rules) {
-    rule.allow_only({"default", "values", "min", "max", "multiple_of"});
+    rule.allow_only({"default", "values", "names", "min", "max", "multiple_of"});
     names.push_back(scope.identifier(rule, rule.key()));
     chosen[rule.key()] = rule.at("default", "128").integer(-kLargestInt, kLargestInt);
   }
@@ -80,6 +120,7 @@ Parameters choose_parameters(const JsonField& json, const Parameters& overrides,
     }
   }
   for (const auto& [name, value] : overrides) {
+    if (std::ranges::count(followers, name, &JsonField::key) != 0) continue;
     if (!chosen.contains(name)) {
       throw Error("the target has no parameter '{}'. It has {}.", single_line(name),
                   names.empty() ? "none" : fmt::format("{}", fmt::join(names, ", ")));
@@ -89,6 +130,15 @@ Parameters choose_parameters(const JsonField& json, const Parameters& overrides,
   for (const JsonField& rule : rules) {
     if (const auto better = better_parameter(rule, chosen)) {
       throw Error("{}={} is not supported. Use {}.", rule.key(), chosen[rule.key()], *better);
+    }
+  }
+  for (const JsonField& rule : followers) {
+    const std::string name = scope.identifier(rule, rule.key());
+    chosen[name] = following_value(rule, rules, chosen);
+    // A run stores all of its parameters, and gives them back.
+    if (overrides.contains(name) && overrides.at(name) != chosen[name]) {
+      throw Error("{} follows from {}, which makes it {}. Leave it out.", name,
+                  rule.find("follows")->text(), chosen[name]);
     }
   }
   return chosen;
@@ -282,6 +332,7 @@ Target parse_target(const SourceTree& files, const Parameters& overrides, const 
   target.gpu_sizes = parse_size_set(json, "gpu", target);
   target.cpu_sizes = parse_size_set(json, "cpu", target);
   target.families = parse_families(json);
+  target.value_names = parse_value_names(json);
   target.hidden_sizes = parse_hidden_sizes(json);
   return target;
 }

@@ -79,9 +79,7 @@ class Flags {
 
   Flags& parameters() {
     value("--set", "NAME=VALUE", "A parameter of the target; may be repeated",
-          [&parameters = arguments_.parameters](const std::string& text) {
-            parse_parameter(text, parameters);
-          })
+          [&settings = arguments_.settings](const std::string& text) { settings.push_back(text); })
         ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
     text("--model-config", "FILE", "Take the parameters from a Hugging Face config.json",
          arguments_.model_config);
@@ -314,6 +312,9 @@ ExitCode parse_and_run(int argc, const char* const* argv, JudgeFactory judge_fac
     throw Error(
         "only `run` and `doctor` take several workers. Name one --device and at most one "
         "--launcher.");
+  }
+  for (const std::string& setting : arguments.settings) {
+    parse_parameter(with_value_as_number(setting, arguments), arguments.parameters);
   }
   if (!arguments.model_config.empty()) {
     apply_model_config(arguments.model_config, chosen_target({.target = arguments.target}),

@@ -25,7 +25,8 @@ struct Arguments {
   JudgeFactory judge_factory = make_judge;
   std::string run;
   std::string target;
-  Parameters parameters;  ///< From --set and --model-config.
+  Parameters parameters;              ///< From --set and --model-config.
+  std::vector<std::string> settings;  ///< Each --set as it was typed.
   std::string model_config;
   std::optional<DeviceId> device;  ///< The first of `devices`.
   std::vector<DeviceId> devices;

@@ -47,10 +47,10 @@ std::string describe_profile(const ModelPlan& plan) {
     }
   }
   for (const UntouchedPart& part : plan.untouched) {
-    text += share_row(part.share, "",
-                      fmt::format("{}, left {}: {}", part.name,
-                                  plan.model.kind == ModelKind::gguf ? "to llama.cpp" : "alone",
-                                  part.why));
+    text += share_row(
+        part.share, "",
+        fmt::format("{}, left {}: {}", part.name,
+                    plan.model.kind == ModelKind::gguf ? "to llama.cpp" : "alone", part.why));
   }
   return text;
 }

@@ -10,6 +10,7 @@
 #include "autokernel/spec/target_folder.hpp"
 #include "autokernel/spec/target_names.hpp"
 #include "autokernel/support/error.hpp"
+#include "autokernel/support/text.hpp"
 #include "describe.hpp"
 #include "workers.hpp"
 
@@ -46,6 +47,22 @@ std::string runs_at_hand() {
 Target chosen_target(const Arguments& arguments) {
   return arguments.target.empty() ? builtin_target(kDefaultTarget, arguments.parameters)
                                   : load_target(arguments.target, arguments.parameters);
+}
+
+std::string with_value_as_number(const std::string& setting, const Arguments& arguments) {
+  const std::size_t equals = setting.find('=');
+  const std::string name(trim(std::string_view(setting).substr(0, equals)));
+  const std::string word = lower_case(trim(std::string_view(setting).substr(equals + 1)));
+  if (word.find_first_not_of("-0123456789") == std::string::npos) return setting;
+  const std::optional<Run> run = arguments.run.empty() ? std::nullopt : read_run(arguments.run);
+  const Target target = run ? run->target() : chosen_target({.target = arguments.target});
+  const auto named = target.value_names.find(name);
+  if (named == target.value_names.end()) return setting;
+  if (named->second.contains(word)) return fmt::format("{}={}", name, named->second.at(word));
+  std::vector<std::string> words;
+  for (const auto& [known, value] : named->second) words.push_back(known);
+  throw Error("--set {} is not supported. Use one of: {}.", single_line(setting),
+              fmt::join(words, ", "));
 }
 
 Target target_for(const Arguments& arguments, const Run& run) {

@@ -15,6 +15,9 @@ namespace autokernel {
 /// The target that the flags name, for a command with no run.
 Target chosen_target(const Arguments& arguments);
 
+/// "type=q6_k" as "type=14", if the target has names for that parameter's values.
+std::string with_value_as_number(const std::string& setting, const Arguments& arguments);
+
 /// The run's own target. Refuses a --target whose folder has changed since the run began.
 Target target_for(const Arguments& arguments, const Run& run);
 

@@ -50,7 +50,21 @@ const GgmlType* find_ggml_type(std::int64_t id) {
 }
 
 // The kinds of metadata, by their ids.
-enum class Kind : std::uint32_t { u8, i8, u16, i16, u32, i32, f32, flag, text, list, u64, i64, f64 };
+enum class Kind : std::uint32_t {
+  u8,
+  i8,
+  u16,
+  i16,
+  u32,
+  i32,
+  f32,
+  flag,
+  text,
+  list,
+  u64,
+  i64,
+  f64
+};
 constexpr std::array<std::uint64_t, 13> kKindBytes = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
 
 std::string quoted_name(std::string_view name) {

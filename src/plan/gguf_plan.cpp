@@ -17,9 +17,9 @@ constexpr std::array<std::uint32_t, 5> kMatvecTypes = {2, 8, 12, 13, 14};
 enum GateActivation { kNoGate, kSiluGate, kGeluGate };
 
 /// Tables of which a token reads one row.
-constexpr std::array<std::string_view, 6> kLookups = {
-    "token_embd", "position_embd", "token_types", "per_layer_token_embd", "value_embd",
-    "attn_rel_b"};
+constexpr std::array<std::string_view, 6> kLookups = {"token_embd",  "position_embd",
+                                                      "token_types", "per_layer_token_embd",
+                                                      "value_embd",  "attn_rel_b"};
 /// An encoder's tensors, for text, pictures or sound, which play no part in generating.
 constexpr std::array<std::string_view, 4> kEncoderPrefixes = {"enc.", "v.", "a.", "mm."};
 
@@ -129,7 +129,8 @@ class TokenReads {
   void add_matrix(const GgufTensor& tensor, const TensorName& name) {
     if (fused_with(tensor, name, "ffn_gate", "ffn_up") != nullptr) return;
     Parameters size = size_of(tensor, name);
-    const double bytes = static_cast<double>(tensor.bytes) * (size["activation"] == kNoGate ? 1 : 2);
+    const double bytes =
+        static_cast<double>(tensor.bytes) * (size["activation"] == kNoGate ? 1 : 2);
     const std::string what = ggml_type_name(tensor.type) + " matrices";
     if (std::ranges::count(kMatvecTypes, tensor.type) == 0) {
       return leave(what, "there is no kernel for this type", bytes);

@@ -19,9 +19,8 @@ TEST(GgmlMatvec, DecodesEveryTypeAsGgufDoes) {
 }
 
 TEST(GgmlMatvec, CompilesTheOtherTypesEachForAnotherCard) {
-  for (const auto& [type, span_bytes, capability] :
-       {std::array{2, 144, 80}, {8, 272, 86}, {13, 176, 89}, {14, 210, 120}}) {
-    const Target target = load_target("ggml-matvec", {{"type", type}, {"span_bytes", span_bytes}});
+  for (const auto& [type, capability] : {std::array{2, 80}, {8, 86}, {13, 89}, {14, 120}}) {
+    const Target target = load_target("ggml-matvec", {{"type", type}});
     const Verdict verdict = compile_only(target, target.kernels.at("sm80"), capability);
     EXPECT_EQ(to_string(verdict.outcome), "passed") << type << ": " << verdict.reason;
   }

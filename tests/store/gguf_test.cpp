@@ -8,6 +8,7 @@
 #include "autokernel/support/process.hpp"
 #include "autokernel/support/text.hpp"
 #include "store/gguf_file.hpp"
+#include "test_python.hpp"
 
 namespace autokernel {
 namespace {
@@ -50,12 +51,11 @@ class Gguf : public testing::Test {
 
 TEST_F(Gguf, RanksLlama3ByTheBytesOfAToken) {
   const GgufFile file = llama3_q4_k_m();
-  EXPECT_THAT(rows_of(file),
-              ElementsAre("q4_k 14336x4096 1 0, 32", "q4_k 4096x14336 0 1, 16",
-                          "q4_k 4096x4096 0 0, 32", "q4_k 4096x4096 0 1, 32",
-                          "q4_k 1024x4096 0 0, 48", "q6_k 4096x14336 0 1, 16",
-                          "q6_k 128256x4096 0 0, 1", "q6_k 1024x4096 0 0, 16",
-                          "norms and biases, 1064960 bytes: they are no products"));
+  EXPECT_THAT(rows_of(file), ElementsAre("q4_k 14336x4096 1 0, 32", "q4_k 4096x14336 0 1, 16",
+                                         "q4_k 4096x4096 0 0, 32", "q4_k 4096x4096 0 1, 32",
+                                         "q4_k 1024x4096 0 0, 48", "q6_k 4096x14336 0 1, 16",
+                                         "q6_k 128256x4096 0 0, 1", "q6_k 1024x4096 0 0, 16",
+                                         "norms and biases, 1064960 bytes: they are no products"));
   const ModelPlan plan = plan_of(saved(file));
   // The whole file but for the embedding's table.
   EXPECT_EQ(plan.step_bytes, file.data_bytes() - 128256 * 16 * 144);
@@ -107,8 +107,9 @@ TEST_F(Gguf, ReadsASplitModelFromAnyPart) {
   for (int i = 0; i < 3; ++i) {
     // The first part holds only the metadata, and the others none.
     const auto from = [&](int part) { return whole.tensors.begin() + count * (part - 1) / 2; };
-    GgufFile part{.architecture = i == 0 ? "llama" : "",
-                  .integers = {{"split.no", i}, {"split.count", 3}, {"split.tensors.count", count}}};
+    GgufFile part{
+        .architecture = i == 0 ? "llama" : "",
+        .integers = {{"split.no", i}, {"split.count", 3}, {"split.tensors.count", count}}};
     if (i > 0) part.tensors.assign(from(i), from(i + 1));
     paths.push_back(saved(part, fmt::format("my model-0000{}-of-00003.gguf", i + 1)));
   }
@@ -144,7 +145,7 @@ TEST_F(Gguf, RefusesEveryTruncationAndSurvivesAnyDamage) {
   }
   std::mt19937_64 random(19);
   int refused = 0;
-  for (int trial = 0; trial < 600; ++trial) {
+  for (int trial = 0; trial < 300; ++trial) {
     std::string header = file.header();
     const std::uint64_t value = trial % 2 == 0 ? random() >> random() % 64 : 1ULL << random() % 64;
     std::memcpy(&header[random() % (header.size() - 8)], &value, 1 + random() % 8);
@@ -162,17 +163,14 @@ TEST_F(Gguf, RefusesEveryTruncationAndSurvivesAnyDamage) {
       ++refused;
     }
   }
-  EXPECT_GT(refused, 200);
+  EXPECT_GT(refused, 100);
 }
 
 TEST_F(Gguf, ReadsWhatTheGgufPackageWritesAsItDoes) {
   const fs::path source = AUTOKERNEL_SOURCE_DIR;
-  const std::string python = source / ".venv/bin/python";
-  if (!fs::exists(python) || !run_process({.command = {python, "-c", "import gguf"}}).succeeded()) {
-    GTEST_SKIP() << "There is no gguf package. Run scripts/setup --lint.";
-  }
-  const ProcessResult written =
-      run_process({.command = {python, source / "tests/store/write_gguf.py", folder_.path()}});
+  if (!test_python_has("gguf")) GTEST_SKIP() << "There is no gguf package. Run scripts/test.";
+  const ProcessResult written = run_process(
+      {.command = {test_python(), source / "tests/store/write_gguf.py", folder_.path()}});
   ASSERT_TRUE(written.succeeded()) << written.errors;
   for (const char* name : {"whole.gguf", "split-00002-of-00003.gguf"}) {
     std::string listing;

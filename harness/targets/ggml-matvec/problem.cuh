@@ -105,8 +105,7 @@ using Block = BlockOf<kType>;
 
 // A span is 256 weights of a row: one block or eight, in kSpanBytes.
 constexpr int kSpanWeights = 256;
-static_assert(kSpanBytes == kSpanWeights / Block::kWeights * sizeof(Block),
-              "set span_bytes to 144 for type 2 or 12, 272 for 8, 176 for 13, and 210 for 14");
+static_assert(kSpanBytes == kSpanWeights / Block::kWeights * sizeof(Block));
 
 // x may be rounded in groups of this many values.
 constexpr int kGroupValues = 32;

@@ -77,6 +77,7 @@ struct Target {
   /// a change to the wrappers. If it is empty, they get the shipped ones.
   SourceTree ptx_headers;
   Parameters parameters;
+  std::map<std::string, Parameters> value_names;  ///< By parameter, the words that --set takes.
   std::vector<TensorInfo> tensors;
   std::vector<std::string> size_fields;
   std::vector<std::int64_t> size_defaults;

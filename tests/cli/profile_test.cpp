@@ -1,0 +1,34 @@
+#include "autokernel/plan/model_plan.hpp"
+#include "product.hpp"
+#include "store/gguf_file.hpp"
+
+namespace autokernel {
+namespace {
+
+using ProfileOfGguf = Product;
+
+TEST_F(ProfileOfGguf, PrintsTheRankingAndWritesThePlanOnce) {
+  llama3_q4_k_m().save(path("model.gguf"));
+  EXPECT_THAT(output_of("autokernel profile model.gguf --out plan"),
+              testing::AllOf(testing::HasSubstr(" 45.8%     32    14336x4096, gated with SiLU\n"),
+                             testing::HasSubstr(" 27.2%     33  q6_k (ggml-matvec)\n")));
+  EXPECT_EQ(nlohmann::json::parse(output_of("autokernel profile model.gguf --json")),
+            nlohmann::json::parse(read_file(path("plan") / kPlanFile)));
+  expect_refusal("autokernel profile model.gguf --out plan", "not an empty folder");
+}
+
+TEST_F(ProfileOfGguf, WritesNothingIfNoKernelFits) {
+  GgufFile{.tensors = {{"output.weight", {10, 84}, {256, 64}}}}.save(path("model.gguf"));
+  EXPECT_THAT(output_of("autokernel profile model.gguf --out plan", 1),
+              testing::HasSubstr("100.0%         Q2_K matrices, left to llama.cpp"));
+  EXPECT_FALSE(fs::exists(path("plan")));
+}
+
+TEST_F(ProfileOfGguf, ATypeIsSetByItsName) {
+  const std::string check = "autokernel check naive --device cpu --target ggml-matvec --set ";
+  expect_refusal(check + "type=Q6_K --set span_bytes=144", "follows from type, which makes it 210");
+  expect_refusal(check + "type=q4_k_m", "Use one of: q4_0, q4_k, q5_k, q6_k, q8_0.");
+}
+
+}  // namespace
+}  // namespace autokernel
