@@ -60,6 +60,45 @@ SourceTree run_trials(Lab& lab, KnobClimb climb, int trials) {
   return climb.leader;
 }
 
+class Sweep : public Searcher {
+ public:
+  Sweep(Lab& lab, Meter& meter) : lab_(lab), meter_(meter) {}
+
+  int under_way() const override { return static_cast<int>(under_way_.size()); }
+
+  Next choose() override {
+    if (const auto ending = meter_.bars_experiment()) return {.ending = ending};
+    if (meter_.under_way() >= lab_.workers()) return {};
+    const Experiment& best = lab_.run().best();
+    KnobClimb climb{lab_.best_kernel(), lab_.kernel_of(best.parent.value_or(best.id)), under_way_};
+    for (const Experiment& judged : lab_.run().since_baseline())
+      climb.tried.insert(judged.source_hash);
+    const std::vector<SourceTree> upcoming = next_knob_changes(climb);
+    if (upcoming.empty()) return {.ending = Ending::out_of_knob_values};
+
+    const SourceTree& kernel = upcoming.front();
+    const Experiment draft{
+        .hypothesis = fmt::format("Set {}.", describe_knob_changes(climb.leader, kernel)),
+        .provider = kSweepProvider,
+        .model = kSweepProvider};
+    // If it is withdrawn, the round comes back to this value, as a change to the new best kernel.
+    Candidate candidate{{draft, best.id, kernel}};
+    candidate.if_overtaken = Candidate::IfOvertaken::withdraw;
+    candidate.upcoming = upcoming;
+    const auto place = under_way_.insert(hash_tree(kernel)).first;
+    return {[this, candidate, place]() mutable {
+      const Finally begun = meter_.begin_experiment();
+      if (lab_.submit(candidate) != nullptr) meter_.count_experiment();
+      under_way_.erase(place);
+    }};
+  }
+
+ private:
+  Lab& lab_;
+  Meter& meter_;
+  std::set<std::string> under_way_;  ///< Their kernels' hashes.
+};
+
 }  // namespace
 
 bool tune_new_knobs(Lab& lab, int id, int trials) {
@@ -90,34 +129,9 @@ bool tune_new_knobs(Lab& lab, int id, int trials) {
   return lab.submit(candidate) != nullptr;
 }
 
-Ending search_knobs(Lab& lab, const Limits& limits) {
-  Meter meter(lab.run(), limits);
-  std::set<std::string> under_way;
-  return schedule(lab, meter, [&]() -> Next {
-    if (const auto ending = meter.bars_experiment(under_way.size())) return {.ending = ending};
-    if (std::ssize(under_way) >= lab.workers()) return {};
-    const Experiment& best = lab.run().best();
-    KnobClimb climb{lab.best_kernel(), lab.kernel_of(best.parent.value_or(best.id)), under_way};
-    for (const Experiment& judged : lab.run().since_baseline())
-      climb.tried.insert(judged.source_hash);
-    const std::vector<SourceTree> upcoming = next_knob_changes(climb);
-    if (upcoming.empty()) return {.ending = Ending::out_of_knob_values};
-
-    const SourceTree& kernel = upcoming.front();
-    const Experiment draft{
-        .hypothesis = fmt::format("Set {}.", describe_knob_changes(climb.leader, kernel)),
-        .provider = kSweepProvider,
-        .model = kSweepProvider};
-    // If it is withdrawn, the round comes back to this value, as a change to the new best kernel.
-    Candidate candidate{{draft, best.id, kernel}};
-    candidate.if_overtaken = Candidate::IfOvertaken::withdraw;
-    candidate.upcoming = upcoming;
-    const auto place = under_way.insert(hash_tree(kernel)).first;
-    return {[&, candidate, place]() mutable {
-      if (lab.submit(candidate) != nullptr) meter.count_experiment();
-      under_way.erase(place);
-    }};
-  });
+Ending search_knobs(const Agenda& agenda, const Limits& limits) {
+  Meter meter(agenda.account(), limits);
+  return schedule(agenda, meter, [&](Lab& lab) { return std::make_unique<Sweep>(lab, meter); });
 }
 
 }  // namespace autokernel

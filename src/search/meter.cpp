@@ -9,10 +9,10 @@
 namespace autokernel {
 namespace {
 
-NightCount present_night(const Run& run) {
-  NightCount night = read_night(run);
+NightCount present_night(const Account& account) {
+  NightCount night = read_night(account);
   if (night.is_under_way) return night;
-  return {.is_under_way = true, .earlier_usd = run.total_usage().cost_usd.value_or(0)};
+  return {.is_under_way = true, .earlier_usd = account_usage(account).cost_usd.value_or(0)};
 }
 
 }  // namespace
@@ -39,10 +39,10 @@ Alarm::~Alarm() {
   if (has_rung_) withdraw_stop();
 }
 
-Meter::Meter(const Run& run, const Limits& limits)
-    : folder_(run.folder),
+Meter::Meter(const Account& account, const Limits& limits)
+    : folder_(account.folder),
       limits_(limits),
-      night_(present_night(run)),
+      night_(present_night(account)),
       earlier_(Seconds(night_.seconds) + limits.waited),
       budget_(limits.budget_usd, {night_.usd, night_.estimated_usd},
               [this](const Spend& at_risk) { save(at_risk); }),
@@ -61,8 +61,13 @@ void Meter::count_reply(const std::string& settings_hash, Seconds took) {
   save_time();
 }
 
-std::optional<Ending> Meter::bars_experiment(std::size_t under_way) const {
-  if (experiments_ + static_cast<int>(under_way) >= limits_.experiments) return Ending::experiments;
+Finally Meter::begin_experiment() {
+  ++under_way_;
+  return Finally([this] { --under_way_; });
+}
+
+std::optional<Ending> Meter::bars_experiment(int taking_over) const {
+  if (experiments_ + under_way_ - taking_over >= limits_.experiments) return Ending::experiments;
   if (time_left() <= Seconds(0)) return Ending::hours;
   return std::nullopt;
 }

@@ -4,29 +4,38 @@
 #include <optional>
 #include <string>
 
+#include "autokernel/lab/baton.hpp"
 #include "autokernel/model/budget.hpp"
 #include "autokernel/search/limits.hpp"
 #include "autokernel/store/night.hpp"
 
 namespace autokernel {
 
-/// Continues the run's night or starts one, measures it against the limits, and keeps night.json
-/// current. When the time is up it requests a stop.
+/// Continues the account's night or starts one, measures it against the limits, and keeps
+/// night.json current. When the time is up it requests a stop.
 class Meter {
  public:
-  Meter(const Run& run, const Limits& limits);
+  Meter(const Account& account, const Limits& limits);
   ~Meter();
   Meter(const Meter&) = delete;
   Meter& operator=(const Meter&) = delete;
 
   Budget& budget() { return budget_; }
 
+  /// It is under way for as long as the result lives.
+  Finally begin_experiment();
+  /// On all targets.
+  int under_way() const { return under_way_; }
   void count_experiment() { ++experiments_; }
   /// For a whole reply from the provider whose settings have this hash.
   void count_reply(const std::string& settings_hash, Seconds took);
 
-  /// The limit that one more experiment would pass, beside those under way.
-  std::optional<Ending> bars_experiment(std::size_t under_way) const;
+  /// The limit that one more experiment would pass, beside those under way. It takes the place of
+  /// `taking_over` of them.
+  std::optional<Ending> bars_experiment(int taking_over = 0) const;
+
+  /// Whether a whole reply has arrived in this call.
+  bool has_had_reply() const { return quickest_reply_.has_value(); }
 
   /// Whether a reply as quick as the quickest so far would arrive in time.
   bool has_time_for_reply() const { return time_left() > quickest_reply_.value_or(Seconds(0)); }
@@ -46,6 +55,7 @@ class Meter {
   Seconds earlier_;  ///< Of this night, before the search.
   Stopwatch watch_;
   int experiments_ = 0;
+  int under_way_ = 0;
   std::optional<Seconds> quickest_reply_;
   Budget budget_;
   Alarm alarm_;

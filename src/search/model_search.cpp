@@ -17,9 +17,9 @@ namespace {
 constexpr std::string_view kSlotPrefix = "model-";
 constexpr int kExperimentsPerDigest = 20;
 
-class ModelSearch {
+class ModelSearch : public Searcher {
  public:
-  ModelSearch(Lab& lab, const Models& models, const Limits& limits, Meter& meter)
+  ModelSearch(Lab& lab, const Models& models, const Limits& limits, Meter& meter, bool has_answered)
       : lab_(lab),
         models_(models),
         limits_(limits),
@@ -27,14 +27,18 @@ class ModelSearch {
         researcher_(lab, models.researcher,
                     {limits.repairs, limits.parallel, [this] { return !bars_request(); },
                      [this](Seconds took) { meter_.count_reply(models_.settings_hash, took); }},
-                    has_answered_tonight(lab.run(), models.settings_hash)),
+                    has_answered),
         profiling_(lab, limits.profile),
         saved_(pending_slots(lab.run().folder, kSlotPrefix)),
         digest_asked_at_(lab.run().digest.through) {}
 
-  Next choose() {
-    const int requests = researcher_.state().requests;
-    if (taken_up_ < saved_.size() && !meter_.bars_experiment(lanes_.size())) {
+  int under_way() const override { return static_cast<int>(lanes_.size()); }
+  int requests() const override { return researcher_.state().requests; }
+  bool has_paid_work() const override { return taken_up_ < saved_.size(); }
+  std::string dead_end() const override { return researcher_.state().dead_end; }
+
+  Next choose() override {
+    if (has_paid_work() && !meter_.bars_experiment()) {
       if (taken_up_ == 0)
         lab_.observer().notice("Taking up the replies that were saved before the run stopped.");
       return {[this, slot = saved_[taken_up_++]] {
@@ -43,16 +47,13 @@ class ModelSearch {
     }
     // What has not been taken up by now waits for the next call.
     saved_.clear();
-    if (const auto ending = bars_experiment()) return {.ending = ending, .requests = requests};
+    if (const auto ending = bars_experiment()) return {.ending = ending};
     if (is_digest_due()) return {[this] { digest(); }};
-    if (std::ssize(lanes_) >= limits_.parallel || profiling_.is_under_way() || is_holding_back()) {
-      return {.requests = requests};
-    }
+    if (meter_.under_way() >= limits_.parallel || profiling_.is_under_way() || is_holding_back())
+      return {};
     if (profiling_.is_due()) return {[this] { profiling_.profile_best(); }};
     return {[this] { new_experiment(); }};
   }
-
-  const std::string& dead_end() const { return researcher_.state().dead_end; }
 
  private:
   void new_experiment() {
@@ -71,6 +72,7 @@ class ModelSearch {
 
   void experiment(const Candidate& candidate, const Assignment& assignment) {
     lanes_[candidate.slot] = candidate.draft;
+    const Finally begun = meter_.begin_experiment();
     const Finally free_lane([&] { lanes_.erase(candidate.slot); });
     const Experiment* recorded = run_experiment(
         lab_, candidate, [&](Candidate& so_far) { return researcher_.ask(so_far, assignment); });
@@ -86,7 +88,7 @@ class ModelSearch {
                                          failures_, pause().count()));
     }
     // The lane now stands for the experiment that tuning may add.
-    if (meter_.bars_experiment(lanes_.size() - 1)) return;
+    if (meter_.bars_experiment(1)) return;
     if (tune_new_knobs(lab_, recorded->id, limits_.tune)) meter_.count_experiment();
   }
 
@@ -104,7 +106,7 @@ class ModelSearch {
 
   std::optional<Ending> bars_experiment() const {
     const std::optional<Ending> ending = bars_request();
-    const std::optional<Ending> limit = meter_.bars_experiment(lanes_.size());
+    const std::optional<Ending> limit = meter_.bars_experiment();
     return ending == Ending::model_failures || !limit ? ending : limit;
   }
 
@@ -146,28 +148,8 @@ class ModelSearch {
   Stopwatch since_failure_;
 };
 
-}  // namespace
-
-Ending search_with_model(Lab& lab, const Models& models, const Limits& limits) {
-  Meter meter(lab.run(), limits);
-  const auto charge_to = [&](Budget* budget) {
-    models.researcher.charge_to(budget);
-    if (models.helper != nullptr) models.helper->charge_to(budget);
-  };
-  charge_to(&meter.budget());
-  const Finally uncharge([&] { charge_to(nullptr); });
-  ModelSearch search(lab, models, limits, meter);
-  const Ending ending = schedule(lab, meter, [&] { return search.choose(); });
-  if (ending != Ending::model_failures || search.dead_end().empty()) return ending;
-  throw Error("{}", search.dead_end());
-}
-
-bool has_answered_tonight(const Run& run, const std::string& settings_hash) {
-  const NightCount night = read_night(run);
-  return night.is_under_way && night.answered_by == settings_hash;
-}
-
-int count_replies_used(const Run& run, Provider& unused, const std::string& provider_name) {
+/// By their hashes, whether they have been judged or not.
+std::multiset<std::string> replies_received(const Run& run, const std::string& provider_name) {
   std::multiset<std::string> received;
   for (const Experiment& experiment : run.experiments) {
     if (experiment.provider != provider_name) continue;
@@ -178,6 +160,33 @@ int count_replies_used(const Run& run, Provider& unused, const std::string& prov
     if (journal.draft.provider != provider_name) continue;
     for (const Exchange& exchange : journal.exchanges) received.insert(reply_hash(exchange.reply));
   }
+  return received;
+}
+
+}  // namespace
+
+Ending search_with_model(const Agenda& agenda, const Models& models, const Limits& limits) {
+  const bool has_answered = has_answered_tonight(agenda.account(), models.settings_hash);
+  Meter meter(agenda.account(), limits);
+  const auto charge_to = [&](Budget* budget) {
+    models.researcher.charge_to(budget);
+    if (models.helper != nullptr) models.helper->charge_to(budget);
+  };
+  charge_to(&meter.budget());
+  const Finally uncharge([&] { charge_to(nullptr); });
+  return schedule(agenda, meter, [&](Lab& lab) {
+    return std::make_unique<ModelSearch>(lab, models, limits, meter, has_answered);
+  });
+}
+
+bool has_answered_tonight(const Account& account, const std::string& settings_hash) {
+  const NightCount night = read_night(account);
+  return night.is_under_way && night.answered_by == settings_hash;
+}
+
+int count_replies_used(const Account& account, Provider& unused, const std::string& provider_name) {
+  std::multiset<std::string> received;
+  for (const Run* run : account.runs) received.merge(replies_received(*run, provider_name));
   for (int count = 0;; ++count) {
     const Reply reply = unused.ask({}, [](const std::string&) {});
     const auto found = received.find(reply_hash(reply.text));

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
+#include <string>
 
-#include "autokernel/lab/lab.hpp"
+#include "autokernel/search/search.hpp"
 #include "meter.hpp"
 
 namespace autokernel {
@@ -12,11 +14,27 @@ namespace autokernel {
 struct Next {
   std::function<void()> job;     ///< Gets a thread of its own, and the baton.
   std::optional<Ending> ending;  ///< Holds once no job is left.
-  int requests = 0;              ///< In flight, for the Observer.
 };
 
-/// Starts the jobs that `choose` gives, and judges queued candidates ahead of them. The first job
-/// to throw stops the others, and its error is thrown here.
-Ending schedule(Lab& lab, Meter& meter, const std::function<Next()>& choose);
+/// The search on one target.
+class Searcher {
+ public:
+  virtual ~Searcher() = default;
+
+  virtual Next choose() = 0;
+  virtual int under_way() const = 0;
+  /// In flight, for the Observer.
+  virtual int requests() const { return 0; }
+  /// Whether an earlier call has left replies that are yet to be taken up.
+  virtual bool has_paid_work() const { return false; }
+  /// Why no prompt of this target can pass, with the fix. Empty if one can.
+  virtual std::string dead_end() const { return ""; }
+};
+
+/// Starts each job on the item that has the most to gain, and judges queued candidates ahead of
+/// them. An item that throws Error is set aside. If it is the last, or the workers are Unreachable,
+/// all jobs are stopped and the error is thrown here.
+Ending schedule(const Agenda& agenda, Meter& meter,
+                const std::function<std::unique_ptr<Searcher>(Lab&)>& make_searcher);
 
 }  // namespace autokernel

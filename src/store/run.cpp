@@ -172,15 +172,7 @@ std::optional<double> Run::reached_score(const Experiment& experiment) const {
 }
 
 Usage Run::total_usage() const {
-  Usage total = digest.usage;
-  for (const Experiment& experiment : experiments) total += experiment.usage;
-  // Requests that were lost to a stop or a kill are in no experiment.
-  const NightCount night = read_night(*this);
-  if (const double usd = night.earlier_usd + night.usd; usd > total.cost_usd.value_or(0) + 1e-6) {
-    total.cost_usd = usd;
-    total.is_estimate = true;
-  }
-  return total;
+  return account_usage(*this);
 }
 
 fs::path Run::experiment_folder(int id) const {

@@ -1,14 +1,17 @@
 #pragma once
 
+#include <functional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "autokernel/agent/prompt.hpp"
 #include "autokernel/lab/lab.hpp"
 #include "autokernel/model/provider.hpp"
 #include "autokernel/search/limits.hpp"
+#include "autokernel/store/night.hpp"
 
-// Both searches need a lab that is ready, and judge queued candidates between their own. They
+// Both searches need labs that are ready, and judge queued candidates between their own. They
 // count towards the night that is under way, which the caller ends. They throw Error where the
 // provider, the harness or the disk cannot go on; the run can be resumed after that.
 namespace autokernel {
@@ -22,11 +25,31 @@ struct Models {
   std::string settings_hash = "-";  ///< For NightCount::answered_by.
 };
 
+/// What one night is spent on. Its labs are siblings, and there is at least one.
+struct Agenda {
+  struct Item {
+    Lab* lab = nullptr;
+    /// What there is still to gain here, in any unit that the items share.
+    std::function<double()> stake = [] { return 1.0; };
+    /// Is told why, if the night goes on without this item.
+    std::function<void(const std::string&)> on_set_aside = [](const std::string&) {};
+  };
+
+  Agenda(Lab& lab) : folder(lab.run().folder), items(1) { items.front().lab = &lab; }
+  Agenda(fs::path folder, std::vector<Item> items)
+      : folder(std::move(folder)), items(std::move(items)) {}
+
+  Account account() const;
+
+  fs::path folder;  ///< Where the night is counted.
+  std::vector<Item> items;
+};
+
 /// Runs experiments that a model proposes.
-Ending search_with_model(Lab& lab, const Models& models, const Limits& limits);
+Ending search_with_model(const Agenda& agenda, const Models& models, const Limits& limits);
 
 /// Runs experiments that change one knob each.
-Ending search_knobs(Lab& lab, const Limits& limits);
+Ending search_knobs(const Agenda& agenda, const Limits& limits);
 
 /// What an assignment has to allow for, beside the run's records.
 struct Circumstances {
@@ -39,10 +62,10 @@ struct Circumstances {
 Assignment next_assignment(const Run& run, const Circumstances& circumstances = {});
 
 /// Whether a model has answered well under these settings in the night that is under way.
-bool has_answered_tonight(const Run& run, const std::string& settings_hash);
+bool has_answered_tonight(const Account& account, const std::string& settings_hash);
 
-/// How many of the replies that `unused` serves first the run has received from this provider
+/// How many of the replies that `unused` serves first the runs have received from this provider
 /// before. They are known by their content, so the folder may have been moved or added to.
-int count_replies_used(const Run& run, Provider& unused, const std::string& provider_name);
+int count_replies_used(const Account& account, Provider& unused, const std::string& provider_name);
 
 }  // namespace autokernel

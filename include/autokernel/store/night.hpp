@@ -1,6 +1,8 @@
 #pragma once
 
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "autokernel/store/run.hpp"
 
@@ -13,17 +15,30 @@ struct NightCount {
   double seconds = 0;
   double usd = 0;            ///< With all that requests in flight have reserved.
   double estimated_usd = 0;  ///< The part of `usd` that no server confirmed.
-  double earlier_usd = 0;    ///< What the run had cost before this night.
+  double earlier_usd = 0;    ///< What had been spent before this night.
   std::string answered_by;   ///< A hash of the settings under which a model last answered well.
 };
 
-/// The latest night. If its file is damaged, everything that the run has recorded counts towards
-/// it.
-NightCount read_night(const Run& run);
+/// The runs that share their nights, and the folder that counts them: a run's own, or a plan's.
+struct Account {
+  Account(const Run& run) : folder(run.folder), runs{&run} {}
+  Account(fs::path folder, std::vector<const Run*> runs)
+      : folder(std::move(folder)), runs(std::move(runs)) {}
 
-void write_night(const fs::path& run_folder, const NightCount& night);
+  fs::path folder;
+  std::vector<const Run*> runs;
+};
+
+/// The latest night. If its file is damaged, everything that the runs have recorded counts towards
+/// it.
+NightCount read_night(const Account& account);
+
+void write_night(const fs::path& folder, const NightCount& night);
 
 /// Makes the next `run` start a new count.
-void end_night(const Run& run);
+void end_night(const Account& account);
+
+/// Of all nights, with the requests that were lost to a stop or a kill.
+Usage account_usage(const Account& account);
 
 }  // namespace autokernel
