@@ -151,6 +151,8 @@ CompileOutput compile_for_gpu(CompileInput input, int capability) {
   for (const fs::path& folder : folders) options.push_back("-I" + folder.string());
   // NVRTC's cache would start the driver, and a hit has no ptxas report.
   if (toolkit.version >= 12090) options.emplace_back("--no-cache");
+  // A file's kernels are assembled side by side. NVVM's own splitting would change their code.
+  if (toolkit.version >= 13000) options.emplace_back("--ptxas-options=--split-compile=8");
 
   // NVRTC looks for includes in the working folder too, where even a plain name could be a secret.
   fs::current_path(folders.front());
