@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "autokernel/export/bundle.hpp"
+#include "autokernel/export/llama_cpp.hpp"
 #include "autokernel/judge/build.hpp"
 #include "autokernel/lab/lineage.hpp"
 #include "autokernel/lab/retraction.hpp"
@@ -152,12 +153,15 @@ std::string describe_export(const Bundle& bundle, const fs::path& folder) {
                                        describe_verdict(bundle.measurement->verdict))
                          : fmt::format("no, because {}\nCPU check {}\n", bundle.why_not_measured,
                                        bundle.cpu_check);
+  const std::string next =
+      is_for_llama_cpp(bundle.target)
+          ? fmt::format("llama.cpp:\n  python3 {} LLAMA_CPP", shell_word(folder / "install.py"))
+          : "PyTorch:\n  pip install " + shell_word(fs::path(".") / folder);
   return fmt::format(
       "Target    {}\nKernel    {}, for {}\nMeasured  {}\n"
-      "Wrote {} to {}. Its README.md says how to use it. For PyTorch:\n  pip install {}",
+      "Wrote {} to {}. Its README.md says how to use it. For {}",
       describe_target(bundle.target.name, bundle.target.parameters), bundle.origin,
-      describe_device(bundle), measured, bundle.name, folder.string(),
-      shell_word((fs::path(".") / folder).string()));
+      describe_device(bundle), measured, bundle.name, folder.string(), next);
 }
 
 }  // namespace
@@ -201,9 +205,10 @@ ExitCode export_command(const Arguments& arguments) {
     if (judge && run) fall_back_if_wrong(*run, run->best().id, *judge, verdict, console);
     return kNegativeVerdict;
   }
-  const SourceTree files = bundle_files(bundle);
+  const SourceTree files =
+      is_for_llama_cpp(bundle.target) ? llama_cpp_files({bundle}) : bundle_files(bundle);
   for (const auto& [path, text] : files) write_file(folder / path, text);
-  print_line(arguments.json ? files.at("card.json") : describe_export(bundle, folder));
+  print_line(arguments.json ? card_files(bundle).at("card.json") : describe_export(bundle, folder));
   return kSuccess;
 }
 

@@ -130,12 +130,14 @@ ModelPlan parse_plan(const JsonField& json) {
     format.refuse(fmt::format("is past {}, the last that this autokernel reads. Update autokernel.",
                               kPlanFormat));
   }
-  json.allow_only({"format", "model", "basis", "step_us", "step_bytes", "targets", "untouched"});
+  json.allow_only(
+      {"format", "model", "basis", "step_us", "card", "step_bytes", "targets", "untouched"});
   ModelPlan plan{.model = parse_plan_model(json.at("model", R"({"kind": "python"})")),
                  .basis = parse_choice<ShareBasis>(json.at("basis", R"("time")"), kBasisNames),
                  .step_us = find_positive(json, "step_us"),
                  .step_bytes = find_positive(json, "step_bytes"),
                  .targets = parse_plan_targets(json.at("targets", R"([{"name": "my-op"}])"))};
+  if (const auto card = json.find("card")) plan.card = card->text();
   if (const auto list = json.find("untouched")) {
     for (const JsonField& part : list->elements(0, kMostUntouchedParts)) {
       part.allow_only({"name", "share", "why"});
@@ -194,6 +196,7 @@ std::string plan_text(const ModelPlan& plan) {
                                      {"details", plan.model.details}}},
                                    {"basis", kBasisNames.at(static_cast<int>(plan.basis))}};
   if (plan.step_us) stored["step_us"] = *plan.step_us;
+  if (plan.card) stored["card"] = *plan.card;
   if (plan.step_bytes) stored["step_bytes"] = *plan.step_bytes;
   stored["targets"] = nlohmann::ordered_json::array();
   for (const PlanTarget& entry : plan.targets) stored["targets"].push_back(stored_target(entry));
@@ -210,6 +213,17 @@ void write_plan(const fs::path& folder, const ModelPlan& plan) {
 
 std::string target_argument(const fs::path& folder, const PlanTarget& entry) {
   return python_file_of(entry.target) ? (folder / entry.target).string() : entry.target;
+}
+
+std::vector<std::string> shape_arguments(const PlanTarget& entry) {
+  constexpr double kLeastWeight = 1e-6;
+  std::vector<std::string> arguments;
+  for (const PlanShape& shape : entry.shapes) {
+    std::string text;
+    for (const auto& [name, value] : shape.fields) text += fmt::format("{}={},", name, value);
+    arguments.push_back(fmt::format("{}weight={:.6f}", text, std::max(shape.share, kLeastWeight)));
+  }
+  return arguments;
 }
 
 }  // namespace autokernel

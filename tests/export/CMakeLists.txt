@@ -23,3 +23,7 @@ add_client_test(AttendsFromC gpu ${if_built} ${clients}/attend)
 add_client_test(KeepsCountersPrivate gpu ${if_built} ${clients}/counters)
 add_client_test(WorksInPyTorch gpu ${python} test_operator.py)
 add_client_test(WorksInTransformers gpu ${python} test_transformers.py)
+
+add_test(NAME Exported.InstallsIntoLlamaCpp
+  COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/llama_cpp/test_install.py $<TARGET_FILE:autokernel>)
+set_tests_properties(Exported.InstallsIntoLlamaCpp PROPERTIES LABELS export TIMEOUT 600)

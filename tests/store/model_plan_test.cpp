@@ -11,6 +11,7 @@ namespace {
 ModelPlan two_part_plan() {
   return {.model = {ModelKind::python, "model.py", "a tiny model", {{"batch", 2}}},
           .step_us = 1250,
+          .card = "NVIDIA H100",
           .targets = {{.name = "norm",
                        .target = "rmsnorm",
                        .shapes = {{{{"rows", 4}}, 8, 0.375}, {{{"rows", 1}}, 1, 0.125}},
@@ -36,6 +37,8 @@ TEST(ModelPlanFolder, ReadsBackWhatWasWritten) {
   }
   EXPECT_EQ(target_argument("plan", plan.targets[0]), "rmsnorm");
   EXPECT_EQ(target_argument("plan", plan.targets[1]), "plan/mlp.py:Mlp");
+  EXPECT_THAT(shape_arguments(plan.targets[0]),
+              testing::ElementsAre("rows=4,weight=0.375000", "rows=1,weight=0.125000"));
 }
 
 TEST(ModelPlanFolder, NamesTheFieldOfAMistake) {

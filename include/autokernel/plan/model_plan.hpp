@@ -64,6 +64,7 @@ struct ModelPlan {
   PlanModel model;
   ShareBasis basis = ShareBasis::time;
   std::optional<double> step_us;     ///< Of the unchanged model, if it was timed.
+  std::optional<std::string> card;   ///< The GPU that it was timed on, as the driver names it.
   std::optional<double> step_bytes;  ///< If they were counted.
   std::vector<PlanTarget> targets;   ///< At least one; the largest share first.
   std::vector<UntouchedPart> untouched;
@@ -89,5 +90,8 @@ void write_plan(const fs::path& folder, const ModelPlan& plan);
 
 /// What --target would be for this entry of the plan in `folder`.
 std::string target_argument(const fs::path& folder, const PlanTarget& entry);
+
+/// What --shape would be for each of the entry's shapes, weighted by its share.
+std::vector<std::string> shape_arguments(const PlanTarget& entry);
 
 }  // namespace autokernel

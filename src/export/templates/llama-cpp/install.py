@@ -1,0 +1,137 @@
+"""Installs these kernels into a llama.cpp checkout: adds the hook, builds, checks and times each
+product on your card, and builds again to take those that are faster."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import timings
+from checkout import Checkout, Refusal
+
+EXPORT = Path(__file__).resolve().parent
+MOST_ROWS, MOST_COLUMNS, COLUMN_STEP = 524288, 65536, 256
+
+Matrix = tuple[int, int, int]  # ggml's id of its type, its rows and its columns.
+
+
+class NoGain(Refusal):
+    """Everything ran, and the kernels are wrong or no faster."""
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkout", type=Path, help="llama.cpp's top folder")
+    parser.add_argument("--build", type=Path, metavar="DIR", help="default: build in the checkout")
+    parser.add_argument(
+        "--matrix",
+        action="append",
+        default=[],
+        metavar="TYPE:ROWSxCOLUMNS",
+        help="time this too, such as q4_k:5120x5120; may be repeated",
+    )
+    only = parser.add_mutually_exclusive_group()
+    only.add_argument("--no-build", action="store_true", help="only add the files and the hook")
+    only.add_argument("--remove", action="store_true", help="take them out again")
+    return parser.parse_args()
+
+
+def parse_matrix(text: str, type_ids: dict[str, int]) -> Matrix:
+    found = re.fullmatch(r"(\w+):(\d{1,9})x(\d{1,9})", text.strip().lower())
+    if found and found[1] in type_ids:
+        rows, columns = int(found[2]), int(found[3])
+        if 0 < rows <= MOST_ROWS and 0 < columns <= MOST_COLUMNS and columns % COLUMN_STEP == 0:
+            return type_ids[found[1]], rows, columns
+    raise Refusal(
+        f"--matrix {text!r} is not TYPE:ROWSxCOLUMNS with a type of {' or '.join(type_ids)}, up to "
+        f"{MOST_ROWS} rows, and a multiple of {COLUMN_STEP} columns up to {MOST_COLUMNS}."
+    )
+
+
+def run(*words: object, output: int | None = None) -> str:
+    command = [str(word) for word in words]
+    print("+", shlex.join(command), flush=True)
+    result = subprocess.run(command, stdout=output, text=True, check=False)
+    if result.returncode != 0:
+        raise Refusal(f"{command[0]} failed: see its messages above.")
+    return result.stdout
+
+
+def require_build_of(checkout: Checkout, build: Path) -> None:
+    """A folder that is not configured yet will be."""
+    cache = build / "CMakeCache.txt"
+    if not cache.exists():
+        return
+    entries = dict(re.findall(r"^(\w+):\w+=(.*)$", cache.read_text(errors="replace"), re.MULTILINE))
+    if Path(entries.get("CMAKE_HOME_DIRECTORY", "")).resolve() != checkout.root.resolve():
+        raise Refusal(f"{build} is a build of another folder. Name this one's with --build.")
+    if entries.get("GGML_CUDA", "").upper() not in ("ON", "1", "TRUE", "YES", "Y"):
+        raise Refusal(f"{build} is a build without CUDA. Name a new folder with --build.")
+
+
+def build_and_time(
+    checkout: Checkout, build: Path, matrices: list[Matrix], type_ids: dict[str, int]
+) -> None:
+    os.environ.setdefault("CMAKE_BUILD_PARALLEL_LEVEL", str(len(os.sched_getaffinity(0))))
+    run("cmake", "-S", checkout.root, "-B", build, "-DGGML_CUDA=ON")
+    make = ["cmake", "--build", build, "--config", "Release"]
+    run(*make, "--target", "autokernel-time")
+    numbers = [number for matrix in matrices for number in matrix]
+    found = timings.parse(run(build / "bin/autokernel-time", *numbers, output=subprocess.PIPE))
+    print(timings.table(found, {number: name for name, number in type_ids.items()}), flush=True)
+    if not found:
+        raise Refusal("The kernels took no call on this machine's cards: see the messages above.")
+    if not all(timing.is_right for timing in found):
+        raise NoGain("A result differs from llama.cpp's own, so no kernel can be trusted here.")
+    won = sum(timing.is_won for timing in found)
+    if won == 0:
+        raise NoGain("llama.cpp is as fast already. `autokernel run` fits the kernels to a card.")
+    checkout.set_timings([timing.as_cpp() for timing in found])
+    run(*make)
+    print(f"\nInstalled. The programs in {build / 'bin'} take {won} of these {len(found)} forms.")
+
+
+def install(arguments: argparse.Namespace) -> None:
+    checkout = Checkout(arguments.checkout)
+    build = (arguments.build or arguments.checkout / "build").absolute()
+    rebuild = shlex.join(["cmake", "--build", str(build)])
+    if arguments.remove:
+        checkout.remove()
+        print(f"The checkout is free of autokernel. Its programs will be after: {rebuild}")
+        return
+    exported = json.loads((EXPORT / "matrices.json").read_text())
+    type_ids = exported["types"]
+    matrices = [parse_matrix(text, type_ids) for text in exported["matrices"] + arguments.matrix]
+    if arguments.no_build:
+        checkout.install(EXPORT)
+        print("Added the hook. It takes no calls until install.py has run without --no-build.")
+        return
+    require_build_of(checkout, build)
+    checkout.install(EXPORT)
+    try:
+        build_and_time(checkout, build, list(dict.fromkeys(matrices)), type_ids)
+    except BaseException:
+        checkout.remove()
+        print(f"\nTook the hook out again. For stock programs, run: {rebuild}", flush=True)
+        raise
+
+
+def main() -> int:
+    try:
+        install(parse_arguments())
+    except (Refusal, OSError) as error:
+        print(f"install.py: {error}", file=sys.stderr)
+        return 1 if isinstance(error, NoGain) else 2
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

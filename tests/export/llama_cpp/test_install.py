@@ -1,0 +1,197 @@
+"""test_install.py AUTOKERNEL: installs an export into the made-up checkout in tree/."""
+
+import os
+import pathlib
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import unittest
+
+TREE = pathlib.Path(__file__).parent / "tree"
+CARD = 'A "card"'
+WON = "8\t20\t512\t1\t0\t0\t0\t2\t1\t1e-5\t0.01"
+TIED = "8\t20\t512\t3\t0\t0\t0\t2\t1.99\t1e-5\t0.01"
+WON_IN_PLACE = "8\t20\t512\t1\t1\t0\t1\t2\t1\t1e-3\t0.01"
+
+
+def setUpModule():
+    global scratch, export, checkout_module
+    scratch = tempfile.TemporaryDirectory(prefix="llama cpp ")
+    export = pathlib.Path(scratch.name) / "fast"
+    flags = "--target ggml-matvec --set type=q8_0 --kernel sm80 --rehearsal --no-bench --out"
+    subprocess.run([AUTOKERNEL, "export", *flags.split(), export], check=True)
+    sys.path.insert(0, str(export))
+    checkout_module = __import__("checkout")
+
+
+def tearDownModule():
+    scratch.cleanup()
+
+
+def snapshot(root):
+    return {p: (p.stat().st_mode, p.is_file() and p.read_bytes()) for p in root.rglob("*")}
+
+
+class Install(unittest.TestCase):
+    def setUp(self):
+        self.home = pathlib.Path(tempfile.mkdtemp(dir=scratch.name))
+        self.root = shutil.copytree(TREE, self.home / "llama.cpp")
+        self.backend = self.root / "ggml/src/ggml-cuda"
+
+    def install(self, *flags, code=0, timings=(WON,), cmake_code=0, script=None):
+        """With stand-ins for cmake and for the program that times the kernels."""
+        programs = self.home / "fake/bin"
+        programs.mkdir(parents=True, exist_ok=True)
+        lines = "".join(f"{CARD}\t{line}\n" for line in timings)
+        for name, text in {
+            "cmake": f"exit {cmake_code}",
+            "autokernel-time": f"printf '{lines}'",
+        }.items():
+            (programs / name).write_text(f'#!/bin/sh\necho "$@" >"$0.words"\n{text}\n')
+            (programs / name).chmod(0o755)
+        result = subprocess.run(
+            [
+                sys.executable,
+                script or export / "install.py",
+                self.root,
+                "--build",
+                programs.parent,
+                *flags,
+            ],
+            env={"PATH": str(programs)},
+            check=False,
+            capture_output=True,
+            text=True,
+        )
+        self.assertEqual(result.returncode, code, result.stdout + result.stderr)
+        return result.stdout + result.stderr
+
+    def edit(self, name, old, new):
+        text = (self.backend / name).read_bytes()
+        self.assertIn(old.encode(), text)
+        (self.backend / name).write_bytes(text.replace(old.encode(), new.encode()))
+
+    def expect_no_change(self, words, *flags, code=2, **options):
+        before = snapshot(self.root)
+        self.assertIn(words, self.install(*flags, code=code, **options))
+        self.assertEqual(snapshot(self.root), before)
+
+    def test_comes_out_byte_for_byte_however_the_files_were_saved(self):
+        changes = [
+            lambda text: text.replace(b"\n", b"\r\n"),
+            lambda text: text.rstrip(),
+            lambda text: text + b"\n\n",
+            lambda text: b"\xef\xbb\xbf" + text,
+            lambda text: text.replace("é".encode(), b"\xe9"),
+            lambda text: text.replace(b"* ", b" * ").replace(b", ", b",\n\t"),
+        ]
+        draw = random.Random(19)
+        for _ in range(20):
+            for name in ["mmvq.cu", "CMakeLists.txt"]:
+                text = (TREE / "ggml/src/ggml-cuda" / name).read_bytes()
+                for change in draw.sample(changes, draw.randrange(4)):
+                    text = change(text)
+                (self.backend / name).write_bytes(text)
+                (self.backend / name).chmod(draw.choice([0o644, 0o600, 0o755]))
+            before = snapshot(self.root)
+            checkout = checkout_module.Checkout(self.root)
+            for _ in range(draw.randint(1, 2)):
+                checkout.install(export)
+                self.assertEqual((self.backend / "mmvq.cu").read_bytes().count(b"::takes("), 1)
+            checkout.remove()
+            self.assertEqual(snapshot(self.root), before)
+
+    def test_the_installed_copy_times_again_and_removes_itself_but_not_the_users_edits(self):
+        stock = (self.backend / "mmvq.cu").read_bytes()
+        self.install("--no-build")
+        self.edit("mmvq.cu", "= true", "= 1")
+        own = self.backend / "autokernel/install.py"
+        self.install("--matrix", "Q8_0:7x768", script=own)
+        self.assertRegex(
+            (self.home / "fake/bin/autokernel-time.words").read_text(), "^8 4096 4096 .* 8 7 768$"
+        )
+        self.install("--remove", script=own)
+        self.assertEqual((self.backend / "mmvq.cu").read_bytes(), stock.replace(b"= true", b"= 1"))
+        self.assertFalse(own.parent.exists())
+
+    def test_changes_nothing_in_a_tree_that_does_not_fit(self):
+        for name, old, new in [
+            ("mmvq.cu", "mul_mat_vec_q(ggml", "mul_mat_vec(ggml"),
+            ("mmvq.cu", "ggml_tensor* out", "ggml_tensor* out, bool transposed"),
+            ("mmvq.cu", "{  // Café.", "{ prepare();"),
+            ("common.cuh", "* x_bias", "* up_bias"),
+            ("common.cuh", "float newer_limit{7}", "float limits[2]"),
+            ("common.cuh", "float newer_limit{7}", "float low = 0, high = 1"),
+            ("CMakeLists.txt", "ggml-cuda", "ggml-gpu"),
+        ]:
+            with self.subTest(new):
+                self.setUp()
+                self.edit(name, old, new)
+                self.expect_no_change("does not fit")
+        shutil.rmtree(self.root / "ggml")
+        self.expect_no_change("Name llama.cpp's top folder")
+
+    def test_leaves_alone_what_is_not_its_own(self):
+        (self.backend / "autokernel").mkdir()
+        self.expect_no_change("Move it away", "--remove")
+        (self.backend / "autokernel").rmdir()
+        self.expect_no_change("is not TYPE:ROWSxCOLUMNS", "--matrix", "q8_0:7x700")
+        (self.home / "fake/CMakeCache.txt").write_text(
+            f"CMAKE_HOME_DIRECTORY:INTERNAL={self.root}\n"
+        )
+        self.expect_no_change("a build without CUDA")
+        self.install("--no-build")
+        self.edit("mmvq.cu", "return;", "\nreturn;")
+        self.expect_no_change("have been edited", "--remove")
+
+    def test_takes_itself_out_unless_it_builds_is_right_and_wins(self):
+        self.expect_no_change("cmake failed", cmake_code=1)
+        self.expect_no_change("took no call", timings=[])
+        self.expect_no_change("as fast already", code=1, timings=[TIED])
+        for errors in ["1e-3\t0.01", "-nan\t0.01", "1e-5\t0.9"]:
+            wrong = TIED.replace("1e-5\t0.01", errors)
+            self.expect_no_change("WRONG", code=1, timings=[WON, wrong])
+
+    def test_the_hook_takes_only_what_it_computes_and_has_won(self):
+        self.install(timings=[WON, TIED, WON_IN_PLACE])
+        build = self.home / "build"
+        subprocess.run(["cmake", "-S", self.root, "-B", build], check=True)
+        subprocess.run(["cmake", "--build", build], check=True)
+
+        def taken(card, calls=""):
+            result = subprocess.run(
+                build / "ggml/src/ggml-cuda/ggml-cuda",
+                env={"CARD": card, "AUTOKERNEL_CALLS": calls},
+                capture_output=True,
+                text=True,
+                check=True,
+            )
+            outcomes = dict(line.split() for line in result.stdout.splitlines())
+            self.assertNotIn("wrong", outcomes.values(), outcomes)
+            right = {name for name in outcomes if outcomes[name] == "right"}
+            possible = {name for name in outcomes if not name.startswith("never")}
+            return right, possible, result.stderr
+
+        right, possible, _ = taken(CARD, "all")
+        self.assertEqual(right, possible)
+        right, _, log = taken(CARD)
+        self.assertEqual(right, {"plain", "silu_over_x", "trial"})
+        self.assertNotIn("warning", log)
+        self.assertEqual(taken(CARD, "none")[0], {"trial"})
+        right, _, log = taken("Another card")
+        self.assertEqual(right, {"trial"})
+        self.assertEqual(log.count("--matrix q8_0:20x512"), 1, log)
+
+        self.edit("common.cuh", "newer_limit{7};", "newer_limit{7};\n  int newest;")
+        rebuilt = subprocess.run(
+            ["cmake", "--build", build], capture_output=True, text=True, check=True
+        )
+        self.assertIn("llama.cpp has changed", rebuilt.stderr)
+        self.assertEqual(taken(CARD, "all")[0], set())
+
+
+if __name__ == "__main__":
+    AUTOKERNEL = os.path.abspath(sys.argv.pop(1))
+    unittest.main()

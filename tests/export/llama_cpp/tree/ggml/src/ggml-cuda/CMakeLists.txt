@@ -1,0 +1,3 @@
+set_source_files_properties(mmvq.cu PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -xc++)
+add_executable(ggml-cuda mmvq.cu calls.cc)
+target_link_libraries(ggml-cuda PRIVATE ggml-base)
