@@ -108,6 +108,21 @@ std::string recall_notes(const Run& run, std::size_t limit_bytes) {
   return notes;
 }
 
+std::string recall_lessons(const Run& run, std::size_t limit_bytes) {
+  std::string text;
+  for (const Lessons& lessons : run.lessons) {
+    const std::size_t end = text.size() + limit_bytes / run.lessons.size();
+    std::string heading = fmt::format("A run of {}:\n", sentence(lessons.source));
+    for (const std::string& lesson : lessons.entries) {
+      const std::string line = fmt::format("{}- {}\n", heading, sentence(lesson, kNoteBytes));
+      if (text.size() + line.size() > end) break;
+      text += line;
+      heading.clear();
+    }
+  }
+  return fenced(text, "text");
+}
+
 Undigested recall_undigested(const Run& run, std::size_t limit_bytes) {
   const int baseline = run.since_baseline().front().id;
   Undigested result{.through = run.digest.through};

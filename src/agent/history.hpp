@@ -17,6 +17,9 @@ History recall_history(const Run& run, std::size_t limit_bytes);
 
 std::string recall_notes(const Run& run, std::size_t limit_bytes);
 
+/// What earlier runs have left to this one, as a fenced block. They share the room evenly.
+std::string recall_lessons(const Run& run, std::size_t limit_bytes);
+
 struct Undigested {
   std::string entries;
   int through = 0;  ///< The last experiment among them.

@@ -7,6 +7,7 @@
 
 #include "autokernel/edit/edit.hpp"
 #include "autokernel/lab/lineage.hpp"
+#include "autokernel/plan/model_plan.hpp"
 #include "autokernel/store/archive.hpp"
 #include "autokernel/store/figures.hpp"
 #include "autokernel/support/embedded.hpp"
@@ -22,6 +23,7 @@ namespace {
 constexpr std::size_t kHistoryBytes = 32 << 10;
 constexpr std::size_t kNotesBytes = 8 << 10;
 constexpr std::size_t kArchiveBytes = 4 << 10;
+constexpr std::size_t kLessonsBytes = 24 << 10;
 constexpr std::size_t kLogBytes = 8 << 10;
 constexpr std::size_t kFailedEditBytes = 32 << 10;
 constexpr std::size_t kSteerBytes = 16 << 10;
@@ -49,15 +51,31 @@ std::string file_listing(const SourceTree& files) {
   return trimmed(listing);
 }
 
+/// The name of its file in prompts/families/.
+std::string family_of(const Machine& machine) {
+  if (machine.capability < 90) return machine.capability == 89 ? "ada" : "ampere";
+  if (machine.capability < 100) return "hopper";
+  return machine.capability / 10 == 12 ? "consumer-blackwell" : "data-center-blackwell";
+}
+
 /// A file of advice, less what this device cannot use.
 std::string advice_for(const Machine& machine, const std::string& name) {
   const bool is_hopper = machine.capability == 90;
-  return fill_template(prompt_file(name),
-                       {{"is_gpu", flag_value(!machine.is_cpu)},
-                        {"has_tma", flag_value(machine.capability >= 90)},
-                        {"is_hopper", flag_value(is_hopper)},
-                        {"is_not_hopper", flag_value(!is_hopper)},
-                        {"is_sm12x", flag_value(machine.capability / 10 == 12)}});
+  return fill_template(
+      prompt_file(name),
+      {{"is_gpu", flag_value(!machine.is_cpu)},
+       {"has_tma", flag_value(machine.capability >= 90)},
+       {"is_before_hopper", flag_value(!machine.is_cpu && machine.capability < 90)},
+       {"is_hopper", flag_value(is_hopper)},
+       {"is_not_hopper", flag_value(!is_hopper)},
+       {"family", machine.is_cpu ? "" : trimmed(prompt_file("families/" + family_of(machine)))}});
+}
+
+/// What has failed on the shipped kernel that the run started from, if it did.
+std::string shipped_lessons(const RunInfo& info) {
+  const SourceTree all = embedded_tree("prompts/lessons");
+  const auto found = all.find(fmt::format("{}/{}.md", info.target, info.from));
+  return found == all.end() ? "" : trimmed(found->second);
 }
 
 std::string system_part(const PromptSources& sources) {
@@ -87,6 +105,7 @@ std::string system_part(const PromptSources& sources) {
        {"nvrtc", machine.nvrtc},
        {"tools", trimmed(sources.tools_guide)},
        {"no_tools", flag_value(sources.tools_guide.empty())},
+       {"lessons", sources.brevity < kMostBrevity ? shipped_lessons(sources.run.info) : ""},
        {"playbook", sources.brevity < kMostBrevity ? playbook_for(machine) : ""}});
 }
 
@@ -198,6 +217,22 @@ std::string log_excerpt(const std::optional<Verdict>& verdict, const PromptSourc
   return verdict ? fenced(shorten(verdict->compiler_log, room_for(kLogBytes, sources))) : "";
 }
 
+std::string read_steer_file(const fs::path& path, const Notice& notice) {
+  if (std::error_code missing; !fs::exists(path, missing)) return "";
+  try {
+    refuse_link(path);
+    const std::string text = trimmed(read_text(path));
+    if (text.size() > kSteerBytes) {
+      notice(fmt::format("Only the first {} KiB of {} reach the prompt. Shorten it.",
+                         kSteerBytes >> 10, path.string()));
+    }
+    return shorten(text, kSteerBytes);
+  } catch (const Error& error) {
+    notice(fmt::format("Going on without steer.md: {}", error.what()));
+    return "";
+  }
+}
+
 }  // namespace
 
 std::string playbook_for(const Machine& machine) {
@@ -235,6 +270,7 @@ Prompt experiment_prompt(const PromptSources& sources, const Assignment& assignm
            {"profile", sources.brevity == 0 ? profile_rows(run) : ""},
            {"compiler_log", log_excerpt(shown.verdict, sources)},
            {"archive", recall_archive(run, archive, room_for(kArchiveBytes, sources))},
+           {"lessons", recall_lessons(run, room_for(kLessonsBytes, sources))},
            {"digest", shorten(run.digest.text, room_for(kDigestBytes, sources))},
            {"digest_through", std::to_string(run.digest.through)},
            {"older", history.older},
@@ -281,20 +317,9 @@ Prompt repair_prompt(const PromptSources& sources, const Candidate& candidate, i
 }
 
 std::string read_steer(const Run& run, const Notice& notice) {
-  const fs::path path = run.folder / "steer.md";
-  if (std::error_code missing; !fs::exists(path, missing)) return "";
-  try {
-    refuse_link(path);
-    const std::string text = trimmed(read_text(path));
-    if (text.size() > kSteerBytes) {
-      notice(fmt::format("Only the first {} KiB of {} reach the prompt. Shorten it.",
-                         kSteerBytes >> 10, path.string()));
-    }
-    return shorten(text, kSteerBytes);
-  } catch (const Error& error) {
-    notice(fmt::format("Going on without steer.md: {}", error.what()));
-    return "";
-  }
+  const fs::path above = run.folder / "..";
+  const std::string for_all = is_plan(above) ? read_steer_file(above / "steer.md", notice) : "";
+  return trimmed(for_all + "\n\n" + read_steer_file(run.folder / "steer.md", notice));
 }
 
 }  // namespace autokernel

@@ -19,6 +19,7 @@ inline constexpr std::string_view kJournalFile = "journal.json";
 inline constexpr std::string_view kRoomFile = "room";
 inline constexpr std::string_view kDigestFile = "digest.json";
 inline constexpr std::string_view kNightFile = "night.json";
+inline constexpr std::string_view kLessonsFile = "lessons.json";
 inline constexpr std::string_view kGainFile = "gain.json";
 inline constexpr std::string_view kProfileFile = "profile.json";
 
@@ -37,6 +38,13 @@ void to_json(nlohmann::json& json, const BestProfile& best);
 void from_json(const nlohmann::json& json, BestProfile& best);
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Digest, through, text, usage)
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Lessons, run_id, source, is_rehearsal, entries)
+
+struct LessonsFile {
+  std::vector<Lessons> runs;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LessonsFile, runs)
 
 /// Adds the format version.
 void write_record(const fs::path& path, nlohmann::json record);

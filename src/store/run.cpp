@@ -222,6 +222,7 @@ std::optional<Run> read_run(const fs::path& folder) {
   std::ranges::sort(run.experiments, {}, &Experiment::id);
   verify_chain(run);
   run.digest = read_if_sound<Digest>(folder / kDigestFile).value_or(Digest{});
+  run.lessons = read_if_sound<LessonsFile>(folder / kLessonsFile).value_or(LessonsFile{}).runs;
   run.gain = read_if_sound<Gain>(folder / kGainFile);
   if (run.gain && !run.gain->run.speedup) run.gain.reset();
   run.profile = read_if_sound<BestProfile>(folder / kProfileFile);

@@ -6,6 +6,7 @@
 #include "autokernel/spec/target_folder.hpp"
 #include "autokernel/store/archive.hpp"
 #include "autokernel/store/ledger.hpp"
+#include "autokernel/store/lessons.hpp"
 #include "records.hpp"
 
 namespace autokernel {
@@ -153,6 +154,13 @@ void RunWriter::record_gain(Gain gain) {
   require_in_place();
   write_record(run_.folder / kGainFile, gain);
   run_.gain = std::move(gain);
+}
+
+void RunWriter::record_lessons(const std::vector<Lessons>& lessons) {
+  if (lessons.empty()) return;
+  require_in_place();
+  run_.lessons = merge_lessons(run_.lessons, lessons);
+  write_record(run_.folder / kLessonsFile, LessonsFile{run_.lessons});
 }
 
 void RunWriter::record_profile(BestProfile profile) {

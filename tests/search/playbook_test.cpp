@@ -20,9 +20,14 @@ TEST_P(Playbook, HoldsOnlyWhatTheDeviceCanUse) {
   EXPECT_EQ(says("TMA"), capability >= 90);
   EXPECT_EQ(says("wgmma"), capability == 90);
   EXPECT_EQ(says("shared::cta"), capability == 120);
+  EXPECT_EQ(says("## Ampere"), capability == 80 || capability == 86);
+  EXPECT_EQ(says("## Ada"), capability == 89);
+  EXPECT_EQ(says("## Hopper"), capability == 90);
+  EXPECT_EQ(says("## Consumer Blackwell"), capability == 120);
+  EXPECT_FALSE(says("{{"));
 }
 
-INSTANTIATE_TEST_SUITE_P(Sm, Playbook, testing::Values(0, 86, 90, 100, 120),
+INSTANTIATE_TEST_SUITE_P(Sm, Playbook, testing::Values(0, 80, 86, 89, 90, 100, 120),
                          testing::PrintToStringParamName());
 
 }  // namespace

@@ -41,8 +41,8 @@ Prompt experiment_prompt(const PromptSources& sources, const Assignment& assignm
 /// Asks for a failed attempt to be mended. It stands alone: the model has no memory of the first.
 Prompt repair_prompt(const PromptSources& sources, const Candidate& candidate, int repairs_left);
 
-/// The run's steer.md; empty if there is none. A file that is unreadable or too long is a notice,
-/// since it must not end the night.
+/// The run's steer.md, after its plan's if it is part of one. A file that is unreadable or too long
+/// is a notice, since it must not end the night.
 std::string read_steer(const Run& run, const Notice& notice);
 
 }  // namespace autokernel

@@ -49,6 +49,14 @@ struct BestProfile {
   Profile profile;
 };
 
+/// An earlier run's part of lessons.json. All of its text may be a stranger's.
+struct Lessons {
+  std::string run_id;
+  std::string source;  ///< Its target, starting kernel and card.
+  bool is_rehearsal = false;
+  std::vector<std::string> entries;  ///< The most telling first.
+};
+
 /// A run folder's records in memory. Nothing here writes.
 struct Run {
   fs::path folder;
@@ -58,6 +66,7 @@ struct Run {
   Digest digest;
   std::optional<Gain> gain;            ///< Unset unless it was measured for the present best.
   std::optional<BestProfile> profile;  ///< Likewise.
+  std::vector<Lessons> lessons;        ///< From --lessons, the oldest first.
 
   /// The run's own copy of its target, or without one the built-in target of its name. Throws Error
   /// if the copy was changed.

@@ -60,6 +60,9 @@ class RunWriter {
 
   void record_gain(Gain gain);
 
+  /// Adds them to those that the run has.
+  void record_lessons(const std::vector<Lessons>& lessons);
+
   /// Does nothing if its kernel is no longer the best.
   void record_profile(BestProfile profile);
 
