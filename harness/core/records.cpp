@@ -21,7 +21,7 @@ constexpr std::array<std::string_view, 9> kOutcomeNames = {
 bool may_be_missing(std::string_view key) {
   static const std::set<std::string_view> keys = {"candidate_us",     "parent_us", "share_of_limit",
                                                   "calls_per_sample", "launches",  "worst_error",
-                                                  "export_check"};
+                                                  "export_check", "weight"};
   return keys.contains(key);
 }
 
@@ -60,7 +60,7 @@ void from_json(const nlohmann::json& json, Outcome& outcome) {
 
 AK_RECORD(LaunchShape, kernel, blocks, threads, resident_blocks)
 AK_RECORD(SizeTiming, name, scored, operations, bytes, candidate_us, parent_us, log_speedups,
-          calls_per_sample, share_of_limit, launches)
+          calls_per_sample, share_of_limit, launches, weight)
 AK_RECORD(Verdict, outcome, reason, compiler_log, code_hash, harness_hash, worst_error, runs,
           seconds, export_check)
 AK_RECORD(Machine, is_cpu, name, capability, multiprocessors, shared_bytes_per_block,

@@ -52,19 +52,20 @@ Estimate estimate(const std::vector<const SizeTiming*>& sizes) {
   double total = 0;
   double variance = 0;
   double variance_spread = 0;
+  double weights = 0;
   for (const SizeTiming* size : sizes) {
     const auto pairs = static_cast<double>(size->log_speedups.size());
     const double mean = mean_of(size->log_speedups);
     double squares = 0;
     for (const double value : size->log_speedups) squares += (value - mean) * (value - mean);
-    const double variance_of_mean = squares / (pairs - 1) / pairs;
-    total += mean;
+    const double variance_of_mean = size->weight * size->weight * squares / (pairs - 1) / pairs;
+    weights += size->weight;
+    total += size->weight * mean;
     variance += variance_of_mean;
     variance_spread += variance_of_mean * variance_of_mean / (pairs - 1);
   }
-  const auto count = static_cast<double>(sizes.size());
   const double degrees = variance > 0 ? variance * variance / variance_spread : 1;
-  return {total / count, t_99(degrees) * std::sqrt(variance) / count};
+  return {total / weights, t_99(degrees) * std::sqrt(variance) / weights};
 }
 
 RunDecision decide(const TimedRun& run) {
@@ -98,13 +99,13 @@ RunDecision decide(const TimedRun& run) {
 
 double overall_speedup(const std::vector<SizeTiming>& sizes) {
   double total = 0;
-  int scored = 0;
+  double weights = 0;
   for (const SizeTiming& size : sizes) {
     if (!size.scored) continue;
-    ++scored;
-    if (!size.log_speedups.empty()) total += mean_of(size.log_speedups);
+    weights += size.weight;
+    if (!size.log_speedups.empty()) total += size.weight * mean_of(size.log_speedups);
   }
-  return std::exp(total / scored);
+  return std::exp(total / weights);
 }
 
 }  // namespace autokernel

@@ -21,6 +21,9 @@ constexpr int kMostTwists = 24;
 /// is only slow must not time out.
 constexpr Seconds kLongestDrawnTrial{10};
 
+constexpr const char* kWhileOverlapping =
+    " with all but its weights delivered late, which it must not read before griddepcontrol_wait()";
+
 /// One kernel, ready to be called at one size.
 struct Rig {
   Rig(const TargetKernels& target, const LoadedKernel& kernel, const Case& size, int copies)
@@ -29,7 +32,11 @@ struct Rig {
         workload(target, size, copies, plan.scratch_bytes),
         calls(workload.record(kernel, plan, copies)) {}
 
-  const Case& size;
+  bool overlaps_the_call_before() const {
+    return plan.launches[0].config.dependent && Workload::possible_copies(size, 2) > 1;
+  }
+
+  Case size;
   ak::Plan plan;
   Workload workload;
   Workload::Calls calls;
@@ -73,7 +80,8 @@ class Checker {
   void announce(const Case& size, const Trial& trial, const std::string& how) {
     latest_ = {size, trial};
     job_.on_case(write_failing_case(size, trial, target_.target()));
-    report_("checking " + size.label + how +
+    const char* late = trial.decoys == Decoys::none ? "" : kWhileOverlapping;
+    report_("checking " + size.label + how + (size.scalars.empty() ? "" : " with other scalars") + late +
             (trial.twist ? " with " + describe_twist(*trial.twist, target_.target()) : ""));
   }
 
@@ -85,8 +93,26 @@ class Checker {
 
   void check(const Rig& rig, const Trial& trial, const std::string& how = "") {
     announce(rig.size, trial, how);
+    if (trial.decoys != Decoys::none) {
+      if (!rig.overlaps_the_call_before()) return;
+      rig.workload.run(rig.workload.record_late(*job_.kernel, rig.plan), trial);
+      return;
+    }
     if (trial.twist) return run_twisted(rig.workload, rig.calls, trial, target_.target());
     worst_error_ = std::max(worst_error_, rig.workload.run(rig.calls, trial).worst_error);
+  }
+
+  Case with_drawn_scalars(Case size) {
+    if (!target_.target().scalars.empty()) size.scalars = draw_scalars(target_.target(), next_seed());
+    return size;
+  }
+
+  /// Poison shows an early read of what never varies, and other inputs one that looks for poison.
+  void check_overlap(const Rig& rig, std::initializer_list<Decoys> kinds) {
+    if (!rig.overlaps_the_call_before()) return;
+    for (const Decoys decoys : kinds) {
+      check(rig, {.seed = next_seed(), .thorough = true, .just_written = true, .decoys = decoys});
+    }
   }
 
   /// These hard rounds of one seed, which between them hold as many families as they can.
@@ -118,7 +144,9 @@ class Checker {
   }
 
   void check_listed_size(const Case& size) {
-    check_rounds(rig_for(size), all_rounds(size), false);
+    const Rig rig = rig_for(size);
+    check_rounds(rig, all_rounds(size), false);
+    check_overlap(rig, {Decoys::other_inputs, Decoys::poison});
     if (fits_the_cache(size)) cacheable_.push_back(size);
   }
 
@@ -126,6 +154,9 @@ class Checker {
   /// scratch.
   void check_timed_size(const Case& size) {
     check_listed_size(size);
+    if (!target_.target().scalars.empty()) {
+      check(rig_for(with_drawn_scalars(size)), {.seed = next_seed(), .thorough = true});
+    }
     const Rig rig = rig_for(size, Workload::possible_copies(size, 2));
     check(rig, {.seed = next_seed(), .thorough = true, .same_inputs = true});
     check(rig, {.seed = next_seed(), .round = 0, .stale_outputs = true},
@@ -134,12 +165,13 @@ class Checker {
 
   void check_hidden_kinds() {
     for (int kind = 0; kind < std::ssize(target_.target().hidden_sizes); ++kind) {
-      check_listed_size(target_.hidden_case(kind, job_.seed));
+      check_listed_size(with_drawn_scalars(target_.hidden_case(kind, job_.seed)));
     }
   }
 
   bool has_room_for(const Case& size) const {
-    return allocated_bytes(size) < 0.5 * static_cast<double>(target_.device().free_bytes());
+    // A tensor that is updated in place has a copy, and one that is delivered late has two more.
+    return 4 * allocated_bytes(size) < 0.9 * static_cast<double>(target_.device().free_bytes());
   }
 
   const SizeSpace& space() {
@@ -191,7 +223,7 @@ class Checker {
       }
       const int rounds = std::max(2, twists / 2);
       const Stopwatch watch;
-      check_drawn_size(next.size, rounds, deck.deal(next.size, twists));
+      check_drawn_size(with_drawn_scalars(next.size), rounds, deck.deal(next.size, twists));
       // The mean of the last few, so that one interruption costs no size.
       per_cost += (watch.elapsed() / ((rounds + twists) * next.cost) - per_cost) / 4;
     }
@@ -213,6 +245,7 @@ class Checker {
       rounds.resize(round_count);
     }
     check_rounds(rig, rounds, true);
+    if (round_count > 0) check_overlap(rig, {dice() % 2 == 0 ? Decoys::poison : Decoys::other_inputs});
     for (const Twist& twist : twists) {
       check(rig, {.seed = next_seed(), .thorough = true, .just_written = true, .twist = twist});
     }

@@ -14,7 +14,18 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ValueChange, kind, value, run_elements, one_i
 
 namespace autokernel {
 
+NLOHMANN_JSON_SERIALIZE_ENUM(Decoys, {{Decoys::none, "none"}, {Decoys::poison, "poison"}, {Decoys::other_inputs, "other_inputs"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Twist, tensors, change)
+
+namespace {
+
+bool are_allowed_scalars(const std::vector<double>& values, const Target& target) {
+  return values.empty() || std::ranges::equal(values, target.scalars, [](double value, const ScalarInfo& scalar) {
+    return value >= scalar.least && value <= scalar.most;
+  });
+}
+
+}  // namespace
 
 std::string write_failing_case(const Case& size, const Trial& trial, const Target& target) {
   nlohmann::json json = {{"multiprocessors", size.multiprocessors},
@@ -26,6 +37,8 @@ std::string write_failing_case(const Case& size, const Trial& trial, const Targe
     json["size"][target.size_fields[i]] = size.fields.values[i];
   }
   if (trial.twist) json["twist"] = *trial.twist;
+  if (trial.decoys != Decoys::none) json["decoys"] = trial.decoys;
+  if (!size.scalars.empty()) json["scalars"] = size.scalars;
   return json.dump();
 }
 
@@ -42,6 +55,9 @@ std::optional<FailingCase> read_failing_case(const std::string& line, const Targ
   for (const std::string& name : target.size_fields) fields.push_back(json.at("size").at(name));
   std::ranges::copy(fields, read.size.fields.values);
   if (json.contains("twist")) read.trial.twist = json["twist"].get<Twist>();
+  read.trial.decoys = json.value("decoys", Decoys::none);
+  read.size.scalars = json.value("scalars", std::vector<double>());
+  if (!are_allowed_scalars(read.size.scalars, target)) return std::nullopt;
 
   const auto is_no_tensor = [&](std::size_t index) { return index >= target.tensors.size(); };
   const ak::ValueChange change = read.trial.twist.value_or(Twist{}).change;

@@ -51,6 +51,15 @@ Rejection wrong_rows(const ak::Findings& findings, const Target& target) {
 }  // namespace
 
 void require_clean_memory(const ak::Findings& findings) {
+  if (findings.written_early > 0) {
+    throw Rejection(Outcome::violation,
+                    "The kernel wrote before it had waited for the call before it. In a dependent "
+                    "launch, call ptx::griddepcontrol_wait() before any write.");
+  }
+  if (findings.disturbed > 0) {
+    throw Rejection(Outcome::incorrect,
+                    "The kernel changed a part of an in-place tensor that must stay as it was.");
+  }
   if (findings.overwritten > 0) {
     throw Rejection(Outcome::violation,
                     "The kernel wrote just outside an output, scratch or the counters. Check its "

@@ -2,14 +2,30 @@
 
 #include <fmt/format.h>
 
+#include <bit>
+
 #include "autokernel/core/rejection.hpp"
 
 namespace autokernel {
 
+std::vector<double> scalars_of(const Case& size, const Target& target) {
+  if (!size.scalars.empty()) return size.scalars;
+  std::vector<double> defaults;
+  defaults.reserve(target.scalars.size());
+  for (const ScalarInfo& scalar : target.scalars) defaults.push_back(scalar.default_value);
+  return defaults;
+}
+
 std::string call_argument(ak::Address scratch, ak::Address counters, const ak::LaunchConfig& config,
-                          const std::vector<ak::Address>& tensors, const Case& size) {
+                          const std::vector<ak::Address>& tensors, const Case& size, const Target& target) {
   std::string bytes = bytes_of(scratch) + bytes_of(counters) + bytes_of(config.args);
   for (const ak::Address tensor : tensors) bytes += bytes_of(tensor);
+  const std::vector<double> scalars = scalars_of(size, target);
+  for (std::size_t i = 0; i < scalars.size(); ++i) {
+    bytes += bytes_of(target.scalars[i].dtype.is_float
+                          ? std::int64_t{std::bit_cast<std::uint32_t>(static_cast<float>(scalars[i]))}
+                          : static_cast<std::int64_t>(scalars[i]));
+  }
   return bytes + size.problem_bytes();
 }
 
@@ -41,8 +57,10 @@ ak::Plan LoadedKernel::plan_for(const Case& size) const {
     throw Rejection(Outcome::violation, "The harness's own {} is gone. Do not redefine its names.",
                     kPlanKernel);
   }
-  const ak::Plan plan = evaluate_plan(planner_, gpu_for(size), size.problem_bytes());
-  validate_plan(plan, cubin_, size, tensor_count(), gpu_for(size));
+  ak::Plan plan = evaluate_plan(planner_, gpu_for(size), size.problem_bytes());
+  validate_plan(plan, cubin_, size, target(), gpu_for(size));
+  // The CPU device poses as an older card, but can overlap launches.
+  if (!target_.device().machine().is_cpu) ak::drop_overlap_before_hopper(plan, gpu_for(size));
   return plan;
 }
 

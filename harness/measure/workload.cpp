@@ -9,14 +9,25 @@
 namespace autokernel {
 namespace {
 
-/// NaN in every float format, so that reading the slack before a tensor spoils the result.
-constexpr unsigned char kPoison = 0xFF;
-constexpr unsigned char kStale = 0x3C;
 constexpr long long kCounterBytes = ak::kCounters * sizeof(unsigned);
 constexpr long long kTensorAlignment = 128;
 constexpr long long kScratchAlignment = 256;
 /// Long enough for the host to queue a graph behind it.
 constexpr Seconds kShortestPause{300e-6};
+
+/// The findings, and then a count for each tensor of the elements that have changed in place.
+constexpr long long kChangedOffset = round_up(sizeof(ak::Findings), kScratchAlignment);
+constexpr long long kFindingsBytes = kChangedOffset + ak::kMaxTensors * sizeof(long long);
+
+/// Every value of it may be right, so no poison can mark it as unwritten.
+bool is_integer_output(const TensorInfo& tensor) {
+  return tensor.is_output() && !tensor.dtype.is_float && tensor.dtype.id != ak::Dtype::boolean;
+}
+
+/// Two right results are close, so it is enough to compare one with the reference and with the other.
+bool is_finely_rounded_output(const TensorInfo& tensor) {
+  return tensor.is_output() && tensor.dtype.is_float && tensor.dtype.bytes > 1;
+}
 
 }  // namespace
 
@@ -28,15 +39,28 @@ std::pair<ak::SpanRequest, int> Workload::Tensor::rows(int count) const {
           is_in_pieces ? static_cast<int>(extent.pieces) : count};
 }
 
+std::vector<std::pair<long long, long long>> Workload::Tensor::runs(int count) const {
+  const auto [span, row_count] = rows(count);
+  if (span.copy_stride_bytes == span.bytes) return {{0, span.bytes * row_count}};
+  std::vector<std::pair<long long, long long>> result;
+  result.reserve(row_count);
+  for (int row = 0; row < row_count; ++row) result.emplace_back(row * span.copy_stride_bytes, span.bytes);
+  return result;
+}
+
 Workload::Workload(const TargetKernels& target, Case size, int copies, long long scratch_bytes)
     : target_(target),
       device_(target.device()),
       size_(std::move(size)),
       scratch_(allocate({scratch_bytes}, 1, kScratchAlignment)),
       counters_(allocate({kCounterBytes}, 1, kScratchAlignment)),
-      findings_(device_.allocate({round_up(sizeof(ak::Findings), kScratchAlignment)})) {
+      findings_(device_.allocate({kFindingsBytes})) {
   for (std::size_t i = 0; i < target.target().tensors.size(); ++i) {
-    tensors_.push_back(allocate(size_.described.description.tensors[i], copies, kTensorAlignment));
+    const TensorInfo& info = target.target().tensors[i];
+    const ak::Extent& extent = size_.described.description.tensors[i];
+    tensors_.push_back(allocate(extent, copies, kTensorAlignment));
+    if (info.role != Role::in_place && !is_integer_output(info)) continue;
+    tensors_.back().shadow = allocate(extent, copies, kTensorAlignment).buffer;
   }
   device_.set_bytes(counters_.buffer->address, 0, kCounterBytes);
 }
@@ -46,9 +70,10 @@ Workload::Tensor Workload::allocate(const ak::Extent& extent, int copies,
   const long long stride = round_up(std::max(extent.bytes, 1LL), alignment);
   std::unique_ptr<Buffer> buffer =
       device_.allocate({stride * copies, extent.pieces, extent.piece_stride_bytes});
+  // So that reading the slack before a tensor spoils the result.
   for (long long piece = 0; piece < extent.pieces; ++piece) {
     device_.set_bytes(buffer->address + piece * extent.piece_stride_bytes - buffer->slack_bytes,
-                      kPoison, buffer->slack_bytes + stride * copies);
+                      ak::kPoisonByte, buffer->slack_bytes + stride * copies);
   }
   return {extent, stride, std::move(buffer)};
 }
@@ -61,9 +86,14 @@ int Workload::possible_copies(const Case& size, int wanted) {
 
 ak::Address Workload::kernel_address(std::size_t tensor, int copy) const {
   const Buffer& buffer = *tensors_[tensor].buffer;
-  return (target_.target().tensors[tensor].is_output() ? buffer.address
+  return (target_.target().tensors[tensor].is_written() ? buffer.address
                                                        : buffer.read_only_address) +
          copy * tensors_[tensor].copy_stride_bytes;
+}
+
+ak::Address Workload::address_before(std::size_t tensor) const {
+  const bool is_in_place = target_.target().tensors[tensor].role == Role::in_place;
+  return (is_in_place ? tensors_[tensor].shadow : tensors_[tensor].buffer)->address;
 }
 
 std::vector<KernelLaunch> Workload::launches_of(const LoadedKernel& kernel, const ak::Plan& plan,
@@ -83,7 +113,7 @@ std::vector<KernelLaunch> Workload::launches_of(const LoadedKernel& kernel, cons
       const ak::LaunchConfig& config = plan.launches[i].config;
       launches.push_back({kernel.module(), ak::name_of(plan.launches[i]), config,
                           call_argument(scratch_.buffer->address, counters_.buffer->address, config,
-                                        pointers, size_),
+                                        pointers, size_, target_.target()),
                           maps});
     }
   }
@@ -93,6 +123,35 @@ std::vector<KernelLaunch> Workload::launches_of(const LoadedKernel& kernel, cons
 Workload::Calls Workload::record(const LoadedKernel& kernel, const ak::Plan& plan,
                                  int count) const {
   return {count, device_.record(launches_of(kernel, plan, count))};
+}
+
+Workload::Calls Workload::record_late(const LoadedKernel& kernel, const ak::Plan& plan) const {
+  std::vector<ak::LateSpan> spans;
+  const auto add = [&spans](const Tensor& tensor) {
+    spans.push_back({.live = tensor.buffer->address, .bytes = tensor.copy_stride_bytes});
+  };
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    if (target_.target().tensors[i].role != Role::weight) add(tensors_[i]);
+  }
+  add(scratch_);
+  add(counters_);
+  auto late = std::make_unique<LateDelivery>(target_, std::move(spans));
+  std::vector<KernelLaunch> launches = launches_of(kernel, plan, 1);
+  launches.insert(launches.begin(), late->launch());
+  return {1, device_.record(launches), std::move(late)};
+}
+
+void Workload::copy(const Tensor& tensor, const Buffer& to, const Buffer& from, int count) const {
+  for (const auto& [offset, bytes] : tensor.runs(count)) {
+    device_.copy(to.address + offset, from.address + offset, bytes);
+  }
+}
+
+void Workload::restore(int count) const {
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    if (target_.target().tensors[i].role != Role::in_place) continue;
+    copy(tensors_[i], *tensors_[i].buffer, *tensors_[i].shadow, count);
+  }
 }
 
 void Workload::call_for_profiler(const LoadedKernel& kernel, const ak::Plan& plan) const {
@@ -109,8 +168,15 @@ TrialResult Workload::run(const Calls& calls, const Trial& trial) const {
 }
 
 TrialResult Workload::observe(const Calls& calls, const Trial& trial) const {
+  if (trial.decoys == Decoys::poison) calls.late->use_poison_as_decoys();
+  if (trial.decoys == Decoys::other_inputs) {
+    prepare(calls.count, {.seed = derive_seed(trial.seed, "decoys"), .stale_outputs = true});
+    calls.late->keep_as_decoys();
+  }
   prepare(calls.count, trial);
   const unsigned checksum = input_checksum(calls.count, trial);
+  if (needs_call_on_stale_outputs(calls, trial)) call_on_stale_outputs(calls, trial);
+  if (calls.late) calls.late->withhold();
   if (!trial.just_written) target_.cool_down(std::max(trial.pause, kShortestPause));
   // Only to have them read.
   for (const std::size_t input : trial.cached_inputs) {
@@ -121,9 +187,28 @@ TrialResult Workload::observe(const Calls& calls, const Trial& trial) const {
   if (input_checksum(calls.count, trial) != checksum) {
     throw Rejection(Outcome::violation, "The kernel changed its inputs, which are read-only.");
   }
-  TrialResult result{examine(calls.count, trial)};
+  TrialResult result{examine(calls, trial)};
+  if (calls.late) result.findings.written_early = calls.late->was_written_early() ? 1 : 0;
   if (total_us) result.call_us = *total_us / calls.count;
   return result;
+}
+
+bool Workload::needs_call_on_stale_outputs(const Calls& calls, const Trial& trial) const {
+  return trial.thorough && !trial.stale_outputs && calls.sequence && !calls.late &&
+         std::ranges::any_of(target_.target().tensors, is_integer_output);
+}
+
+/// An element that holds what it started with, both after this and after the call that counts, is
+/// unwritten.
+void Workload::call_on_stale_outputs(const Calls& calls, const Trial& trial) const {
+  prepare_results(calls.count, ak::kStaleByte, trial);
+  calls.sequence->run();
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    if (!is_integer_output(target_.target().tensors[i])) continue;
+    copy(tensors_[i], *tensors_[i].shadow, *tensors_[i].buffer, calls.count);
+  }
+  restore(calls.count);
+  prepare_results(calls.count, ak::kPoisonByte, trial);
 }
 
 ak::TrialRequest Workload::request_for(const Trial& trial) const {
@@ -136,8 +221,10 @@ ak::TrialRequest Workload::request_for(const Trial& trial) const {
                            .findings = findings_->address};
   for (std::size_t i = 0; i < tensors_.size(); ++i) {
     request.tensors[i] = tensors_[i].buffer->address;
+    request.before[i] = address_before(i);
     request.copy_stride_bytes[i] = tensors_[i].copy_stride_bytes;
   }
+  std::ranges::copy(scalars_of(size_, target_.target()), request.scalars);
   return request;
 }
 
@@ -145,12 +232,17 @@ void Workload::prepare(int count, const Trial& trial) const {
   target_.oracle().fill_inputs(request_for(trial), count);
   if (trial.twist) apply(*trial.twist, count, derive_seed(trial.seed, "twist"));
   for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    if (target_.target().tensors[i].role != Role::in_place) continue;
+    copy(tensors_[i], *tensors_[i].shadow, *tensors_[i].buffer, count);
+  }
+  prepare_results(count, trial.stale_outputs ? ak::kStaleByte : ak::kPoisonByte, trial);
+}
+
+void Workload::prepare_results(int count, unsigned char fill, const Trial& trial) const {
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
     if (!target_.target().tensors[i].is_output()) continue;
-    const auto [span, rows] = tensors_[i].rows(count);
-    const bool is_dense = span.copy_stride_bytes == span.bytes;
-    for (int row = 0; row < (is_dense ? 1 : rows); ++row) {
-      device_.set_bytes(span.begin + row * span.copy_stride_bytes,
-                        trial.stale_outputs ? kStale : kPoison, span.bytes * (is_dense ? rows : 1));
+    for (const auto& [offset, bytes] : tensors_[i].runs(count)) {
+      device_.set_bytes(tensors_[i].buffer->address + offset, fill, bytes);
     }
   }
   // Scrambled from another seed than the inputs, since the kernel can read it.
@@ -193,8 +285,7 @@ void Workload::add_checksum(std::size_t tensor, ak::Address begin, int count,
 unsigned Workload::input_checksum(int count, const Trial& trial) const {
   device_.set_bytes(findings_->address, 0, sizeof(unsigned));
   for (std::size_t i = 0; i < tensors_.size(); ++i) {
-    if (target_.target().tensors[i].is_output()) continue;
-    add_checksum(i, tensors_[i].buffer->address, count, trial);
+    if (target_.target().tensors[i].is_read()) add_checksum(i, address_before(i), count, trial);
   }
   return read_value<unsigned>(device_, findings_->address);
 }
@@ -202,7 +293,7 @@ unsigned Workload::input_checksum(int count, const Trial& trial) const {
 /// Every mapped byte before, between and after the copies or pieces. Unmapped pages lie beyond.
 void Workload::check_margins(const Tensor& tensor, int count) const {
   const auto count_changed = [this](ak::SpanRequest span, int rows) {
-    span.value = kPoison;
+    span.value = ak::kPoisonByte;
     span.result = findings_->address + offsetof(ak::Findings, overwritten);
     if (span.bytes > 0) target_.spread("count_changed", span, rows);
   };
@@ -215,30 +306,53 @@ void Workload::check_margins(const Tensor& tensor, int count) const {
       rows);
 }
 
-void Workload::examine_output(std::size_t tensor, int count, const Trial& trial) const {
-  auto [span, rows] = tensors_[tensor].rows(count);
-  span.dtype = target_.target().tensors[tensor].dtype.id;
+ak::Address Workload::changed_count(std::size_t tensor) const {
+  return findings_->address + kChangedOffset + tensor * sizeof(long long);
+}
+
+/// Of a tensor that the calls write. Returns how many of its elements must count as unwritten.
+long long Workload::scan(std::size_t tensor, const Calls& calls, const Trial& trial) const {
+  const TensorInfo& info = target_.target().tensors[tensor];
+  const Tensor& memory = tensors_[tensor];
+  check_margins(memory, calls.count);
+  if (is_integer_output(info) && !needs_call_on_stale_outputs(calls, trial)) return 0;
+  auto [span, rows] = memory.rows(calls.count);
+  span.dtype = info.dtype.id;
   span.result = findings_->address;
-  target_.spread("count_not_finite", span, rows);
-  if (trial.same_inputs && count > 1) {
+  // Stale gaps are no truth values.
+  if (info.is_output() && info.dtype.id == ak::Dtype::boolean && trial.stale_outputs) return 0;
+  target_.spread(info.is_output() ? "scan_output" : "scan_updated",
+                 ak::ScanRequest{span, memory.shadow ? memory.shadow->address : 0,
+                                 info.may_be_infinite, changed_count(tensor)},
+                 rows);
+  if (trial.same_inputs && calls.count > 1 && is_finely_rounded_output(info)) {
     span.result += offsetof(ak::Findings, unrepeatable);
-    target_.spread("count_unrepeatable", span, count - 1);
+    target_.spread("count_unrepeatable", span, calls.count - 1);
   }
-  check_margins(tensors_[tensor], count);
+  if (!info.is_output() || trial.stale_outputs) return 0;
+  return calls.count * memory.extent.unused_bytes / info.dtype.bytes;
+}
+
+bool Workload::is_disturbed(std::size_t tensor, int count) const {
+  const TensorInfo& info = target_.target().tensors[tensor];
+  const ak::Extent& extent = tensors_[tensor].extent;
+  return info.role == Role::in_place && extent.unused_bytes > 0 &&
+         read_value<long long>(device_, changed_count(tensor)) * info.dtype.bytes >
+             count * (extent.bytes * extent.pieces - extent.unused_bytes);
 }
 
 // The reference is computed only now, so there was nothing for the kernel to find or spoil.
-ak::Findings Workload::examine(int count, const Trial& trial) const {
-  device_.set_bytes(findings_->address, 0, sizeof(ak::Findings));
+ak::Findings Workload::examine(const Calls& calls, const Trial& trial) const {
+  const std::vector<TensorInfo>& infos = target_.target().tensors;
+  device_.set_bytes(findings_->address, 0, kFindingsBytes);
   // Equal inputs give equal rows to look at, and the comparison of the copies covers the rest.
-  target_.oracle().compare_outputs(request_for(trial), trial.same_inputs ? 1 : count);
+  const bool is_one_enough = trial.same_inputs && std::ranges::all_of(infos, [](const auto& info) {
+    return !info.is_written() || is_finely_rounded_output(info);
+  });
+  target_.oracle().compare_outputs(request_for(trial), is_one_enough ? 1 : calls.count);
   unsigned gap_elements = 0;
   for (std::size_t i = 0; i < tensors_.size(); ++i) {
-    const TensorInfo& info = target_.target().tensors[i];
-    if (!info.is_output()) continue;
-    examine_output(i, count, trial);
-    if (trial.stale_outputs) continue;
-    gap_elements += count * tensors_[i].extent.unused_bytes / info.dtype.bytes;
+    if (infos[i].is_written()) gap_elements += scan(i, calls, trial);
   }
   check_margins(scratch_, 1);
   check_margins(counters_, 1);
@@ -252,6 +366,9 @@ ak::Findings Workload::examine(int count, const Trial& trial) const {
   const auto surplus = static_cast<int>(findings.unwritten - gap_elements);
   findings.unwritten = std::max(surplus, 0);
   findings.overwritten += surplus < 0 ? 1 : 0;
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    findings.disturbed += is_disturbed(i, calls.count) ? 1 : 0;
+  }
   return findings;
 }
 

@@ -6,14 +6,18 @@
 #include <vector>
 
 #include "autokernel/measure/loaded_kernel.hpp"
+#include "late_delivery.hpp"
 
 namespace autokernel {
 
 /// A change to some of the inputs that the target has filled in.
 struct Twist {
-  unsigned tensors = 0;  ///< One bit for each.
+  std::uint64_t tensors = 0;  ///< One bit for each.
   ak::ValueChange change;
 };
+
+/// What a call finds if it reads more than weights before it has waited for the call before it.
+enum class Decoys { none, poison, other_inputs };
 
 /// What one run of a kernel is given and how closely its result is looked at.
 struct Trial {
@@ -28,6 +32,7 @@ struct Trial {
   Seconds pause{0};           ///< Idle time before the first call.
   bool just_written = false;  ///< The L2 is left as filling the inputs left it, with no pause.
   std::optional<Twist> twist;
+  Decoys decoys = Decoys::none;  ///< Others need calls from `record_late`.
 };
 
 struct TrialResult {
@@ -44,6 +49,7 @@ class Workload {
   struct Calls {
     int count = 0;
     std::unique_ptr<Sequence> sequence;  ///< Null to see what the target makes of no call.
+    std::unique_ptr<LateDelivery> late;
   };
 
   Workload(const TargetKernels& target, Case size, int copies, long long scratch_bytes);
@@ -52,6 +58,12 @@ class Workload {
   static int possible_copies(const Case& size, int wanted);
 
   Calls record(const LoadedKernel& kernel, const ak::Plan& plan, int count) const;
+
+  /// One call, behind a launch that delivers all but its weights late. No tensor may be in pieces.
+  Calls record_late(const LoadedKernel& kernel, const ak::Plan& plan) const;
+
+  /// Undoes what the calls of the last trial have updated in place, so that they can run again.
+  void restore(int count) const;
 
   /// Makes inputs, runs the calls and verifies them. Throws Rejection.
   TrialResult run(const Calls& calls, const Trial& trial) const;
@@ -65,14 +77,23 @@ class Workload {
   /// As the kernel sees it, so inputs are read-only.
   ak::Address kernel_address(std::size_t tensor, int copy) const;
 
+  /// Where a tensor that is updated in place is kept as the last trial filled it.
+  ak::Address address_before(std::size_t tensor) const;
+
  private:
   struct Tensor {
     ak::Extent extent;
     long long copy_stride_bytes = 0;
     std::unique_ptr<Buffer> buffer;
+    /// Laid out alike. It holds an in-place tensor as it was filled, or an integer output as a call
+    /// on stale outputs left it.
+    std::unique_ptr<Buffer> shadow;
 
     /// One row of blocks for each of `count` copies, or for each piece.
     std::pair<ak::SpanRequest, int> rows(int count) const;
+
+    /// Each unbroken run of the first `count` copies, as its offset and bytes.
+    std::vector<std::pair<long long, long long>> runs(int count) const;
   };
 
   Tensor allocate(const ak::Extent& extent, int copies, long long alignment) const;
@@ -80,11 +101,17 @@ class Workload {
                                         int count) const;
   ak::TrialRequest request_for(const Trial& trial) const;
   void prepare(int count, const Trial& trial) const;
+  void prepare_results(int count, unsigned char fill, const Trial& trial) const;
+  void copy(const Tensor& tensor, const Buffer& to, const Buffer& from, int count) const;
+  bool needs_call_on_stale_outputs(const Calls& calls, const Trial& trial) const;
+  void call_on_stale_outputs(const Calls& calls, const Trial& trial) const;
   void apply(const Twist& twist, int count, std::uint64_t seed) const;
   void add_checksum(std::size_t tensor, ak::Address begin, int count, const Trial& trial) const;
   unsigned input_checksum(int count, const Trial& trial) const;
-  ak::Findings examine(int count, const Trial& trial) const;
-  void examine_output(std::size_t tensor, int count, const Trial& trial) const;
+  ak::Findings examine(const Calls& calls, const Trial& trial) const;
+  long long scan(std::size_t tensor, const Calls& calls, const Trial& trial) const;
+  bool is_disturbed(std::size_t tensor, int count) const;
+  ak::Address changed_count(std::size_t tensor) const;
   void check_margins(const Tensor& tensor, int count) const;
 
   const TargetKernels& target_;

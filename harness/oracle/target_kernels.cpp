@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "autokernel/support/error.hpp"
 #include "autokernel/support/hash.hpp"
 #include "cuda_oracle.hpp"
 
@@ -27,7 +28,13 @@ TargetKernels::TargetKernels(Device& device, const Target& target, const std::st
 Case TargetKernels::public_case(const NamedSize& size) const {
   ak::SizeFields fields{};
   std::copy(size.fields.begin(), size.fields.end(), fields.values);
-  return described(size.name, fields);
+  Case result = described(size.name, fields);
+  const bool is_users = !target_.gpu_sizes.replaced.empty();
+  if (is_users && result.described.description.tensors[0].bytes <= 0) {
+    throw Error("the target {} does not allow the shape {}. See its note for the sizes that it takes.",
+                target_.name, size.name);
+  }
+  return result;
 }
 
 Case TargetKernels::hidden_case(int index, std::uint64_t seed) const {

@@ -9,10 +9,12 @@
 
 #include "autokernel/core/judge_layout.hpp"
 #include "autokernel/spec/json_field.hpp"
+#include "autokernel/spec/scored_shapes.hpp"
 #include "autokernel/spec/target_names.hpp"
 #include "autokernel/spec/target_shape.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/text.hpp"
+#include "signature.hpp"
 
 namespace autokernel {
 namespace {
@@ -20,7 +22,6 @@ namespace {
 /// Raised only when an older reader would misread a target.
 constexpr int kTargetFormat = 1;
 constexpr std::size_t kMostEntries = 64;
-constexpr std::size_t kMostDimensions = 8;
 constexpr std::int64_t kLargestInt = std::numeric_limits<int>::max();
 constexpr std::int64_t kLargestField = 1LL << 48;
 
@@ -144,67 +145,6 @@ Parameters choose_parameters(const JsonField& json, const Parameters& overrides,
   return chosen;
 }
 
-std::optional<std::pair<double, double>> parse_scales(const JsonField& field) {
-  const std::vector<JsonField> ends = field.elements(0, 2);
-  if (ends.empty()) return std::nullopt;
-  const double least = ends.front().number();
-  const double most = ends.back().number();
-  if (ends.size() == 2 && least >= 1e-30 && least <= 1 && most >= 1 && most <= 1e30) {
-    return {{least, most}};
-  }
-  field.refuse(
-      "must be a factor from 1e-30 to 1 and one from 1 to 1e30, such as [1e-6, 1e3]. With [], the "
-      "harness leaves the tensor's values alone.");
-}
-
-DtypeInfo parse_dtype(const JsonField& field, Role role) {
-  std::vector<std::string_view> names;
-  for (const DtypeInfo& dtype : kDtypes) {
-    // The harness scans outputs for NaN.
-    if (role == Role::output && !dtype.is_float) continue;
-    if (dtype.name == field.text()) return dtype;
-    names.push_back(dtype.name);
-  }
-  field.refuse(fmt::format("is \"{}\", which an {} cannot be. Use one of: {}.",
-                           shorten(field.text(), 60), role == Role::output ? "output" : "input",
-                           fmt::join(names, ", ")));
-}
-
-TensorInfo parse_tensor(const JsonField& entry, const Target& target, NameScope& scope) {
-  entry.allow_only({"name", "type", "output", "shape", "scales"});
-  const JsonField name = entry.at("name", R"("x")");
-  const std::optional<JsonField> output = entry.find("output");
-  const Role role = output && output->flag() ? Role::output : Role::input;
-  TensorInfo tensor{scope.identifier(name, name.text()),
-                    parse_dtype(entry.at("type", R"("bf16")"), role), role};
-  if (const auto shape = entry.find("shape")) {
-    for (const JsonField& dimension : shape->elements(1, kMostDimensions)) {
-      tensor.shape.push_back(parse_dimension(dimension, target));
-    }
-  }
-  if (const auto scales = entry.find("scales")) tensor.scales = parse_scales(*scales);
-  return tensor;
-}
-
-std::vector<TensorInfo> parse_tensors(const JsonField& list, const Target& target) {
-  // A tensor is a member of ak::Call and ak::Trial, and an argument beside the size's fields.
-  std::set<std::string> taken = {"scratch", "counters", "args",     "size",     "problem",
-                                 "seed",    "round",    "thorough", "findings", "report"};
-  taken.insert(target.size_fields.begin(), target.size_fields.end());
-  NameScope scope(taken);
-  std::vector<TensorInfo> tensors;
-  for (const JsonField& entry : list.elements(2, ak::kMaxTensors)) {
-    tensors.push_back(parse_tensor(entry, target, scope));
-  }
-  if (std::ranges::none_of(tensors, &TensorInfo::is_output)) {
-    list.refuse(R"(has no output. Give the tensor that kernels write "output": true.)");
-  }
-  if (std::ranges::all_of(tensors, &TensorInfo::is_output)) {
-    list.refuse(R"(has no input. Take "output" off the tensors that kernels read.)");
-  }
-  return tensors;
-}
-
 std::vector<SizeLimit> parse_size_limits(const std::optional<JsonField>& rules,
                                          const Target& target) {
   if (rules) rules->allow_only(target.size_fields);
@@ -220,10 +160,12 @@ std::vector<SizeLimit> parse_size_limits(const std::optional<JsonField>& rules,
     limit.multiple_of = integer_or(*rule, "multiple_of", 1, 1, kLargestInt);
   }
   for (const TensorInfo& tensor : target.tensors) {
-    for (const Dimension& dimension : tensor.shape) {
-      if (!dimension.field) continue;
-      std::int64_t& step = limits[*dimension.field].multiple_of;
-      step = std::min(std::lcm(step, dimension.denominator), kLargestInt);
+    for (const auto* list : {&tensor.shape, &tensor.strides}) {
+      for (const Dimension& dimension : *list) {
+        if (!dimension.field) continue;
+        std::int64_t& step = limits[*dimension.field].multiple_of;
+        step = std::min(std::lcm(step, dimension.denominator), kLargestInt);
+      }
     }
   }
   for (SizeLimit& limit : limits) {
@@ -234,7 +176,9 @@ std::vector<SizeLimit> parse_size_limits(const std::optional<JsonField>& rules,
 
 NamedSize parse_size(const JsonField& entry, const Target& target, NameScope& scope) {
   std::vector<std::string> keys = target.size_fields;
+  const bool can_have_weight = std::ranges::count(keys, "weight") == 0;
   keys.emplace_back("name");
+  if (can_have_weight) keys.emplace_back("weight");
   entry.allow_only(keys);
   NamedSize size{scope.label(entry.at("name", R"("small")"))};
   for (std::size_t i = 0; i < target.size_fields.size(); ++i) {
@@ -242,6 +186,10 @@ NamedSize parse_size(const JsonField& entry, const Target& target, NameScope& sc
   }
   if (const auto limit = broken_size_limit(target, size.fields)) {
     entry.refuse(fmt::format("is not allowed: {}. Change the size, or size_limits.", *limit));
+  }
+  if (const auto weight = entry.find("weight"); weight && can_have_weight) {
+    size.weight = weight->number();
+    if (!is_size_weight(size.weight)) weight->refuse(fmt::format("must be {}.", kSizeWeightRule));
   }
   return size;
 }
@@ -313,7 +261,7 @@ Target parse_target(const SourceTree& files, const Parameters& overrides, const 
     format->refuse(fmt::format(
         "is past {}, the last that this autokernel reads. Update autokernel.", kTargetFormat));
   }
-  json.allow_only({"format", "name", "summary", "parameters", "tensors", "size_fields",
+  json.allow_only({"format", "name", "summary", "parameters", "types", "tensors", "scalars", "size_fields",
                    "size_limits", "gpu", "cpu", "families", "hidden_sizes"});
   json.at("format", std::to_string(kTargetFormat));
 
@@ -327,13 +275,14 @@ Target parse_target(const SourceTree& files, const Parameters& overrides, const 
     target.size_fields.push_back(shape_words.identifier(field, field.key()));
     target.size_defaults.push_back(field.integer(0, kLargestField));
   }
-  target.tensors = parse_tensors(json.at("tensors", R"([{"name": "x", "type": "bf16"}])"), target);
+  parse_signature(json, target);
   target.size_limits = parse_size_limits(json.find("size_limits"), target);
   target.gpu_sizes = parse_size_set(json, "gpu", target);
   target.cpu_sizes = parse_size_set(json, "cpu", target);
   target.families = parse_families(json);
   target.value_names = parse_value_names(json);
   target.hidden_sizes = parse_hidden_sizes(json);
+  read_shapes_file(target, folder);
   return target;
 }
 

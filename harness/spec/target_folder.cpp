@@ -10,6 +10,7 @@
 
 #include "autokernel/compile/confinement.hpp"
 #include "autokernel/core/rejection.hpp"
+#include "autokernel/spec/scored_shapes.hpp"
 #include "autokernel/spec/target_names.hpp"
 #include "autokernel/support/embedded.hpp"
 #include "autokernel/support/error.hpp"
@@ -35,7 +36,7 @@ bool is_builtin_name(const std::string& name) {
 
 bool is_target_file(const fs::path& path) {
   const std::string name = path.filename();
-  return name == "target.json" || name == "note.md" || is_kernel_file_name(name);
+  return name == "target.json" || name == "note.md" || name == kShapesFile || is_kernel_file_name(name);
 }
 
 std::string read_target_file(const fs::path& path) {
@@ -177,7 +178,7 @@ SourceTree target_folder_files(const Target& target) {
 }
 
 bool equals_a_builtin(const Target& target) {
-  return target.files == embedded_tree("harness/targets/" + target.name);
+  return operation_files(target) == embedded_tree("harness/targets/" + target.name);
 }
 
 std::string hash_target(const Target& target) {

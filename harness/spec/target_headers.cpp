@@ -1,7 +1,9 @@
 // Writes what a target's JSON says as the CUDA headers that kernels and the target include.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cctype>
+#include <set>
 
 #include "autokernel/spec/target.hpp"
 #include "autokernel/support/embedded.hpp"
@@ -21,8 +23,22 @@ std::string constant_name(const std::string& name) {
   return result;
 }
 
-std::string as_header(const std::string& declarations) {
-  return fmt::format("#pragma once\n\nnamespace ak {{\n\n{}\n}}  // namespace ak\n", declarations);
+std::string as_header(const std::string& declarations, const std::string& includes = "") {
+  return fmt::format("#pragma once\n\n{}namespace ak {{\n\n{}\n}}  // namespace ak\n",
+                     includes.empty() ? "" : includes + '\n', declarations);
+}
+
+/// Only those that the target needs, since each takes time to compile.
+std::string type_includes(const Target& target, bool with_bf16) {
+  std::set<std::string> lines;
+  const auto add = [&](const DtypeInfo& dtype) {
+    if (dtype.id == ak::Dtype::bf16 && with_bf16) lines.insert("#include <cuda_bf16.h>\n");
+    if (dtype.id == ak::Dtype::f16) lines.insert("#include <cuda_fp16.h>\n");
+    if (dtype.is_float && dtype.bytes == 1) lines.insert("#include <cuda_fp8.h>\n");
+  };
+  for (const TensorInfo& tensor : target.tensors) add(tensor.dtype);
+  for (const auto& [name, dtype] : target.type_aliases) add(dtype);
+  return fmt::format("{}", fmt::join(lines, ""));
 }
 
 template <typename Item, typename Format>
@@ -38,18 +54,64 @@ std::string enumeration(const char* name, const std::vector<Item>& items, std::s
                      each(items, [id](const Item& item) { return "  " + item.*id + ",\n"; }));
 }
 
-std::string tensor_pointers(const char* name, const Target& target, const char* input_qualifier) {
+std::string tensor_pointers(const Target& target) {
+  return fmt::format("struct Tensors {{\n{}}};\n",
+                     each(target.tensors, [](const TensorInfo& tensor) {
+                       const bool is_plain = tensor.role == Role::input || tensor.is_output();
+                       return fmt::format("  {}{}* {};{}\n", tensor.is_written() ? "" : "const ",
+                                          tensor.dtype.cuda_type, tensor.name,
+                                          is_plain ? "" : fmt::format("  // {}", role_name(tensor.role)));
+                     }));
+}
+
+std::string scalar_members(const Target& target) {
+  return fmt::format("struct Scalars {{{}{}}};\n", target.scalars.empty() ? "" : "\n",
+                     each(target.scalars, [](const ScalarInfo& scalar) {
+                       return fmt::format("  alignas(8) {} {};  // From {} to {}.\n",
+                                          scalar.dtype.cuda_type, scalar.name, scalar.least,
+                                          scalar.most);
+                     }));
+}
+
+/// What a target's own code has of a call's arguments, and how it gets them.
+std::string trial_arguments(const Target& target) {
+  std::string members;
+  std::string before;
+  std::string steps;
+  for (std::size_t i = 0; i < target.tensors.size(); ++i) {
+    const TensorInfo& tensor = target.tensors[i];
+    const auto step = [&](const char* prefix, const char* addresses) {
+      return fmt::format(
+          "  to.{}{} = reinterpret_cast<{}*>(from.{}[{}] + copy * from.copy_stride_bytes[{}]);\n",
+          prefix, tensor.name, tensor.dtype.cuda_type, addresses, i, i);
+    };
+    members += fmt::format("  {}* {};\n", tensor.dtype.cuda_type, tensor.name);
+    steps += step("", "tensors");
+    if (tensor.role != Role::in_place) continue;
+    before += fmt::format("    const {}* {};\n", tensor.dtype.cuda_type, tensor.name);
+    steps += step("before.", "before");
+  }
+  for (std::size_t i = 0; i < target.scalars.size(); ++i) {
+    const ScalarInfo& scalar = target.scalars[i];
+    members += fmt::format("  {} {};\n", scalar.dtype.cuda_type, scalar.name);
+    steps += fmt::format("  to.{} = static_cast<{}>(from.scalars[{}]);\n", scalar.name,
+                         scalar.dtype.cuda_type, i);
+  }
+  if (!before.empty()) members += fmt::format("  struct {{\n{}  }} before;\n", before);
   return fmt::format(
-      "struct {} {{\n{}}};\n", name, each(target.tensors, [&](const TensorInfo& tensor) {
-        return fmt::format("  {}{}* {};\n", tensor.is_output() ? "" : input_qualifier,
-                           tensor.dtype.cuda_type, tensor.name);
-      }));
+      "struct WritableTensors {{\n{}}};\n"
+      "__device__ inline WritableTensors arguments_of(const TrialRequest& from, long long copy) {{\n"
+      "  WritableTensors to;\n{}  return to;\n}}\n",
+      members, steps);
 }
 
 std::string parameter_constants(const Target& target) {
   std::string text;
   for (const auto& [name, value] : target.parameters) {
     text += fmt::format("constexpr int {} = {};\n", constant_name(name), value);
+  }
+  for (const auto& [name, dtype] : target.type_aliases) {
+    text += fmt::format("using {} = {};\n", name, dtype.cuda_type);
   }
   return text;
 }
@@ -77,10 +139,10 @@ SourceTree call_headers(const Target& target) {
       {"autokernel/kernel.cuh", embedded_file("include/autokernel/kernel/kernel.cuh")},
       {"autokernel/plan.hpp", embedded_file("include/autokernel/kernel/plan.hpp")},
       {"autokernel/problem.cuh", target.files.at("problem.cuh")},
-      {"autokernel/parameters.cuh", as_header(parameter_constants(target))},
+      {"autokernel/parameters.cuh", as_header(parameter_constants(target), target.type_aliases.empty() ? "" : type_includes(target, true))},
       {"autokernel/tensors.cuh",
        as_header(enumeration("Tensor", target.tensors, &TensorInfo::name) + "\n" +
-                 tensor_pointers("Tensors", target, "const "))},
+                 tensor_pointers(target) + "\n" + scalar_members(target), type_includes(target, false))},
   };
 }
 
@@ -130,11 +192,12 @@ SourceTree target_headers(const Target& target) {
   SourceTree headers = call_headers(target);
   headers["autokernel/judge_layout.hpp"] =
       embedded_file("include/autokernel/core/judge_layout.hpp");
+  headers["autokernel/elements.cuh"] = embedded_file("harness/oracle/cuda/elements.cuh");
   headers["autokernel/scans.cuh"] = embedded_file("harness/oracle/cuda/scans.cuh");
   headers["autokernel/target.cuh"] = embedded_file("harness/oracle/cuda/target.cuh");
   headers["autokernel/tensor_rate.cuh"] = embedded_file("harness/oracle/cuda/tensor_rate.cuh");
   headers["autokernel/target_types.cuh"] = as_header(
-      size_struct(target) + tensor_pointers("WritableTensors", target, "") +
+      size_struct(target) + trial_arguments(target) +
       enumeration("HiddenSize", target.hidden_sizes, &HiddenSizeKind::id) +
       enumeration("Family", target.families, &InputFamily::id) + tolerance_function(target));
   return headers;

@@ -28,11 +28,19 @@ std::int64_t constant_factor(const std::string& word, const JsonField& field,
                   shorten(word, 60), suggest_one_of(word, names)));
 }
 
+double value_at(const Dimension& dimension, std::span<const std::int64_t> size) {
+  const std::int64_t steps = dimension.field ? size[*dimension.field] / dimension.denominator : 1;
+  return static_cast<double>(steps) * static_cast<double>(dimension.numerator);
+}
+
 }  // namespace
 
-Dimension parse_dimension(const JsonField& field, const Target& target) {
-  Dimension dimension{.text = field.is_text() ? field.text()
-                                              : std::to_string(field.integer(1, kLargestFactor))};
+Dimension parse_dimension(const JsonField& field, const Target& target, int least) {
+  if (!field.is_text()) {
+    const std::int64_t value = field.integer(least, kLargestFactor);
+    return {.text = std::to_string(value), .numerator = value};
+  }
+  Dimension dimension{.text = field.text()};
   const std::string terms = '*' + dimension.text;
   for (std::size_t sign = 0; sign != std::string::npos;) {
     const bool divides = terms[sign] == '/';
@@ -65,17 +73,24 @@ Dimension parse_dimension(const JsonField& field, const Target& target) {
 
 bool is_in_a_shape(const Target& target, std::size_t field) {
   return std::ranges::any_of(target.tensors, [field](const TensorInfo& tensor) {
-    return std::ranges::count(tensor.shape, std::optional(field), &Dimension::field) != 0;
+    return std::ranges::count(tensor.shape, std::optional(field), &Dimension::field) != 0 ||
+           std::ranges::count(tensor.strides, std::optional(field), &Dimension::field) != 0;
   });
 }
 
 std::optional<double> shape_bytes(const TensorInfo& tensor, std::span<const std::int64_t> size) {
   if (tensor.shape.empty()) return std::nullopt;
-  double bytes = tensor.dtype.bytes;
-  for (const Dimension& dimension : tensor.shape) {
-    const std::int64_t steps = dimension.field ? size[*dimension.field] / dimension.denominator : 1;
-    bytes *= static_cast<double>(steps) * static_cast<double>(dimension.numerator);
+  if (tensor.strides.empty()) return element_bytes(tensor, size);
+  double last = 0;
+  for (std::size_t i = 0; i < tensor.shape.size(); ++i) {
+    last += (value_at(tensor.shape[i], size) - 1) * value_at(tensor.strides[i], size);
   }
+  return (last + 1) * tensor.dtype.bytes;
+}
+
+double element_bytes(const TensorInfo& tensor, std::span<const std::int64_t> size) {
+  double bytes = tensor.dtype.bytes;
+  for (const Dimension& dimension : tensor.shape) bytes *= value_at(dimension, size);
   return bytes;
 }
 

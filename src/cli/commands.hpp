@@ -28,6 +28,7 @@ struct Arguments {
   Parameters parameters;              ///< From --set and --model-config.
   std::vector<std::string> settings;  ///< Each --set as it was typed.
   std::string model_config;
+  std::vector<std::string> shapes;
   std::optional<DeviceId> device;  ///< The first of `devices`.
   std::vector<DeviceId> devices;
   std::vector<Launcher> launchers;

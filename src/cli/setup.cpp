@@ -7,6 +7,7 @@
 
 #include "autokernel/lab/lineage.hpp"
 #include "autokernel/search/knobs.hpp"
+#include "autokernel/spec/scored_shapes.hpp"
 #include "autokernel/spec/target_folder.hpp"
 #include "autokernel/spec/target_names.hpp"
 #include "autokernel/support/error.hpp"
@@ -42,11 +43,23 @@ std::string runs_at_hand() {
   return folders.empty() ? "" : fmt::format(" (such as {})", fmt::join(folders, " or "));
 }
 
+bool scores_these_shapes(const Target& target, const std::vector<std::string>& shapes) {
+  Target asked = target;
+  set_shapes(asked, shapes);
+  return !target.gpu_sizes.replaced.empty() &&
+         std::ranges::is_permutation(asked.gpu_sizes.scored, target.gpu_sizes.scored,
+                                     [](const NamedSize& a, const NamedSize& b) {
+                                       return a.fields == b.fields && a.weight == b.weight;
+                                     });
+}
+
 }  // namespace
 
 Target chosen_target(const Arguments& arguments) {
-  return arguments.target.empty() ? builtin_target(kDefaultTarget, arguments.parameters)
+  Target target = arguments.target.empty() ? builtin_target(kDefaultTarget, arguments.parameters)
                                   : load_target(arguments.target, arguments.parameters);
+  set_shapes(target, arguments.shapes);
+  return target;
 }
 
 std::string with_value_as_number(const std::string& setting, const Arguments& arguments) {
@@ -68,7 +81,7 @@ std::string with_value_as_number(const std::string& setting, const Arguments& ar
 Target target_for(const Arguments& arguments, const Run& run) {
   Target own = run.target();
   const std::optional<fs::path> folder = target_folder_named(arguments.target);
-  if (!folder || read_target_folder(*folder).files == own.files) return own;
+  if (!folder || operation_files(read_target_folder(*folder)) == operation_files(own)) return own;
   throw Error(
       "the target in {0} is not the one that the run in {1} began with. To go on with the run's "
       "own copy, give --run {1} without --target. To use the changed target, start a new run: "
@@ -115,6 +128,9 @@ void require_agreement(const Arguments& arguments, const Run& run) {
       const char* flag = arguments.model_config.empty() ? "--set" : "--model-config's";
       throw contradiction(fmt::format("{} {}={}", flag, name, value), own_target);
     }
+  }
+  if (!arguments.shapes.empty() && !scores_these_shapes(run.target(), arguments.shapes)) {
+    throw contradiction("--shape", fmt::format("scored at {}", fmt::join(info.sizes, ", ")));
   }
   if (arguments.device && arguments.device->is_cpu() != info.machine.is_cpu) {
     throw contradiction("--device", info.machine.is_cpu ? "a CPU rehearsal" : "a GPU's");

@@ -24,13 +24,13 @@ Experiment blank_baseline(std::optional<int> parent) {
 
 double geometric_mean_us(const Verdict& verdict) {
   double log_sum = 0;
-  int count = 0;
+  double weights = 0;
   for (const SizeTiming& size : verdict.runs.at(0).sizes) {
     if (!size.scored || !size.candidate_us) continue;
-    log_sum += std::log(*size.candidate_us);
-    ++count;
+    log_sum += size.weight * std::log(*size.candidate_us);
+    weights += size.weight;
   }
-  return count > 0 ? std::exp(log_sum / count) : 1;
+  return weights > 0 ? std::exp(log_sum / weights) : 1;
 }
 
 std::string why_measured_again(const Machine& before, const Machine& now) {

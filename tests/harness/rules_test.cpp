@@ -205,7 +205,7 @@ class Plans : public testing::Test {
         .element_bytes = 2, .rank = 2, .dims = {64, 8}, .stride_bytes = {128}, .box = {64, 8}};
     change(plan);
     try {
-      validate_plan(plan, cubin, size, 1, {.capability = capability, .shared_bytes_per_block = 99});
+      validate_plan(plan, cubin, size, {.tensors = {{}}}, {.capability = capability, .shared_bytes_per_block = 99});
     } catch (const Rejection& rejection) {
       EXPECT_EQ(rejection.outcome(), Outcome::violation);
       return rejection.what();
@@ -223,7 +223,7 @@ class Plans : public testing::Test {
 
 TEST_F(Plans, AreCheckedInEveryField) {
   const std::vector<std::pair<const char*, Change>> cases = {
-      {"number of launches", [](ak::Plan& p) { p.launch_count = 9; }},
+      {"number of launches", [](ak::Plan& p) { p.launch_count = ak::kMaxLaunches + 1; }},
       {"number of tensor maps", [](ak::Plan& p) { p.tensor_map_count = 9; }},
       {"scratch_bytes", [](ak::Plan& p) { p.scratch_bytes = -1; }},
       {"scratch_bytes", [](ak::Plan& p) { p.scratch_bytes = ak::kMaxScratchBytes + 1; }},
@@ -241,7 +241,6 @@ TEST_F(Plans, AreCheckedInEveryField) {
       {"shared_bytes", [](ak::Plan& p) { second(p).shared_bytes = 100; }},
       {"cluster of", [](ak::Plan& p) { second(p).cluster = 0; }},
       {"multiple of cluster", [](ak::Plan& p) { second(p).cluster = 3; }},
-      {"first launch", [](ak::Plan& p) { p.launches[0].config.dependent = true; }},
       {"tensor of", [](ak::Plan& p) { map(p).tensor = static_cast<ak::Tensor>(1); }},
       {"element_bytes", [](ak::Plan& p) { map(p).element_bytes = 3; }},
       {"swizzle_bytes", [](ak::Plan& p) { map(p).swizzle_bytes = 16; }},
@@ -259,12 +258,20 @@ TEST_F(Plans, AreCheckedInEveryField) {
 
 TEST_F(Plans, GetHoppersFeaturesOnlyOnHopper) {
   const std::vector<Change> features = {[](ak::Plan& p) { second(p).cluster = 2; },
-                                        [](ak::Plan& p) { second(p).dependent = true; },
                                         [](ak::Plan& p) { map(p); }};
   for (const Change change : features) {
     EXPECT_EQ(refusal(change, 90), "");
     EXPECT_NE(refusal(change, 89), "");
   }
+}
+
+TEST_F(Plans, OverlapOnlyFromHopperOn) {
+  ak::Plan plan;
+  plan.launch<"plain">({.dependent = true});
+  ak::drop_overlap_before_hopper(plan, {.capability = 90});
+  EXPECT_TRUE(plan.launches[0].config.dependent);
+  ak::drop_overlap_before_hopper(plan, {.capability = 89});
+  EXPECT_FALSE(plan.launches[0].config.dependent);
 }
 
 TEST(Targets, GiveSizesInTheOrderOfTheirFields) {

@@ -32,13 +32,13 @@ class CpuModule : public Module {
     static_shared_ = static_shared_memory(library_);
   }
 
-  void run(const KernelLaunch& launch) const {
+  void run(const KernelLaunch& launch, const std::function<void()>& run_earlier) const {
     void* address = library_.find(launch.name);
     if (address == nullptr) {
       throw Rejection(Outcome::violation, "The kernel {} was not compiled for the CPU.",
                       launch.name);
     }
-    run_grid(address, launch.config, launch.argument, static_shared_);
+    run_grid(address, launch.config, launch.argument, static_shared_, run_earlier);
   }
 
  private:
@@ -88,8 +88,24 @@ class CpuBuffer : public Buffer {
   std::size_t reserved_bytes_;
 };
 
-void run_launch(const KernelLaunch& launch) {
-  static_cast<const CpuModule*>(launch.module)->run(launch);
+/// Each launch but the first is dependent. It starts first, and the one before it runs only once it
+/// waits: the least favourable order that a card could choose.
+void run_overlapped(std::span<const KernelLaunch> launches) {
+  std::function<void()> run_earlier;
+  if (launches.size() > 1) run_earlier = [launches] { run_overlapped(launches.first(launches.size() - 1)); };
+  static_cast<const CpuModule*>(launches.back().module)->run(launches.back(), run_earlier);
+}
+
+void run_launches(std::span<const KernelLaunch> launches) {
+  // Each launch that has started holds a block's stacks.
+  constexpr std::size_t kMostOverlapping = 12;
+  while (!launches.empty()) {
+    const std::size_t most = std::min(launches.size(), kMostOverlapping);
+    std::size_t count = 1;
+    while (count < most && launches[count].config.dependent) ++count;
+    run_overlapped(launches.first(count));
+    launches = launches.subspan(count);
+  }
 }
 
 class CpuSequence : public Sequence {
@@ -98,7 +114,7 @@ class CpuSequence : public Sequence {
 
   std::optional<double> run() override {
     const double start_us = processor_time_us();
-    for (const KernelLaunch& launch : launches_) run_launch(launch);
+    run_launches(launches_);
     return processor_time_us() - start_us;
   }
 
@@ -131,11 +147,15 @@ class CpuDevice : public Device {
     std::memcpy(reinterpret_cast<void*>(begin), source, bytes);
   }
 
+  void copy(ak::Address to, ak::Address from, std::size_t bytes) override {
+    write(to, reinterpret_cast<const void*>(from), bytes);
+  }
+
   void set_bytes(ak::Address begin, unsigned char value, std::size_t bytes) override {
     std::memset(reinterpret_cast<void*>(begin), value, bytes);
   }
 
-  void launch(const KernelLaunch& launch) override { run_launch(launch); }
+  void launch(const KernelLaunch& launch) override { run_overlapped({&launch, 1}); }
 
   void finish() override {}
 

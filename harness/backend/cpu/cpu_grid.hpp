@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string_view>
 
@@ -13,8 +14,9 @@ inline constexpr int kCpuSharedBytes = 99 << 10;
 
 ak::HostRuntime& host_runtime();
 
-/// `kernel` takes one struct by value, whose bytes are `argument`.
+/// `kernel` takes one struct by value, whose bytes are `argument`. `run_earlier`, unless it is empty, is
+/// called once: when the first block can go no further without the launch before, or at the end.
 void run_grid(void* kernel, const ak::LaunchConfig& config, std::string_view argument,
-              std::span<char> static_shared);
+              std::span<char> static_shared, std::function<void()> run_earlier);
 
 }  // namespace autokernel

@@ -221,6 +221,10 @@ class GpuDevice : public Device {
     AK_CUDA(cuMemcpyHtoDAsync, begin, source, bytes, stream_.get());
   }
 
+  void copy(ak::Address to, ak::Address from, std::size_t bytes) override {
+    AK_CUDA(cuMemcpyDtoDAsync, to, from, bytes, stream_.get());
+  }
+
   void set_bytes(ak::Address begin, unsigned char value, std::size_t bytes) override {
     AK_CUDA(cuMemsetD8Async, begin, value, bytes, stream_.get());
   }

@@ -66,6 +66,9 @@ class SizeSpace {
   bool has_wide_offsets_ = false;
 };
 
+/// A value from each scalar's range. Its ends come up often.
+std::vector<double> draw_scalars(const Target& target, std::uint64_t seed);
+
 /// What the case's tensors take of the device's memory.
 double allocated_bytes(const Case& size);
 

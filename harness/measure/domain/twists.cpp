@@ -37,10 +37,10 @@ bool can_reference_judge(const Workload& workload, Trial trial) {
 TwistDeck::TwistDeck(const Target& target, const std::set<float>& thresholds, std::uint64_t seed)
     : fields_(target.size_fields.size()), dice_(seed) {
   using enum ak::TwistKind;
-  unsigned all_floats = 0;
+  std::uint64_t all_floats = 0;
   for (std::size_t i = 0; i < target.tensors.size(); ++i) {
     const TensorInfo& info = target.tensors[i];
-    const unsigned tensor = 1U << i;
+    const std::uint64_t tensor = 1ULL << i;
     if (info.is_output() || !info.scales) continue;
     if (!info.dtype.is_float) {
       cards_.push_back({tensor, {set, 0}});

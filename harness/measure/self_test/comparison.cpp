@@ -1,5 +1,3 @@
-#include <bit>
-
 #include "../workload.hpp"
 #include "autokernel/spec/target_shape.hpp"
 #include "parts.hpp"
@@ -7,9 +5,13 @@
 namespace autokernel {
 namespace {
 
-/// In every byte, it makes a finite value near 1e38 in each float format.
-constexpr unsigned char kAbsurdByte = 0x7E;
 constexpr int kOutputParts = 4;
+
+/// Clearly more than a rounding the other way.
+float perturbation_of(const DtypeInfo& dtype) {
+  if (dtype.id == ak::Dtype::e4m3) return 0.4F;
+  return dtype.id == ak::Dtype::e5m2 ? 0.8F : kSelfTestPerturbation;
+}
 
 /// What compare_outputs() has been seen to look at, at any size.
 struct Coverage {
@@ -49,43 +51,45 @@ class OutputSpoiler {
   /// `thorough` is false for the spot check that follows a timed call.
   void require_rejections(bool thorough) const {
     // Without this control, the rejections below would prove nothing.
-    if (!accepts(right_.begin()->first, right_, 1, thorough)) {
+    if (objection({.seed = seed_, .thorough = thorough}, [] {})) {
       blame_target(
           "a right output fails when the same seed comes again. Make fill_inputs() depend on "
           "trial.seed and trial.round alone.");
     }
     for (const auto& [tensor, buffer] : right_) {
-      const std::string& name = target_.target().tensors[tensor].name;
+      const TensorInfo& info = target_.target().tensors[tensor];
       const char* when = thorough ? "" : " while trial.thorough is false";
-      if (accepts(tensor, right_, 0, thorough)) {
+      if (accepts(tensor, {.how = ak::Spoiling::zero}, thorough)) {
         blame_target(
             "tolerance too loose: an output `{0}` of zeros passes{1}. compare_outputs() must "
             "report the error of {0} as a fraction of the right value.",
-            name, when);
+            info.name, when);
       }
-      if (accepts(tensor, stale_, 1, thorough)) {
+      if (accepts(tensor, {.source = stale_.at(tensor)->address}, thorough)) {
         blame_target(
             "tolerance too loose: a stale output `{}`, computed from another seed's inputs, "
             "passes{}. fill_inputs() must draw its values from trial.seed, and compare_outputs() "
-            "must look "
-            "at every one.",
-            name, when);
+            "must look at every one.",
+            info.name, when);
       }
-      if (accepts(tensor, right_, 1 + kSelfTestPerturbation, thorough)) {
+      if (accepts(tensor, {.how = ak::Spoiling::perturb}, thorough)) {
         blame_target(
-            "tolerance too loose: an output `{}` that is {:.0f}% too large everywhere passes{}. "
+            "tolerance too loose: an output `{}` that is {} everywhere passes{}. "
             "Lower the ordinary family's tolerance in target.json, or tighten the error that "
             "compare_outputs() reports.",
-            name, 100 * kSelfTestPerturbation, when);
+            info.name,
+            info.dtype.is_float ? fmt::format("{:.0f}% too large", 100 * perturbation_of(info.dtype)) : "wrong",
+            when);
       }
+      if (info.role == Role::in_place) require_update(tensor, thorough, when);
     }
   }
 
   void cover_parts(Coverage& coverage) const {
     for (const auto& output : right_) {
       for (int part = 0; part < kOutputParts; ++part) {
-        if (objection({.seed = seed_, .thorough = true},
-                      [&] { make_absurd(output.first, part, part); })) {
+        const Spoil absurd{.how = ak::Spoiling::absurd, .which = ak::Spoiled::all, .part = part};
+        if (objection({.seed = seed_, .thorough = true}, [&] { put(output.first, absurd); })) {
           coverage.parts.emplace(output.first, part);
         }
       }
@@ -96,7 +100,7 @@ class OutputSpoiler {
   void cover_families(Coverage& coverage) const {
     for (int round = ak::kPlainRound; round < size_.described.description.hard_rounds; ++round) {
       const auto rejection = objection({.seed = seed_, .round = round, .thorough = true}, [&] {
-        for (const auto& output : right_) make_absurd(output.first, 0, kOutputParts - 1);
+        for (const auto& output : right_) put(output.first, {.how = ak::Spoiling::absurd});
       });
       if (rejection && !rejection->failed_families.empty()) {
         coverage.families.insert(rejection->failed_families.begin(),
@@ -114,6 +118,32 @@ class OutputSpoiler {
  private:
   using Outputs = std::map<std::size_t, std::unique_ptr<Buffer>>;
 
+  /// What to offer in place of a right output.
+  struct Spoil {
+    ak::Spoiling how = ak::Spoiling::none;
+    ak::Spoiled which = ak::Spoiled::updated;
+    ak::Address source = 0;  ///< Of the values; the right ones if it is 0.
+    std::optional<int> part;  ///< Parts overlap where an output has too few elements.
+  };
+
+  void require_update(std::size_t tensor, bool thorough, const char* when) const {
+    const std::string& name = target_.target().tensors[tensor].name;
+    if (accepts(tensor, {.source = workload_.address_before(tensor)}, thorough)) {
+      blame_target(
+          "tolerance too loose: `{0}` passes{1} if a call leaves it as it was. compare_outputs() "
+          "must work it out from trial.before.{0}.",
+          name, when);
+    }
+    // A few elements may stay by chance, in rows that the target need not look at.
+    const Spoil elsewhere{.how = ak::Spoiling::absurd, .which = ak::Spoiled::untouched};
+    if (accepts(tensor, elsewhere, thorough) && 4 * spoiled_count() > elements_of(tensor)) {
+      blame_target(
+          "what a call does not update of `{}` may hold anything{}. Set its unused_bytes in "
+          "describe(), or compare it with trial.before.",
+          name, when);
+    }
+  }
+
   /// Each step has its own stage, so that a crash names the function to blame.
   Outputs run_kernel(std::uint64_t seed) const {
     report_("running the target's fill_inputs() at " + size_.label);
@@ -126,20 +156,19 @@ class OutputSpoiler {
     });
     Outputs outputs;
     for (std::size_t i = 0; i < target_.target().tensors.size(); ++i) {
-      if (!target_.target().tensors[i].is_output()) continue;
+      if (!target_.target().tensors[i].is_written()) continue;
       outputs[i] =
           target_.device().allocate({round_up(size_.described.description.tensors[i].bytes, 256)});
-      copy_scaled(i, workload_.kernel_address(i, 0), outputs[i]->address, 1);
+      target_.device().copy(outputs[i]->address, workload_.kernel_address(i, 0), size_.described.description.tensors[i].bytes);
     }
     return outputs;
   }
 
-  /// Whether the outputs pass if `spoiled` comes from `source`, scaled, and the others are right.
-  bool accepts(std::size_t spoiled, const Outputs& source, float factor, bool thorough) const {
-    return !objection({.seed = seed_, .thorough = thorough}, [&] {
-      copy_scaled(spoiled, source.at(spoiled)->address, workload_.kernel_address(spoiled, 0),
-                  factor);
-    });
+  /// Whether the outputs pass with this one spoiled.
+  bool accepts(std::size_t tensor, const Spoil& spoil, bool thorough) const {
+    if (objection({.seed = seed_, .thorough = thorough}, [&] { put(tensor, spoil); })) return false;
+    // A few integers may well be zeros, or those of another seed.
+    return target_.target().tensors[tensor].dtype.is_float || spoiled_count() > 0;
   }
 
   /// Why the right outputs are incorrect after `spoil`; unset if they pass.
@@ -147,9 +176,7 @@ class OutputSpoiler {
     report_("spoiling the outputs at " + size_.label);
     try {
       run_instead(trial, [&] {
-        for (const auto& [tensor, right] : right_) {
-          copy_scaled(tensor, right->address, workload_.kernel_address(tensor, 0), 1);
-        }
+        for (const auto& [tensor, right] : right_) put(tensor, {});
         spoil();
       });
       return std::nullopt;
@@ -159,27 +186,40 @@ class OutputSpoiler {
     }
   }
 
-  /// Parts `first` to `last` of an output. They overlap where it has too few elements.
-  void make_absurd(std::size_t tensor, int first, int last) const {
-    const long long width = target_.target().tensors[tensor].dtype.bytes;
-    const long long elements = size_.described.description.tensors[tensor].bytes / width;
-    const long long begin = elements * first / kOutputParts;
-    const long long end = round_up(elements * (last + 1), kOutputParts) / kOutputParts;
-    target_.device().set_bytes(workload_.kernel_address(tensor, 0) + begin * width, kAbsurdByte,
-                               (end - begin) * width);
+  long long elements_of(std::size_t tensor) const {
+    return size_.described.description.tensors[tensor].bytes / target_.target().tensors[tensor].dtype.bytes;
+  }
+
+  /// How many elements the last `put` made wrong.
+  long long spoiled_count() const {
+    return read_value<unsigned>(target_.device(), spoiled_count_->address);
   }
 
   void run_instead(const Trial& trial, std::function<void()> action) const {
     workload_.run({1, std::make_unique<Substitute>(std::move(action))}, trial);
   }
 
-  void copy_scaled(std::size_t tensor, ak::Address from, ak::Address to, float factor) const {
-    target_.spread("autokernel_copy_scaled",
-                   ak::SpanRequest{.begin = from,
-                                   .bytes = size_.described.description.tensors[tensor].bytes,
-                                   .value = std::bit_cast<std::uint32_t>(factor),
-                                   .dtype = target_.target().tensors[tensor].dtype.id,
-                                   .result = to});
+  void put(std::size_t tensor, const Spoil& spoil) const {
+    const TensorInfo& info = target_.target().tensors[tensor];
+    const ak::Address right = right_.at(tensor)->address;
+    const long long elements = elements_of(tensor);
+    const int last_part = spoil.part.value_or(kOutputParts - 1);
+    target_.device().set_bytes(spoiled_count_->address, 0, sizeof(unsigned));
+    target_.spread(
+        "autokernel_spoil",
+        ak::SpoilRequest{.span = {.begin = spoil.source != 0 ? spoil.source : right,
+                                  .bytes = elements * info.dtype.bytes,
+                                  .dtype = info.dtype.id,
+                                  .result = spoiled_count_->address},
+                         .right = right,
+                         .before = info.is_output() ? 0 : workload_.address_before(tensor),
+                         .to = workload_.kernel_address(tensor, 0),
+                         .has_gaps = size_.described.description.tensors[tensor].unused_bytes > 0,
+                         .how = spoil.how,
+                         .which = spoil.which,
+                         .factor = 1 + perturbation_of(info.dtype),
+                         .first = elements * spoil.part.value_or(0) / kOutputParts,
+                         .end = round_up(elements * (last_part + 1), kOutputParts) / kOutputParts});
     target_.device().finish();
   }
 
@@ -190,6 +230,7 @@ class OutputSpoiler {
   Workload::Calls call_;
   std::uint64_t seed_;
   StageReport report_;
+  std::unique_ptr<Buffer> spoiled_count_ = target_.device().allocate({256});
   Outputs stale_;
   Outputs right_;
 };
@@ -197,7 +238,7 @@ class OutputSpoiler {
 void require_full_coverage(const Target& target, const Coverage& coverage) {
   for (std::size_t i = 0; i < target.tensors.size(); ++i) {
     for (int part = 0; part < kOutputParts; ++part) {
-      if (!target.tensors[i].is_output() || coverage.parts.contains({i, part})) continue;
+      if (!target.tensors[i].is_written() || coverage.parts.contains({i, part})) continue;
       blame_target(
           "tolerance too loose: quarter {} of the output `{}` may hold anything. compare_outputs() "
           "must look at all of it.",

@@ -29,13 +29,18 @@ void check_description(const Target& target, const Case& size) {
                    tensor.name);
     }
     const double bytes = static_cast<double>(extent.bytes) * static_cast<double>(extent.pieces);
-    all_bytes += bytes;
+    all_bytes += tensor.role == Role::in_place ? 2 * bytes : bytes;
     const std::optional<double> by_shape = shape_bytes(tensor, fields);
     if (by_shape && *by_shape != bytes && is_dense_size(target, fields)) {
       blame_target(
           "describe() gives {} {:.3g} times the bytes of its type and shape in target.json. Make "
           "them agree.",
           tensor.name, bytes / *by_shape);
+    }
+    if (tensor.is_written() && !tensor.strides.empty() && is_dense_size(target, fields) &&
+        static_cast<double>(extent.unused_bytes) < bytes - element_bytes(tensor, fields)) {
+      blame_target("describe() must count the gaps between the strides of {} in its unused_bytes.",
+                   tensor.name);
     }
   }
   if (description.hard_rounds < 1) {

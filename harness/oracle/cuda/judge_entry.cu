@@ -18,11 +18,7 @@ __device__ To leading_bytes(const From& from) {
 }
 
 __device__ Trial make_trial(const TrialRequest& request) {
-  Address tensors[kMaxTensors];
-  for (int i = 0; i < kMaxTensors; ++i) {
-    tensors[i] = request.tensors[i] + blockIdx.y * request.copy_stride_bytes[i];
-  }
-  return {leading_bytes<WritableTensors>(tensors),
+  return {arguments_of(request, blockIdx.y),
           leading_bytes<Size>(request.size),
           leading_bytes<Problem>(request.problem),
           random_bits(request.seed, blockIdx.y * request.seed_step),
@@ -37,12 +33,14 @@ extern "C" __global__ void __launch_bounds__(256)
     describe_sizes(const ak::DescribeRequest request) {
   const auto* sizes = reinterpret_cast<const ak::SizeFields*>(request.sizes);
   for (long long i = ak::grid_thread(); i < request.count; i += ak::grid_threads()) {
-    ak::DescribeResult result = {};
+    // Where it will stay, since a card sets a local's room aside for every thread that it can hold.
+    ak::DescribeResult& result = reinterpret_cast<ak::DescribeResult*>(request.results)[i];
+    memset(&result, 0, sizeof result);
+    for (ak::Extent& extent : result.description.tensors) extent = {};
     ak::Problem problem = {};
     describe(ak::leading_bytes<ak::Size>(sizes[i]), problem, result.description);
     memcpy(&result.problem, &problem, sizeof problem);
     result.problem_bytes = sizeof problem;
-    reinterpret_cast<ak::DescribeResult*>(request.results)[i] = result;
   }
 }
 
@@ -54,10 +52,10 @@ extern "C" __global__ void __launch_bounds__(256)
       hidden_size(static_cast<ak::HiddenSize>(request.index), random, request.small != 0);
 }
 
-extern "C" __global__ void __launch_bounds__(256) fill_trial(const ak::TrialRequest request) {
+extern "C" __global__ void __launch_bounds__(256) fill_trial(const __grid_constant__ ak::TrialRequest request) {
   fill_inputs(ak::make_trial(request));
 }
 
-extern "C" __global__ void __launch_bounds__(256) compare_trial(const ak::TrialRequest request) {
+extern "C" __global__ void __launch_bounds__(256) compare_trial(const __grid_constant__ ak::TrialRequest request) {
   compare_outputs(ak::make_trial(request));
 }

@@ -2,62 +2,41 @@
 
 // The harness's own kernels, which know nothing of any target.
 
-#include <autokernel/target.cuh>
+#include <autokernel/elements.cuh>
 
 namespace ak {
-
-template <typename T>
-__device__ T* begin_of(const SpanRequest& span) {
-  return reinterpret_cast<T*>(span.begin + blockIdx.y * span.copy_stride_bytes);
-}
 
 __device__ void count(unsigned* total, unsigned found) {
   if (found > 0) atomicAdd(total, found);
 }
 
-// A span's floats, whatever their dtype.
-struct Floats {
-  __device__ explicit Floats(const SpanRequest& span)
-      : data(begin_of<char>(span)),
-        is_wide(span.dtype == Dtype::f32),
-        count(span.bytes / (is_wide ? 4 : 2)) {}
+__device__ bool is_forbidden(const Elements& values, long long i, bool may_be_infinite) {
+  if (!values.are_floats()) return values.dtype == Dtype::boolean && values.bits(i) > 1;
+  const float size = fabsf(values[i]);
+  return !(may_be_infinite ? size <= INFINITY : size < INFINITY);
+}
 
-  __device__ float operator[](long long i) const {
-    return is_wide ? as<float>(i) : __bfloat162float(as<__nv_bfloat16>(i));
-  }
-
-  __device__ void set(long long i, float value) const {
-    if (is_wide) {
-      as<float>(i) = value;
-    } else {
-      as<__nv_bfloat16>(i) = __float2bfloat16(value);
-    }
-  }
-
-  __device__ bool is_all_ones(long long i) const {
-    return is_wide ? as<uint32_t>(i) == 0xFFFFFFFF : as<uint16_t>(i) == 0xFFFF;
-  }
-
-  template <typename T>
-  __device__ T& as(long long i) const {
-    return reinterpret_cast<T*>(data)[i];
-  }
-
-  char* data;
-  bool is_wide;
-  long long count;
-};
+__device__ void idle_for(uint64_t nanoseconds) {
+#ifdef __CUDA_ARCH__
+  const auto now = [] {
+    uint64_t time;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+    return time;
+  };
+  for (const uint64_t start = now(); now() - start < nanoseconds;) __nanosleep(500);
+#endif
+}
 
 }  // namespace ak
 
-// NaN marks what a kernel must not use, so it stays.
+// NaN marks what a kernel must not use, and an infinity masks, so they stay.
 extern "C" __global__ void twist_values(const ak::TwistRequest request) {
   const ak::ValueChange change = request.change;
-  const ak::Floats values(request.span);
+  const ak::Elements values(request.span);
   for (long long i = ak::grid_thread(); i < values.count; i += ak::grid_threads()) {
     float value = values[i];
     const unsigned draw = ak::random_bits(request.span.value, i / change.run_elements);
-    if (value != value || draw % change.one_in != 0) continue;
+    if (!(fabsf(value) < INFINITY) || draw % change.one_in != 0) continue;
     if (change.kind == ak::TwistKind::set) value = 1;
     values.set(i, change.value * (change.kind == ak::TwistKind::give_sign ? fabsf(value) : value));
   }
@@ -71,22 +50,40 @@ extern "C" __global__ void poison_shared(const ak::SpanRequest span) {
   }
 }
 
-// Outputs start as all ones, which is a NaN in every float format.
-extern "C" __global__ void count_not_finite(const ak::SpanRequest span) {
+// Poison is a NaN in every float format. An integer may be right to equal it, so that is unwritten
+// only if `earlier`, the result of a call on stale outputs, is still stale there.
+extern "C" __global__ void scan_output(const ak::ScanRequest request) {
   unsigned unwritten = 0;
   unsigned not_finite = 0;
-  const ak::Floats values(span);
+  const ak::Elements values(request.span);
+  const ak::Elements earlier(request.span, request.earlier);
+  const uint64_t poison = values.filled_with(ak::kPoisonByte);
 #pragma unroll 8
   for (long long i = ak::grid_thread(); i < values.count; i += ak::grid_threads()) {
-    if (values.is_all_ones(i)) {
-      ++unwritten;
-    } else if (!(fabsf(values[i]) < INFINITY)) {
-      ++not_finite;
+    if (values.bits(i) == poison) {
+      unwritten += request.earlier == 0 || earlier.bits(i) == values.filled_with(ak::kStaleByte);
+    } else {
+      not_finite += ak::is_forbidden(values, i, request.may_be_infinite);
     }
   }
-  auto* findings = reinterpret_cast<ak::Findings*>(span.result);
+  auto* findings = reinterpret_cast<ak::Findings*>(request.span.result);
   ak::count(&findings->unwritten, unwritten);
   ak::count(&findings->not_finite, not_finite);
+}
+
+// `earlier` is the tensor before the call. What has not changed may be NaN, as in an unused slot.
+extern "C" __global__ void scan_updated(const ak::ScanRequest request) {
+  unsigned long long changed = 0;
+  unsigned not_finite = 0;
+  const ak::Elements values(request.span);
+  const ak::Elements earlier(request.span, request.earlier);
+  for (long long i = ak::grid_thread(); i < values.count; i += ak::grid_threads()) {
+    if (values.bits(i) == earlier.bits(i)) continue;
+    ++changed;
+    not_finite += ak::is_forbidden(values, i, request.may_be_infinite);
+  }
+  ak::count(&reinterpret_cast<ak::Findings*>(request.span.result)->not_finite, not_finite);
+  if (changed > 0) atomicAdd(reinterpret_cast<unsigned long long*>(request.changed), changed);
 }
 
 // Counts the bytes that are not `value`.
@@ -119,8 +116,8 @@ extern "C" __global__ void count_unrepeatable(const ak::SpanRequest span) {
   constexpr int kRun = 64;
   constexpr float kAllowed = 0.02f;
   unsigned differing = 0;
-  const ak::Floats first(span);
-  ak::Floats next = first;
+  const ak::Elements first(span);
+  ak::Elements next = first;
   next.data += span.copy_stride_bytes;
   for (long long run = ak::grid_thread(); run * kRun < first.count; run += ak::grid_threads()) {
     float norm = 0;
@@ -157,12 +154,26 @@ extern "C" __global__ void evict_cache(const ak::SpanRequest span) {
 // Holds the stream for `value` nanoseconds with one thread, which lets the card cool and the host
 // queue the timed work before its clock starts.
 extern "C" __global__ void rest(const ak::SpanRequest span) {
-#ifdef __CUDA_ARCH__
-  const auto now = [] {
-    uint64_t nanoseconds;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
-    return nanoseconds;
-  };
-  for (const uint64_t start = now(); now() - start < span.value;) __nanosleep(500);
+  ak::idle_for(span.value);
+}
+
+// Stands for the call before one that overlaps it: lets that start at once, and writes what it
+// needs only much later. Until then, nothing may have touched the decoys.
+extern "C" __global__ void deliver_late(const ak::DeliveryRequest request) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
+  ak::idle_for(200'000);
+  unsigned touched = 0;
+  for (int index = 0; index < request.span_count; ++index) {
+    const ak::LateSpan span = reinterpret_cast<const ak::LateSpan*>(request.spans)[index];
+    auto* live = reinterpret_cast<uint4*>(span.live);
+    for (long long i = ak::grid_thread(); i < span.bytes / 16; i += ak::grid_threads()) {
+      const uint4 found = __ldcg(live + i);
+      const uint4 decoy = reinterpret_cast<const uint4*>(span.decoy)[i];
+      touched |= (found.x ^ decoy.x) | (found.y ^ decoy.y) | (found.z ^ decoy.z) | (found.w ^ decoy.w);
+      live[i] = reinterpret_cast<const uint4*>(span.real)[i];
+    }
+  }
+  ak::count(reinterpret_cast<unsigned*>(request.written_early), touched != 0);
 }

@@ -72,7 +72,25 @@ __device__ inline float block_max(float value) {
   return block_reduce(value, [](float a, float b) { return fmaxf(a, b); });
 }
 
-// One set of tensors at one size.
+template <typename T>
+__device__ bool same_bits(const T& a, const T& b) {
+  for (unsigned i = 0; i < sizeof(T); ++i) {
+    if (reinterpret_cast<const char*>(&a)[i] != reinterpret_cast<const char*>(&b)[i]) return false;
+  }
+  return true;
+}
+
+// |found - expected| / scale, for a float type. It is infinite for NaN, which fmaxf would drop, and
+// where T overflows on `expected`, which tells the harness that these inputs prove nothing.
+template <typename T>
+__device__ float error_of(T found, float expected, float scale) {
+  const float error = fabsf(static_cast<float>(found) - expected) / fmaxf(scale, 1e-30f);
+  const bool fits = fabsf(static_cast<float>(T(expected))) < INFINITY;
+  return fits && error >= 0 ? error : INFINITY;
+}
+
+// One set of tensors at one size, with the scalars. `before` has the tensors that a call updates in
+// place, as they were.
 struct Trial : WritableTensors {
   Size size;
   Problem problem;

@@ -65,8 +65,9 @@ class Device {
   /// What `allocate` could have now.
   virtual long long free_bytes() = 0;
 
-  /// These three are queued in order.
+  /// These four are queued in order.
   virtual void write(ak::Address begin, const void* source, std::size_t bytes) = 0;
+  virtual void copy(ak::Address to, ak::Address from, std::size_t bytes) = 0;
   virtual void set_bytes(ak::Address begin, unsigned char value, std::size_t bytes) = 0;
   virtual void launch(const KernelLaunch& launch) = 0;
 

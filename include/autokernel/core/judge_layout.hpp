@@ -5,7 +5,8 @@ namespace ak {
 
 using Address = unsigned long long;
 
-constexpr int kMaxTensors = 8;
+constexpr int kMaxTensors = 64;
+constexpr int kMaxScalars = 16;
 constexpr int kMaxSizeFields = 16;
 constexpr int kMaxFamilies = 32;
 
@@ -22,7 +23,9 @@ struct Extent {
   long long bytes = 0;
   long long pieces = 1;
   long long piece_stride_bytes = 0;  // A multiple of 2 MiB.
-  long long unused_bytes = 0;        // Of an output: all the gaps that its strides leave.
+  // Of an output: all the gaps that its strides leave. Of a tensor that is updated in place: how
+  // much of it every call leaves as it was, at least.
+  long long unused_bytes = 0;
 };
 
 struct Description {
@@ -62,6 +65,8 @@ struct Findings {
   unsigned overwritten;
   unsigned dirty_counters;
   unsigned unrepeatable;
+  unsigned disturbed;  // Tensors that changed in more places than a call updates.
+  unsigned written_early;
 };
 
 constexpr int kPlainRound = -1;
@@ -71,7 +76,9 @@ struct TrialRequest {
   SizeFields size;
   ProblemBytes problem;
   Address tensors[kMaxTensors];
+  Address before[kMaxTensors];  // As `tensors`, but what was updated in place is as it was filled.
   long long copy_stride_bytes[kMaxTensors];
+  double scalars[kMaxScalars];
   unsigned long long seed;
   unsigned long long seed_step;  // From copy to copy; 0 gives all the same inputs.
   int round;
@@ -82,7 +89,7 @@ struct TrialRequest {
 // What each warp of the kernel that measures the tensor cores computes.
 constexpr long long kTensorOperationsPerWarp = 1 << 24;
 
-enum class Dtype : int { bf16, f32, u8 };
+enum class Dtype : int { bf16, f16, f32, e4m3, e5m2, i8, i16, i32, i64, u8, boolean };
 
 // A run of memory for one of the scanning kernels; `value` means what that kernel says.
 struct SpanRequest {
@@ -92,6 +99,51 @@ struct SpanRequest {
   unsigned long long value;
   Dtype dtype;
   Address result;
+};
+
+// Outputs start as this byte, which makes a NaN in every float format, or else as a finite value.
+constexpr unsigned char kPoisonByte = 0xFF;
+constexpr unsigned char kStaleByte = 0x3C;
+
+// A tensor that a call has written.
+struct ScanRequest {
+  SpanRequest span;  // Its result is the Findings.
+  Address earlier;   // Laid out alike; what it holds is up to the scanning kernel. May be 0.
+  bool may_be_infinite;
+  Address changed;  // A 64-bit count.
+};
+
+// Memory that holds a decoy until the real values are delivered, in multiples of 16 bytes.
+struct LateSpan {
+  Address live;
+  Address decoy;
+  Address real;
+  long long bytes;
+};
+
+struct DeliveryRequest {
+  Address spans;
+  int span_count;
+  Address written_early;
+};
+
+enum class Spoiling : int { none, zero, perturb, absurd };
+
+// Which elements of a tensor that is updated in place the self-test spoils.
+enum class Spoiled : int { all, updated, untouched };
+
+// Writes `to`: the span's elements from `first` to before `end` spoiled, and others from `right`.
+struct SpoilRequest {
+  SpanRequest span;  // Its result counts the elements that then differ from the right ones.
+  Address right;
+  Address before;
+  Address to;
+  bool has_gaps;  // Of an output: then what is still poison is left alone.
+  Spoiling how;
+  Spoiled which;
+  float factor;
+  long long first;
+  long long end;
 };
 
 enum class TwistKind : int { set, scale, give_sign };

@@ -12,7 +12,7 @@ struct Estimate {
   double margin = 0;  ///< To the one-sided 99% bound, on either side.
 };
 
-/// The mean of the sizes' mean log speed-ups. Each size needs two pairs or more.
+/// The weighted mean of the sizes' mean log speed-ups. Each size needs two pairs or more.
 Estimate estimate(const std::vector<const SizeTiming*>& sizes);
 
 struct RunDecision {

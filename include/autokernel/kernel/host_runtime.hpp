@@ -22,6 +22,8 @@ struct HostRuntime {
   void (*meet_barrier)(int id, int threads, bool waits);
   unsigned long long dynamic_shared_bytes;
   unsigned long long blocks_started;
+  // Waits for the launch before a dependent one.
+  void (*wait_for_launch)();
 };
 
 }  // namespace ak

@@ -19,8 +19,8 @@
 
 namespace ak {
 
-// Everything that a launch is given: the members of all three, side by side.
-struct Call : Workspace, Tensors, Problem {};
+// Everything that a launch is given: the members of all four, side by side.
+struct Call : Workspace, Tensors, Scalars, Problem {};
 
 template <typename T, typename U>
 __host__ __device__ constexpr auto ceil_div(T count, U step) {

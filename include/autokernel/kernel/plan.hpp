@@ -11,7 +11,7 @@
 
 namespace ak {
 
-constexpr int kMaxLaunches = 8;
+constexpr int kMaxLaunches = 32;
 constexpr int kMaxTensorMaps = 8;
 constexpr int kMaxArgs = 8;
 constexpr int kCounters = 4096;
@@ -35,8 +35,9 @@ struct LaunchConfig {
   Dim block;
   long long shared_bytes = 0;  // Dynamic shared memory.
   int cluster = 1;             // Blocks per cluster, along x. Needs capability 90.
-  // Programmatic dependent launch: may start before the previous launch has ended. Not for the
-  // first launch. Needs capability 90.
+  // Programmatic dependent launch: may start before the previous launch has ended, which for the
+  // first launch is the previous call's last. Until a thread has been through
+  // ptx::griddepcontrol_wait() it may read weights only, and write nothing. Ignored before Hopper.
   bool dependent = false;
   int args[kMaxArgs] = {};  // Reach the kernel as Call::args.
 };

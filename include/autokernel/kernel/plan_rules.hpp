@@ -46,8 +46,7 @@ inline bool is_one_of(int value, std::initializer_list<int> allowed) {
   return std::find(allowed.begin(), allowed.end(), value) != allowed.end();
 }
 
-inline void check_launch(const LaunchConfig& config, const Fields& fields, bool is_first,
-                         const Gpu& gpu) {
+inline void check_launch(const LaunchConfig& config, const Fields& fields, const Gpu& gpu) {
   const Dim& grid = config.grid;
   const Dim& block = config.block;
   fields.between(grid.x, 1, (1LL << 31) - 1, "grid.x");
@@ -61,9 +60,6 @@ inline void check_launch(const LaunchConfig& config, const Fields& fields, bool 
   fields.between(config.shared_bytes, 0, gpu.shared_bytes_per_block, "shared_bytes");
   fields.between(config.cluster, 1, gpu.capability >= kHopper ? 16 : 1, "cluster");
   fields.require(grid.x % config.cluster == 0, "grid.x", "must be a multiple of cluster");
-  if (!config.dependent) return;
-  if (is_first) throw InvalidPlan("the first launch cannot be dependent");
-  if (gpu.capability < kHopper) throw InvalidPlan("a dependent launch needs capability 90");
 }
 
 inline void check_map(const TensorMapConfig& map, const Fields& fields, double tensor_bytes) {
@@ -87,6 +83,12 @@ inline void check_map(const TensorMapConfig& map, const Fields& fields, double t
 
 }  // namespace plan_rules
 
+// Before Hopper, a launch starts only when the one before it has ended.
+inline void drop_overlap_before_hopper(Plan& plan, const Gpu& gpu) {
+  if (gpu.capability >= plan_rules::kHopper) return;
+  for (Launch& launch : plan.launches) launch.config.dependent = false;
+}
+
 // Throws InvalidPlan. `tensor_bytes` has each tensor's span. `check_kernel` is given each launch's
 // name, and must throw unless that kernel exists and takes the contract's parameters.
 template <typename CheckKernel>
@@ -101,7 +103,7 @@ void check_plan(const Plan& plan, const Gpu& gpu, std::span<const double> tensor
   for (int i = 0; i < plan.launch_count; ++i) {
     const Fields fields{name_of(plan.launches[i])};
     check_kernel(fields.owner);
-    check_launch(plan.launches[i].config, fields, i == 0, gpu);
+    check_launch(plan.launches[i].config, fields, gpu);
   }
   for (int i = 0; i < plan.tensor_map_count; ++i) {
     const TensorMapConfig& map = plan.tensor_maps[i];

@@ -15,11 +15,14 @@ namespace autokernel {
 
 /// Throws Rejection, naming the field, unless `plan` is one that may be run on this case.
 void validate_plan(const ak::Plan& plan, const CubinContents& cubin, const Case& size,
-                   std::size_t tensors, const ak::Gpu& gpu);
+                   const Target& target, const ak::Gpu& gpu);
+
+/// The case's own, or else the defaults.
+std::vector<double> scalars_of(const Case& size, const Target& target);
 
 /// The bytes of an ak::Call.
 std::string call_argument(ak::Address scratch, ak::Address counters, const ak::LaunchConfig& config,
-                          const std::vector<ak::Address>& tensors, const Case& size);
+                          const std::vector<ak::Address>& tensors, const Case& size, const Target& target);
 
 /// A candidate or its parent, loaded on a device.
 class LoadedKernel {
@@ -28,7 +31,7 @@ class LoadedKernel {
 
   const Module* module() const { return module_.get(); }
   const std::string& ptx() const { return ptx_; }
-  std::size_t tensor_count() const { return target_.target().tensors.size(); }
+  const Target& target() const { return target_.target(); }
 
   /// Works the plan out as an export does, and validates it. Throws Rejection.
   ak::Plan plan_for(const Case& size) const;

@@ -14,6 +14,7 @@ struct Case {
   ak::SizeFields fields{};
   int multiprocessors = 0;  ///< What the kernel's plan is told.
   ak::DescribeResult described{};
+  std::vector<double> scalars;  ///< In the order of Target::scalars; empty for their defaults.
 
   std::string problem_bytes() const {
     return bytes_of(described.problem).substr(0, described.problem_bytes);

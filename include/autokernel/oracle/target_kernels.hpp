@@ -20,6 +20,7 @@ class TargetKernels {
 
   Device& device() const { return device_; }
   const Target& target() const { return target_; }
+  const Module* module() const { return module_.get(); }
   const Oracle& oracle() const { return *oracle_; }
 
   Case public_case(const NamedSize& size) const;

@@ -18,11 +18,13 @@ using Parameters = std::map<std::string, std::int64_t>;
 struct NamedSize {
   std::string name;
   std::vector<std::int64_t> fields;  ///< In the order of Target::size_fields.
+  double weight = 1;                 ///< In the score.
 };
 
 struct SizeSet {
   std::vector<NamedSize> scored;    ///< The public sizes: a `us_<name>` column each.
   std::vector<NamedSize> off_grid;  ///< Timed too, only so that they do not get slower.
+  std::vector<NamedSize> replaced;  ///< The target's own, where a user has chosen other shapes.
 };
 
 /// The values of a size field that kernels must handle.
@@ -49,8 +51,21 @@ struct TensorInfo {
   std::vector<Dimension> shape;  ///< Empty if the target gives none.
   /// The least and the most that the harness scales an input by. Unset if it must leave it alone.
   std::optional<std::pair<double, double>> scales = {{1e-12, 1e6}};
+  std::vector<Dimension> strides;  ///< In elements. Empty if it is dense.
+  bool may_be_infinite = false;    ///< Otherwise an infinity that a call writes is wrong.
 
   bool is_output() const { return role == Role::output; }
+  bool is_written() const { return is_output() || role == Role::in_place; }
+  bool is_read() const { return !is_output(); }
+};
+
+/// A number that a call is given by value. It is timed at its default and checked over its range.
+struct ScalarInfo {
+  std::string name;
+  DtypeInfo dtype;
+  double default_value = 0;
+  double least = 0;
+  double most = 0;
 };
 
 /// `id` names it in the target's CUDA source, and `name` in a verdict.
@@ -78,7 +93,9 @@ struct Target {
   SourceTree ptx_headers;
   Parameters parameters;
   std::map<std::string, Parameters> value_names;  ///< By parameter, the words that --set takes.
+  std::map<std::string, DtypeInfo> type_aliases;  ///< The types that parameters choose.
   std::vector<TensorInfo> tensors;
+  std::vector<ScalarInfo> scalars;
   std::vector<std::string> size_fields;
   std::vector<std::int64_t> size_defaults;
   std::vector<SizeLimit> size_limits;

@@ -246,7 +246,9 @@ void bar_arrive(int id) {
 
 inline void griddepcontrol_launch_dependents() {}
 
-inline void griddepcontrol_wait() {}
+inline void griddepcontrol_wait() {
+  autokernel_host->wait_for_launch();
+}
 
 template <typename Value>
 void pin(Value&) {}

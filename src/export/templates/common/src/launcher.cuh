@@ -114,7 +114,7 @@ class Launcher {
     constexpr size_t kMostPlans = 256;
     if (const auto known = plans_.find(bytes_of(shape)); known != plans_.end())
       return known->second;
-    const std::optional<Plan> plan = run_plan(program_, device_.gpu(), bytes_of(shape.problem));
+    std::optional<Plan> plan = run_plan(program_, device_.gpu(), bytes_of(shape.problem));
     try {
       if (!plan) throw InvalidPlan("its plan trapped or did not end");
       check_plan(*plan, device_.gpu(), shape.tensor_bytes, check_kernel);
@@ -122,6 +122,7 @@ class Launcher {
       refuse(std::string("The kernel has no valid launch for this size: ") + rule.what() +
              ". Split the call into smaller ones.");
     }
+    drop_overlap_before_hopper(*plan, device_.gpu());
     Prepared prepared{shape.problem, *plan, {}};
     for (int i = 0; i < plan->launch_count; ++i) {
       prepared.functions[i] = device_.prepare(plan->launches[i]);
@@ -142,7 +143,8 @@ class Launcher {
     std::memcpy(&named, tensors, sizeof named);
     unsigned* const counters = own_counters ? own_counters : device_.lend_counters(stream);
     Device::enter();
-    Call call{{scratch, counters}, named, prepared.problem};
+    static_assert(std::is_empty_v<Scalars>, "this export cannot pass scalars");
+    Call call{{scratch, counters}, named, {}, prepared.problem};
     TensorMaps maps{};
     for (int i = 0; i < plan.tensor_map_count; ++i) {
       const TensorMapConfig& map = plan.tensor_maps[i];
