@@ -169,9 +169,9 @@ class Checker {
     }
   }
 
+  /// With room for a copy of what is updated in place.
   bool has_room_for(const Case& size) const {
-    // A tensor that is updated in place has a copy, and one that is delivered late has two more.
-    return 4 * allocated_bytes(size) < 0.9 * static_cast<double>(target_.device().free_bytes());
+    return allocated_bytes(size) < 0.4 * static_cast<double>(target_.device().free_bytes());
   }
 
   const SizeSpace& space() {
@@ -245,7 +245,7 @@ class Checker {
       rounds.resize(round_count);
     }
     check_rounds(rig, rounds, true);
-    if (round_count > 0) check_overlap(rig, {dice() % 2 == 0 ? Decoys::poison : Decoys::other_inputs});
+    if (round_count > 0 && has_room_for(size)) check_overlap(rig, {dice() % 2 == 0 ? Decoys::poison : Decoys::other_inputs});
     for (const Twist& twist : twists) {
       check(rig, {.seed = next_seed(), .thorough = true, .just_written = true, .twist = twist});
     }

@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstring>
 #include <ctime>
+#include <deque>
 
 #include "autokernel/backend/device.hpp"
 #include "autokernel/core/rejection.hpp"
@@ -16,9 +17,9 @@
 namespace autokernel {
 namespace {
 
-class CpuModule : public Module {
+class HostLibrary {
  public:
-  explicit CpuModule(const std::string& binary) {
+  HostLibrary(const std::string& binary, std::size_t depth) {
     const TemporaryFolder folder;
     write_file(folder.path() / "module.so", binary);
     library_ = SharedLibrary(folder.path() / "module.so");
@@ -28,22 +29,37 @@ class CpuModule : public Module {
           "executed.",
           library_.failure());
     }
-    *library_.need<ak::HostRuntime**>("autokernel_host") = &host_runtime();
+    *library_.need<ak::HostRuntime**>("autokernel_host") = &host_runtime(depth);
     static_shared_ = static_shared_memory(library_);
   }
 
-  void run(const KernelLaunch& launch, const std::function<void()>& run_earlier) const {
+  void run(const KernelLaunch& launch, const Overlap& overlap) const {
     void* address = library_.find(launch.name);
     if (address == nullptr) {
       throw Rejection(Outcome::violation, "The kernel {} was not compiled for the CPU.",
                       launch.name);
     }
-    run_grid(address, launch.config, launch.argument, static_shared_, run_earlier);
+    run_grid(address, launch.config, launch.argument, static_shared_, overlap);
   }
 
  private:
   SharedLibrary library_;
   std::span<char> static_shared_;
+};
+
+/// Launches that overlap each get a copy of the library, and so their own static shared memory.
+class CpuModule : public Module {
+ public:
+  explicit CpuModule(std::string binary) : binary_(std::move(binary)) { copies_.emplace_back(binary_, 0); }
+
+  void run(const KernelLaunch& launch, const Overlap& overlap) const {
+    while (copies_.size() <= overlap.depth) copies_.emplace_back(binary_, copies_.size());
+    copies_[overlap.depth].run(launch, overlap);
+  }
+
+ private:
+  std::string binary_;
+  mutable std::deque<HostLibrary> copies_;
 };
 
 /// Laid out like a GPU's buffer, with the host's pages.
@@ -90,10 +106,12 @@ class CpuBuffer : public Buffer {
 
 /// Each launch but the first is dependent. It starts first, and the one before it runs only once it
 /// waits: the least favourable order that a card could choose.
-void run_overlapped(std::span<const KernelLaunch> launches) {
-  std::function<void()> run_earlier;
-  if (launches.size() > 1) run_earlier = [launches] { run_overlapped(launches.first(launches.size() - 1)); };
-  static_cast<const CpuModule*>(launches.back().module)->run(launches.back(), run_earlier);
+void run_overlapped(std::span<const KernelLaunch> launches, std::size_t depth = 0) {
+  Overlap overlap{depth};
+  if (launches.size() > 1) {
+    overlap.run_earlier = [=] { run_overlapped(launches.first(launches.size() - 1), depth + 1); };
+  }
+  static_cast<const CpuModule*>(launches.back().module)->run(launches.back(), overlap);
 }
 
 void run_launches(std::span<const KernelLaunch> launches) {

@@ -22,12 +22,14 @@ namespace {
 constexpr unsigned kWarpLanes = 32;
 
 /// The callee reads only its own struct's part of this, in every ABI that CUDA runs on.
-struct Argument {
-  std::array<char, 768> bytes;
-};
+template <std::size_t kBytes>
+using Argument = std::array<char, kBytes>;
+/// Every thread gets a copy, so only a call with many tensors pays for the longest.
+using ShortArgument = Argument<512>;
+using LongArgument = Argument<2560>;
 
 struct Fiber {
-  enum class State { ready, meeting_warp, meeting_block, at_barrier, released, done };
+  enum class State { ready, meeting_warp, meeting_block, at_barrier, waiting_for_launch, released, done };
   std::jmp_buf place;
   State state = State::done;
   int barrier = 0;
@@ -36,15 +38,22 @@ struct Fiber {
 
 class Scheduler {
  public:
-  static Scheduler& instance() {
-    static Scheduler scheduler;
-    return scheduler;
+  static Scheduler& at(std::size_t depth) {
+    static std::deque<Scheduler> schedulers;
+    while (schedulers.size() <= depth) schedulers.emplace_back();
+    return schedulers[depth];
   }
 
+  Scheduler() { runtime.dynamic_shared = shared_.data(); }
+
   void run(void* kernel, const ak::LaunchConfig& config, std::string_view argument,
-           std::span<char> static_shared) {
-    kernel_ = reinterpret_cast<void (*)(Argument)>(kernel);
-    argument.copy(argument_.bytes.data(), argument_.bytes.size());
+           std::span<char> static_shared, std::function<void()> run_earlier) {
+    running_ = this;
+    run_earlier_ = std::move(run_earlier);
+    kernel_ = kernel;
+    is_argument_short_ = argument.size() <= short_argument_.size();
+    argument.copy(short_argument_.data(), short_argument_.size());
+    argument.copy(long_argument_.data(), long_argument_.size());
     const ak::HostIndex grid = runtime.grid_dim = to_index(config.grid);
     const ak::HostIndex block = runtime.block_dim = to_index(config.block);
     runtime.dynamic_shared_bytes = config.shared_bytes;
@@ -58,16 +67,19 @@ class Scheduler {
       std::memset(static_shared.data(), 0xFF, static_shared.size());
       run_block();
     }
+    finish_earlier_launch();
   }
 
   ak::HostRuntime runtime{
       .meet_block = [](int vote) { return instance().meet_block(vote); },
       .meet_warp = [](unsigned long long value) { return instance().meet_warp(value); },
       .meet_barrier = [](int id, int threads,
-                         bool waits) { instance().meet_barrier(id, threads, waits); }};
+                         bool waits) { instance().meet_barrier(id, threads, waits); },
+.wait_for_launch = [] { instance().wait_for_launch(); }};
 
  private:
-  Scheduler() { runtime.dynamic_shared = shared_.data(); }
+  /// The innermost that is running.
+  static Scheduler& instance() { return *running_; }
 
   static ak::HostIndex to_index(const ak::Dim& dim) {
     return {static_cast<unsigned>(dim.x), static_cast<unsigned>(dim.y),
@@ -99,7 +111,11 @@ class Scheduler {
   [[noreturn]] static void serve() {
     for (Scheduler& self = instance();;) {
       self.suspend(Fiber::State::done);
-      self.kernel_(self.argument_);
+      if (self.is_argument_short_) {
+        reinterpret_cast<void (*)(ShortArgument)>(self.kernel_)(self.short_argument_);
+      } else {
+        reinterpret_cast<void (*)(LongArgument)>(self.kernel_)(self.long_argument_);
+      }
     }
   }
 
@@ -135,6 +151,32 @@ class Scheduler {
     if (waits) suspend(is_last ? Fiber::State::released : Fiber::State::at_barrier);
   }
 
+  void wait_for_launch() {
+    if (run_earlier_) suspend(Fiber::State::waiting_for_launch);
+  }
+
+  void finish_earlier_launch() {
+    if (!run_earlier_) return;
+    std::exchange(run_earlier_, nullptr)();
+    running_ = this;
+  }
+
+  /// Lanes that wait for the earlier launch must not miss a meeting of the others.
+  void catch_up(unsigned first) {
+    for (unsigned i = first; i < std::min(first + kWarpLanes, threads_); ++i) {
+      if (fibers_[i].state != Fiber::State::waiting_for_launch) continue;
+      finish_earlier_launch();
+      resume(i);
+    }
+  }
+
+  /// Returns whether any thread was waiting for it.
+  bool release_from_earlier_launch() {
+    if (!wake(Fiber::State::waiting_for_launch)) return false;
+    finish_earlier_launch();
+    return true;
+  }
+
   /// Two tables take turns, so a lane that runs ahead cannot overwrite what another has yet to
   /// read.
   const unsigned long long* meet_warp(unsigned long long value) {
@@ -153,6 +195,7 @@ class Scheduler {
         if (state == Fiber::State::ready || state == Fiber::State::meeting_warp) resume(i);
         any_met |= state == Fiber::State::meeting_warp;
       }
+      if (any_met && run_earlier_) catch_up(first);
     }
   }
 
@@ -174,15 +217,19 @@ class Scheduler {
     do {
       do {
         for (unsigned first = 0; first < threads_; first += kWarpLanes) run_warp(first);
-      } while (wake(Fiber::State::released));
+      } while (wake(Fiber::State::released) || release_from_earlier_launch());
       // On a card, a named barrier that never fills would hang.
       if (wake(Fiber::State::at_barrier)) __builtin_trap();
       last_votes_ = std::exchange(votes_, 0);
     } while (wake(Fiber::State::meeting_block));
   }
 
-  void (*kernel_)(Argument) = nullptr;
-  Argument argument_{};
+  static inline Scheduler* running_ = nullptr;
+  std::function<void()> run_earlier_;
+  void* kernel_ = nullptr;
+  bool is_argument_short_ = true;
+  ShortArgument short_argument_{};
+  LongArgument long_argument_{};
   unsigned threads_ = 0;
   std::deque<Fiber> fibers_;
   Fiber* current_ = nullptr;
@@ -197,13 +244,13 @@ class Scheduler {
 
 }  // namespace
 
-ak::HostRuntime& host_runtime() {
-  return Scheduler::instance().runtime;
+ak::HostRuntime& host_runtime(std::size_t depth) {
+  return Scheduler::at(depth).runtime;
 }
 
 void run_grid(void* kernel, const ak::LaunchConfig& config, std::string_view argument,
-              std::span<char> static_shared) {
-  Scheduler::instance().run(kernel, config, argument, static_shared);
+              std::span<char> static_shared, const Overlap& overlap) {
+  Scheduler::at(overlap.depth).run(kernel, config, argument, static_shared, overlap.run_earlier);
 }
 
 }  // namespace autokernel

@@ -7,7 +7,7 @@ using Address = unsigned long long;
 
 constexpr int kMaxTensors = 64;
 constexpr int kMaxScalars = 16;
-constexpr int kMaxSizeFields = 16;
+constexpr int kMaxSizeFields = 24;
 constexpr int kMaxFamilies = 32;
 
 // A target's own structs, as the bytes that the harness carries around.
