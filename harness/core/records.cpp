@@ -21,7 +21,7 @@ constexpr std::array<std::string_view, 9> kOutcomeNames = {
 bool may_be_missing(std::string_view key) {
   static const std::set<std::string_view> keys = {"candidate_us",     "parent_us", "share_of_limit",
                                                   "calls_per_sample", "launches",  "worst_error",
-                                                  "export_check", "weight"};
+                                                  "export_check",     "weight"};
   return keys.contains(key);
 }
 

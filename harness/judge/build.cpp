@@ -5,6 +5,7 @@
 #include "autokernel/compile/disk_cache.hpp"
 #include "autokernel/compile/toolkit_search.hpp"
 #include "autokernel/core/rejection.hpp"
+#include "autokernel/spec/scored_shapes.hpp"
 #include "autokernel/support/embedded.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/hash.hpp"
@@ -128,7 +129,7 @@ KernelBuild build_kernel(const Target& target, const SourceTree& kernel, const M
 
 Binaries build_target(const Target& target, const Machine& machine, const JudgeOptions& options) {
   CompileInput input{embedded_file("harness/oracle/cuda/judge_entry.cu"), target_headers(target)};
-  input.files.insert(target.files.begin(), target.files.end());
+  input.files.merge(operation_files(target));
   if (options.self_test) input.entry += embedded_file("harness/measure/self_test/spoiler.cuh");
   // The limit on candidates may be tight, and says nothing about the target.
   const JudgeOptions patient{.worker_command = options.worker_command, .cancel = options.cancel};

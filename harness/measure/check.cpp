@@ -81,8 +81,8 @@ class Checker {
     latest_ = {size, trial};
     job_.on_case(write_failing_case(size, trial, target_.target()));
     const char* late = trial.decoys == Decoys::none ? "" : kWhileOverlapping;
-    report_("checking " + size.label + how + (size.scalars.empty() ? "" : " with other scalars") + late +
-            (trial.twist ? " with " + describe_twist(*trial.twist, target_.target()) : ""));
+    report_("checking " + size.label + how + (size.scalars.empty() ? "" : " with other scalars") +
+            late + (trial.twist ? " with " + describe_twist(*trial.twist, target_.target()) : ""));
   }
 
   /// A single copy has unmapped pages right behind every tensor.
@@ -103,7 +103,8 @@ class Checker {
   }
 
   Case with_drawn_scalars(Case size) {
-    if (!target_.target().scalars.empty()) size.scalars = draw_scalars(target_.target(), next_seed());
+    if (!target_.target().scalars.empty())
+      size.scalars = draw_scalars(target_.target(), next_seed());
     return size;
   }
 
@@ -245,7 +246,8 @@ class Checker {
       rounds.resize(round_count);
     }
     check_rounds(rig, rounds, true);
-    if (round_count > 0 && has_room_for(size)) check_overlap(rig, {dice() % 2 == 0 ? Decoys::poison : Decoys::other_inputs});
+    if (round_count > 0 && has_room_for(size))
+      check_overlap(rig, {dice() % 2 == 0 ? Decoys::poison : Decoys::other_inputs});
     for (const Twist& twist : twists) {
       check(rig, {.seed = next_seed(), .thorough = true, .just_written = true, .twist = twist});
     }

@@ -14,15 +14,18 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ValueChange, kind, value, run_elements, one_i
 
 namespace autokernel {
 
-NLOHMANN_JSON_SERIALIZE_ENUM(Decoys, {{Decoys::none, "none"}, {Decoys::poison, "poison"}, {Decoys::other_inputs, "other_inputs"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(Decoys, {{Decoys::none, "none"},
+                                      {Decoys::poison, "poison"},
+                                      {Decoys::other_inputs, "other_inputs"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Twist, tensors, change)
 
 namespace {
 
 bool are_allowed_scalars(const std::vector<double>& values, const Target& target) {
-  return values.empty() || std::ranges::equal(values, target.scalars, [](double value, const ScalarInfo& scalar) {
-    return value >= scalar.least && value <= scalar.most;
-  });
+  return values.empty() ||
+         std::ranges::equal(values, target.scalars, [](double value, const ScalarInfo& scalar) {
+           return value >= scalar.least && value <= scalar.most;
+         });
 }
 
 }  // namespace

@@ -34,7 +34,8 @@ void LateDelivery::keep_as_decoys() const {
 }
 
 void LateDelivery::use_poison_as_decoys() const {
-  for (const ak::LateSpan& span : spans_) device_.set_bytes(span.decoy, ak::kPoisonByte, span.bytes);
+  for (const ak::LateSpan& span : spans_)
+    device_.set_bytes(span.decoy, ak::kPoisonByte, span.bytes);
 }
 
 void LateDelivery::withhold() const {

@@ -17,14 +17,16 @@ std::vector<double> scalars_of(const Case& size, const Target& target) {
 }
 
 std::string call_argument(ak::Address scratch, ak::Address counters, const ak::LaunchConfig& config,
-                          const std::vector<ak::Address>& tensors, const Case& size, const Target& target) {
+                          const std::vector<ak::Address>& tensors, const Case& size,
+                          const Target& target) {
   std::string bytes = bytes_of(scratch) + bytes_of(counters) + bytes_of(config.args);
   for (const ak::Address tensor : tensors) bytes += bytes_of(tensor);
   const std::vector<double> scalars = scalars_of(size, target);
   for (std::size_t i = 0; i < scalars.size(); ++i) {
-    bytes += bytes_of(target.scalars[i].dtype.is_float
-                          ? std::int64_t{std::bit_cast<std::uint32_t>(static_cast<float>(scalars[i]))}
-                          : static_cast<std::int64_t>(scalars[i]));
+    bytes +=
+        bytes_of(target.scalars[i].dtype.is_float
+                     ? std::int64_t{std::bit_cast<std::uint32_t>(static_cast<float>(scalars[i]))}
+                     : static_cast<std::int64_t>(scalars[i]));
   }
   return bytes + size.problem_bytes();
 }

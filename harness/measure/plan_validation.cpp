@@ -31,8 +31,9 @@ void validate_signature(const std::string& name, const CubinContents& cubin,
 void validate_plan(const ak::Plan& plan, const CubinContents& cubin, const Case& size,
                    const Target& target, const ak::Gpu& gpu) {
   const std::size_t tensors = target.tensors.size();
-  const std::size_t call_bytes =
-      sizeof(ak::Workspace) + (tensors + target.scalars.size()) * sizeof(ak::Address) + size.described.problem_bytes;
+  const std::size_t call_bytes = sizeof(ak::Workspace) +
+                                 (tensors + target.scalars.size()) * sizeof(ak::Address) +
+                                 size.described.problem_bytes;
   std::vector<double> spans(tensors);
   for (std::size_t i = 0; i < tensors; ++i)
     spans[i] = span_bytes(size.described.description.tensors[i]);

@@ -85,7 +85,8 @@ class SizeTimer {
     while (!calm.are_all_calm && taken < wanted * (retakes ? kMostRetakes : 1)) {
       for (std::size_t turn = 0; turn < sides_.size(); ++turn) {
         const std::size_t side = (taken + turn) % sides_.size();
-        if (job_.sustained) heat(workload, sides_[side], taken == 0 ? kHeatingTime : kHeatingTime / 10);
+        if (job_.sustained)
+          heat(workload, sides_[side], taken == 0 ? kHeatingTime : kHeatingTime / 10);
         samples_us[side].push_back(sample(workload, sides_[side]));
       }
       if (++taken >= wanted) calm = calmest_pairs(samples_us, wanted);
@@ -216,7 +217,8 @@ TimedRun time_sizes(const TargetKernels& target, const TimingJob& job, const Sta
           run.sizes.emplace_back(SizeTiming{.name = named.name,
                                             .scored = list == &sizes.scored,
                                             .operations = size.described.description.operations,
-                                            .bytes = size.described.description.bytes, .weight = named.weight});
+                                            .bytes = size.described.description.bytes,
+                                            .weight = named.weight});
       SizeTimer timer(target, job, size, report);
       if (timer.sides_do_the_same_work() && !job.times_same_work) continue;
       dropped_pairs += timer.measure(timing);

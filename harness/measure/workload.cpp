@@ -24,7 +24,8 @@ bool is_integer_output(const TensorInfo& tensor) {
   return tensor.is_output() && !tensor.dtype.is_float && tensor.dtype.id != ak::Dtype::boolean;
 }
 
-/// Two right results are close, so it is enough to compare one with the reference and with the other.
+/// Two right results are close, so it is enough to compare one with the reference and with the
+/// other.
 bool is_finely_rounded_output(const TensorInfo& tensor) {
   return tensor.is_output() && tensor.dtype.is_float && tensor.dtype.bytes > 1;
 }
@@ -44,7 +45,8 @@ std::vector<std::pair<long long, long long>> Workload::Tensor::runs(int count) c
   if (span.copy_stride_bytes == span.bytes) return {{0, span.bytes * row_count}};
   std::vector<std::pair<long long, long long>> result;
   result.reserve(row_count);
-  for (int row = 0; row < row_count; ++row) result.emplace_back(row * span.copy_stride_bytes, span.bytes);
+  for (int row = 0; row < row_count; ++row)
+    result.emplace_back(row * span.copy_stride_bytes, span.bytes);
   return result;
 }
 
@@ -87,7 +89,7 @@ int Workload::possible_copies(const Case& size, int wanted) {
 ak::Address Workload::kernel_address(std::size_t tensor, int copy) const {
   const Buffer& buffer = *tensors_[tensor].buffer;
   return (target_.target().tensors[tensor].is_written() ? buffer.address
-                                                       : buffer.read_only_address) +
+                                                        : buffer.read_only_address) +
          copy * tensors_[tensor].copy_stride_bytes;
 }
 
@@ -347,8 +349,8 @@ ak::Findings Workload::examine(const Calls& calls, const Trial& trial) const {
   device_.set_bytes(findings_->address, 0, kFindingsBytes);
   // Equal inputs give equal rows to look at, and the comparison of the copies covers the rest.
   const bool is_one_enough = trial.same_inputs && std::ranges::all_of(infos, [](const auto& info) {
-    return !info.is_written() || is_finely_rounded_output(info);
-  });
+                               return !info.is_written() || is_finely_rounded_output(info);
+                             });
   target_.oracle().compare_outputs(request_for(trial), is_one_enough ? 1 : calls.count);
   unsigned gap_elements = 0;
   for (std::size_t i = 0; i < tensors_.size(); ++i) {

@@ -31,8 +31,9 @@ Case TargetKernels::public_case(const NamedSize& size) const {
   Case result = described(size.name, fields);
   const bool is_users = !target_.gpu_sizes.replaced.empty();
   if (is_users && result.described.description.tensors[0].bytes <= 0) {
-    throw Error("the target {} does not allow the shape {}. See its note for the sizes that it takes.",
-                target_.name, size.name);
+    throw Error(
+        "the target {} does not allow the shape {}. See its note for the sizes that it takes.",
+        target_.name, size.name);
   }
   return result;
 }

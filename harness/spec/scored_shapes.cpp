@@ -77,7 +77,8 @@ class ShapeReader {
     } else if (name == "weight") {
       if (weight_) refuse_repeat(name);
       weight_ = whole_text_as<double>(value).value_or(0);
-      if (!is_size_weight(*weight_)) throw Error("{} needs {} for weight.", where_, kSizeWeightRule);
+      if (!is_size_weight(*weight_))
+        throw Error("{} needs {} for weight.", where_, kSizeWeightRule);
     } else if (target_.parameters.contains(name)) {
       throw Error("{} names a parameter, which is the same for all sizes. Use --set {}=VALUE.",
                   where_, name);

@@ -49,8 +49,8 @@ DtypeInfo parse_dtype(const JsonField& field, const Target& target) {
 }
 
 void parse_aliases(const JsonField& object, Target& target) {
-  NameScope scope({"Call", "Family", "Gpu", "Plan", "Problem", "Scalars", "Size", "Tensor", "Tensors",
-                   "Trial"});
+  NameScope scope({"Call", "Family", "Gpu", "Plan", "Problem", "Scalars", "Size", "Tensor",
+                   "Tensors", "Trial"});
   for (const JsonField& rule : object.members(0, kMostAliases)) {
     rule.allow_only({"parameter", "choices"});
     const std::string name = scope.identifier(rule, rule.key());
@@ -66,8 +66,9 @@ void parse_aliases(const JsonField& object, Target& target) {
     }
     const std::int64_t value = target.parameters.at(parameter.text());
     if (value < 0 || value >= std::ssize(choices)) {
-      list.refuse(fmt::format("has none for {}={}. The first is for 0, the second for 1, and so on.",
-                              parameter.text(), value));
+      list.refuse(
+          fmt::format("has none for {}={}. The first is for 0, the second for 1, and so on.",
+                      parameter.text(), value));
     }
     target.type_aliases.emplace(name, choices[value]);
   }

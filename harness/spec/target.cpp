@@ -261,8 +261,8 @@ Target parse_target(const SourceTree& files, const Parameters& overrides, const 
     format->refuse(fmt::format(
         "is past {}, the last that this autokernel reads. Update autokernel.", kTargetFormat));
   }
-  json.allow_only({"format", "name", "summary", "parameters", "types", "tensors", "scalars", "size_fields",
-                   "size_limits", "gpu", "cpu", "families", "hidden_sizes"});
+  json.allow_only({"format", "name", "summary", "parameters", "types", "tensors", "scalars",
+                   "size_fields", "size_limits", "gpu", "cpu", "families", "hidden_sizes"});
   json.at("format", std::to_string(kTargetFormat));
 
   NameScope shape_words({"name"});

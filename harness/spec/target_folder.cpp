@@ -36,7 +36,8 @@ bool is_builtin_name(const std::string& name) {
 
 bool is_target_file(const fs::path& path) {
   const std::string name = path.filename();
-  return name == "target.json" || name == "note.md" || name == kShapesFile || is_kernel_file_name(name);
+  return name == "target.json" || name == "note.md" || name == kShapesFile ||
+         is_kernel_file_name(name);
 }
 
 std::string read_target_file(const fs::path& path) {

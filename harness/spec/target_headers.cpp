@@ -29,10 +29,10 @@ std::string as_header(const std::string& declarations, const std::string& includ
 }
 
 /// Only those that the target needs, since each takes time to compile.
-std::string type_includes(const Target& target, bool with_bf16) {
+std::string type_includes(const Target& target) {
   std::set<std::string> lines;
   const auto add = [&](const DtypeInfo& dtype) {
-    if (dtype.id == ak::Dtype::bf16 && with_bf16) lines.insert("#include <cuda_bf16.h>\n");
+    if (dtype.id == ak::Dtype::bf16) lines.insert("#include <cuda_bf16.h>\n");
     if (dtype.id == ak::Dtype::f16) lines.insert("#include <cuda_fp16.h>\n");
     if (dtype.is_float && dtype.bytes == 1) lines.insert("#include <cuda_fp8.h>\n");
   };
@@ -55,13 +55,13 @@ std::string enumeration(const char* name, const std::vector<Item>& items, std::s
 }
 
 std::string tensor_pointers(const Target& target) {
-  return fmt::format("struct Tensors {{\n{}}};\n",
-                     each(target.tensors, [](const TensorInfo& tensor) {
-                       const bool is_plain = tensor.role == Role::input || tensor.is_output();
-                       return fmt::format("  {}{}* {};{}\n", tensor.is_written() ? "" : "const ",
-                                          tensor.dtype.cuda_type, tensor.name,
-                                          is_plain ? "" : fmt::format("  // {}", role_name(tensor.role)));
-                     }));
+  return fmt::format(
+      "struct Tensors {{\n{}}};\n", each(target.tensors, [](const TensorInfo& tensor) {
+        const bool is_plain = tensor.role == Role::input || tensor.is_output();
+        return fmt::format("  {}{}* {};{}\n", tensor.is_written() ? "" : "const ",
+                           tensor.dtype.cuda_type, tensor.name,
+                           is_plain ? "" : fmt::format("  // {}", role_name(tensor.role)));
+      }));
 }
 
 std::string scalar_members(const Target& target) {
@@ -100,7 +100,8 @@ std::string trial_arguments(const Target& target) {
   if (!before.empty()) members += fmt::format("  struct {{\n{}  }} before;\n", before);
   return fmt::format(
       "struct WritableTensors {{\n{}}};\n"
-      "__device__ inline WritableTensors arguments_of(const TrialRequest& from, long long copy) {{\n"
+      "__device__ inline WritableTensors arguments_of(const TrialRequest& from, long long copy) "
+      "{{\n"
       "  WritableTensors to;\n{}  return to;\n}}\n",
       members, steps);
 }
@@ -139,10 +140,14 @@ SourceTree call_headers(const Target& target) {
       {"autokernel/kernel.cuh", embedded_file("include/autokernel/kernel/kernel.cuh")},
       {"autokernel/plan.hpp", embedded_file("include/autokernel/kernel/plan.hpp")},
       {"autokernel/problem.cuh", target.files.at("problem.cuh")},
-      {"autokernel/parameters.cuh", as_header(parameter_constants(target), target.type_aliases.empty() ? "" : type_includes(target, true))},
+      {"autokernel/parameters.cuh",
+       as_header(parameter_constants(target),
+                 target.type_aliases.empty() ? "" : type_includes(target))},
       {"autokernel/tensors.cuh",
        as_header(enumeration("Tensor", target.tensors, &TensorInfo::name) + "\n" +
-                 tensor_pointers(target) + "\n" + scalar_members(target), type_includes(target, false))},
+                     tensor_pointers(target) + "\n" + scalar_members(target),
+                 target.type_aliases.empty() ? type_includes(target)
+                                             : "#include <autokernel/parameters.cuh>\n")},
   };
 }
 

@@ -81,7 +81,8 @@ class Flags {
     value("--set", "NAME=VALUE", "A parameter of the target; may be repeated",
           [&settings = arguments_.settings](const std::string& text) { settings.push_back(text); })
         ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
-    value("--shape", "FIELD=N,...[,weight=W]", "A size to score in place of the target's own; may be repeated",
+    value("--shape", "FIELD=N,...[,weight=W]",
+          "A size to score in place of the target's own; may be repeated",
           [&shapes = arguments_.shapes](const std::string& text) { shapes.push_back(text); })
         ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
     text("--model-config", "FILE", "Take the parameters from a Hugging Face config.json",

@@ -57,7 +57,7 @@ bool scores_these_shapes(const Target& target, const std::vector<std::string>& s
 
 Target chosen_target(const Arguments& arguments) {
   Target target = arguments.target.empty() ? builtin_target(kDefaultTarget, arguments.parameters)
-                                  : load_target(arguments.target, arguments.parameters);
+                                           : load_target(arguments.target, arguments.parameters);
   set_shapes(target, arguments.shapes);
   return target;
 }

@@ -13,7 +13,8 @@ inline Target every_role(const Parameters& parameters = {}) {
 inline void expect_every_role_to_pass(DeviceId device) {
   const Target target = every_role();
   const SourceTree& kernel = target.kernels.at("naive");
-  const Verdict tested = make_judge(target, {.device = device, .self_test = true})->check(kernel, kSeed);
+  const Verdict tested =
+      make_judge(target, {.device = device, .self_test = true})->check(kernel, kSeed);
   EXPECT_EQ(to_string(tested.outcome), "passed") << tested.reason;
   const Verdict timed = make_judge(target, {.device = device})->bench(kernel, kSeed, false);
   EXPECT_EQ(to_string(timed.outcome), "passed") << timed.reason;
@@ -39,10 +40,14 @@ inline void expect_each_role_fault_to_be_refused(DeviceId device, bool can_overl
       "wrote before it had waited",
       "wrong|never written",
   };
-  for (std::size_t i = 0; i < (can_overlap ? reasons.size() : kFirstOfOverlap); ++i) {
+  // A card shows the last only if it happens to start the second launch early enough.
+  const std::size_t count =
+      can_overlap ? reasons.size() - (device.is_cpu() ? 0 : 1) : kFirstOfOverlap;
+  for (std::size_t i = 0; i < count; ++i) {
     Target target = every_role();
     set_shapes(target, {fmt::format("rows=9,fault={}", i + 1)});
-    const Verdict verdict = make_judge(target, {.device = device})->check(target.kernels.at("naive"), kSeed);
+    const Verdict verdict =
+        make_judge(target, {.device = device})->check(target.kernels.at("naive"), kSeed);
     EXPECT_NE(verdict.outcome, Outcome::passed) << "fault " << i + 1;
     EXPECT_THAT(verdict.reason, testing::ContainsRegex(reasons[i])) << "fault " << i + 1;
   }

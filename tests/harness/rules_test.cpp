@@ -205,7 +205,8 @@ class Plans : public testing::Test {
         .element_bytes = 2, .rank = 2, .dims = {64, 8}, .stride_bytes = {128}, .box = {64, 8}};
     change(plan);
     try {
-      validate_plan(plan, cubin, size, {.tensors = {{}}}, {.capability = capability, .shared_bytes_per_block = 99});
+      validate_plan(plan, cubin, size, {.tensors = {{}}},
+                    {.capability = capability, .shared_bytes_per_block = 99});
     } catch (const Rejection& rejection) {
       EXPECT_EQ(rejection.outcome(), Outcome::violation);
       return rejection.what();

@@ -16,7 +16,8 @@ Target shaped(const std::string& name, const std::vector<std::string>& shapes) {
 }
 
 TEST(ScoredShapes, ReplaceTheTargetsOwnAndTravelWithItsFiles) {
-  const Target target = shaped("rmsnorm", {" width = 1536, rows=5,weight=2.5,", "rows=7,width=896"});
+  const Target target =
+      shaped("rmsnorm", {" width = 1536, rows=5,weight=2.5,", "rows=7,width=896"});
   EXPECT_TRUE(equals_a_builtin(target));
   EXPECT_NE(hash_target(target), hash_target(load_target("rmsnorm")));
   for (const Target& copy : {target, parse_target(target.files, {})}) {
@@ -54,7 +55,8 @@ TEST(ScoredShapes, MistakesAreNamed) {
 }
 
 TEST(ScoredShapes, AnyTextIsRefusedOrReadsBackTheSame) {
-  const std::array words = {"rows=", "width=", "weight=", "8", "16", ".5", "e3", ",", ",", " ", "-"};
+  const std::array words = {"rows=", "width=", "weight=", "8", "16", ".5",
+                            "e3",    ",",      ",",       " ", "-"};
   const Target plain = load_target("rmsnorm");
   std::mt19937 dice(kSeed);
   int accepted = 0;
@@ -83,9 +85,11 @@ TEST(ScoredShapes, WeightsDecideBetweenAGainAndALoss) {
 }
 
 TEST(ScoredShapes, OneThatTheTargetRulesOutIsRefused) {
-  const auto judge = make_judge(shaped("gqa-attn", {"q_len=9,kv_len=8"}), {.device = {DeviceId::kCpu}});
-  EXPECT_THAT([&] { judge->check(naive(), kSeed); },
-              testing::ThrowsMessage<Error>(testing::HasSubstr("does not allow the shape q_len_9")));
+  const auto judge =
+      make_judge(shaped("gqa-attn", {"q_len=9,kv_len=8"}), {.device = {DeviceId::kCpu}});
+  EXPECT_THAT(
+      [&] { judge->check(naive(), kSeed); },
+      testing::ThrowsMessage<Error>(testing::HasSubstr("does not allow the shape q_len_9")));
 }
 
 }  // namespace

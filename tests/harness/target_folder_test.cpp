@@ -71,7 +71,7 @@ TEST_F(TargetFolder, NamesTheFileTheFieldAndTheFix) {
       {"\"hidden_sizes\"", "\"secret\"", ": secret is an unknown key. Use one of: format, name,"},
       {"{\"max\"", "{\"most\"", ": size_limits.rows.most is an unknown key."},
       {"\"type\": \"bf16\", ", "", ": tensors[0] has no \"type\". Add one, such as"},
-      {"\"f32\"", "\"u8\"", ": tensors[1].type is \"u8\", which an output cannot be. Use one"},
+      {"\"f32\"", "\"u4\"", ": tensors[1].type is \"u4\", which is no type. Use one"},
       {"true", "\"yes\"", ": tensors[1].output is \"yes\". Make it true or false"},
       {"true", "false", ": tensors has no output."},
       {"\"x\"", "\"y\"", ": tensors[1].name \"y\" is already in use."},

@@ -50,7 +50,9 @@ class HostLibrary {
 /// Launches that overlap each get a copy of the library, and so their own static shared memory.
 class CpuModule : public Module {
  public:
-  explicit CpuModule(std::string binary) : binary_(std::move(binary)) { copies_.emplace_back(binary_, 0); }
+  explicit CpuModule(std::string binary) : binary_(std::move(binary)) {
+    copies_.emplace_back(binary_, 0);
+  }
 
   void run(const KernelLaunch& launch, const Overlap& overlap) const {
     while (copies_.size() <= overlap.depth) copies_.emplace_back(binary_, copies_.size());

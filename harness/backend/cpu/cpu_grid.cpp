@@ -29,7 +29,15 @@ using ShortArgument = Argument<512>;
 using LongArgument = Argument<2560>;
 
 struct Fiber {
-  enum class State { ready, meeting_warp, meeting_block, at_barrier, waiting_for_launch, released, done };
+  enum class State {
+    ready,
+    meeting_warp,
+    meeting_block,
+    at_barrier,
+    waiting_for_launch,
+    released,
+    done
+  };
   std::jmp_buf place;
   State state = State::done;
   int barrier = 0;
@@ -75,7 +83,7 @@ class Scheduler {
       .meet_warp = [](unsigned long long value) { return instance().meet_warp(value); },
       .meet_barrier = [](int id, int threads,
                          bool waits) { instance().meet_barrier(id, threads, waits); },
-.wait_for_launch = [] { instance().wait_for_launch(); }};
+      .wait_for_launch = [] { instance().wait_for_launch(); }};
 
  private:
   /// The innermost that is running.

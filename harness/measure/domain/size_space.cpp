@@ -75,7 +75,8 @@ SizeSpace::SizeSpace(const TargetKernels& target, std::uint64_t seed) : target_(
   };
   // Those of both devices, since what the target allows does not depend on which this is.
   for (const bool small : {false, true}) {
-    for (const auto* list : {&spec.sizes(small).scored, &spec.sizes(small).replaced, &spec.sizes(small).off_grid}) {
+    for (const auto* list :
+         {&spec.sizes(small).scored, &spec.sizes(small).replaced, &spec.sizes(small).off_grid}) {
       for (const NamedSize& size : *list) add_own(size.fields.data());
     }
     for (int i = 0; i < kOwnDrawsPerKind * std::ssize(spec.hidden_sizes); ++i) {
@@ -208,9 +209,11 @@ std::vector<double> draw_scalars(const Target& target, std::uint64_t seed) {
   std::vector<double> values;
   for (const ScalarInfo& scalar : target.scalars) {
     const double share = std::clamp(std::uniform_real_distribution(-0.15, 1.15)(dice), 0.0, 1.0);
-    const double value = scalar.least > 0 ? scalar.least * std::pow(scalar.most / scalar.least, share)
-                                          : std::lerp(scalar.least, scalar.most, share);
-    values.push_back(std::clamp(scalar.dtype.is_float ? value : std::round(value), scalar.least, scalar.most));
+    const double value = scalar.least > 0
+                             ? scalar.least * std::pow(scalar.most / scalar.least, share)
+                             : std::lerp(scalar.least, scalar.most, share);
+    values.push_back(
+        std::clamp(scalar.dtype.is_float ? value : std::round(value), scalar.least, scalar.most));
   }
   return values;
 }

@@ -227,7 +227,8 @@ class Survey {
           {feature_of(code, 'b', threads), feature_of(code, 's', octave_of(config.shared_bytes)),
            feature_of(code, 'g', config.grid.x > 1, config.grid.y > 1, config.grid.z > 1)});
       const std::vector<ak::Address> nowhere(kernel_.target().tensors.size());
-      comparisons_.evaluate(name, config, call_argument(0, 0, config, nowhere, sample.size, kernel_.target()),
+      comparisons_.evaluate(name, config,
+                            call_argument(0, 0, config, nowhere, sample.size, kernel_.target()),
                             sample.comparisons);
     }
     sample.launch_features.push_back(way);

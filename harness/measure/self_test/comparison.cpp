@@ -78,7 +78,9 @@ class OutputSpoiler {
             "Lower the ordinary family's tolerance in target.json, or tighten the error that "
             "compare_outputs() reports.",
             info.name,
-            info.dtype.is_float ? fmt::format("{:.0f}% too large", 100 * perturbation_of(info.dtype)) : "wrong",
+            info.dtype.is_float
+                ? fmt::format("{:.0f}% too large", 100 * perturbation_of(info.dtype))
+                : "wrong",
             when);
       }
       if (info.role == Role::in_place) require_update(tensor, thorough, when);
@@ -122,7 +124,7 @@ class OutputSpoiler {
   struct Spoil {
     ak::Spoiling how = ak::Spoiling::none;
     ak::Spoiled which = ak::Spoiled::updated;
-    ak::Address source = 0;  ///< Of the values; the right ones if it is 0.
+    ak::Address source = 0;   ///< Of the values; the right ones if it is 0.
     std::optional<int> part;  ///< Parts overlap where an output has too few elements.
   };
 
@@ -159,7 +161,8 @@ class OutputSpoiler {
       if (!target_.target().tensors[i].is_written()) continue;
       outputs[i] =
           target_.device().allocate({round_up(size_.described.description.tensors[i].bytes, 256)});
-      target_.device().copy(outputs[i]->address, workload_.kernel_address(i, 0), size_.described.description.tensors[i].bytes);
+      target_.device().copy(outputs[i]->address, workload_.kernel_address(i, 0),
+                            size_.described.description.tensors[i].bytes);
     }
     return outputs;
   }
@@ -187,7 +190,8 @@ class OutputSpoiler {
   }
 
   long long elements_of(std::size_t tensor) const {
-    return size_.described.description.tensors[tensor].bytes / target_.target().tensors[tensor].dtype.bytes;
+    return size_.described.description.tensors[tensor].bytes /
+           target_.target().tensors[tensor].dtype.bytes;
   }
 
   /// How many elements the last `put` made wrong.

@@ -7,7 +7,8 @@ __device__ void spoil_element(const Elements& values, long long i, Spoiling how,
   if (how == Spoiling::zero) return values.set_bits(i, 0);
   if (values.dtype == Dtype::boolean) return values.set_bits(i, values.bits(i) ^ 1);
   // One step could be a rounding the other way.
-  if (!values.are_floats()) return values.set_bits(i, values.bits(i) ^ (how == Spoiling::absurd ? 64 : 4));
+  if (!values.are_floats())
+    return values.set_bits(i, values.bits(i) ^ (how == Spoiling::absurd ? 64 : 4));
   if (how == Spoiling::absurd) return values.set(i, 1e38f);
   if (fabsf(values[i]) < INFINITY) values.set(i, values[i] * factor);
 }
@@ -21,7 +22,9 @@ extern "C" __global__ void autokernel_spoil(const ak::SpoilRequest request) {
   const ak::Elements to(request.span, request.to);
   unsigned differing = 0;
   for (long long i = ak::grid_thread(); i < from.count; i += ak::grid_threads()) {
-    if (request.before == 0 && request.has_gaps && right.bits(i) == right.filled_with(ak::kPoisonByte)) continue;
+    if (request.before == 0 && request.has_gaps &&
+        right.bits(i) == right.filled_with(ak::kPoisonByte))
+      continue;
     const bool is_updated = request.before == 0 || right.bits(i) != before.bits(i);
     const bool is_chosen =
         request.which == ak::Spoiled::all || is_updated == (request.which == ak::Spoiled::updated);

@@ -18,10 +18,10 @@ struct Elements {
   __device__ explicit Elements(const SpanRequest& span)
       : data(begin_of<char>(span)),
         dtype(span.dtype),
-        width(dtype == Dtype::i64                                                 ? 8
-              : dtype == Dtype::f32 || dtype == Dtype::i32                        ? 4
+        width(dtype == Dtype::i64                                                  ? 8
+              : dtype == Dtype::f32 || dtype == Dtype::i32                         ? 4
               : dtype == Dtype::bf16 || dtype == Dtype::f16 || dtype == Dtype::i16 ? 2
-                                                                                  : 1),
+                                                                                   : 1),
         count(span.bytes / width) {}
 
   // The same row of a tensor that is laid out alike.

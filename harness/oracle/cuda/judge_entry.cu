@@ -52,10 +52,12 @@ extern "C" __global__ void __launch_bounds__(256)
       hidden_size(static_cast<ak::HiddenSize>(request.index), random, request.small != 0);
 }
 
-extern "C" __global__ void __launch_bounds__(256) fill_trial(const __grid_constant__ ak::TrialRequest request) {
+extern "C" __global__ void __launch_bounds__(256)
+    fill_trial(const __grid_constant__ ak::TrialRequest request) {
   fill_inputs(ak::make_trial(request));
 }
 
-extern "C" __global__ void __launch_bounds__(256) compare_trial(const __grid_constant__ ak::TrialRequest request) {
+extern "C" __global__ void __launch_bounds__(256)
+    compare_trial(const __grid_constant__ ak::TrialRequest request) {
   compare_outputs(ak::make_trial(request));
 }

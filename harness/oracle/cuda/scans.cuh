@@ -171,7 +171,8 @@ extern "C" __global__ void deliver_late(const ak::DeliveryRequest request) {
     for (long long i = ak::grid_thread(); i < span.bytes / 16; i += ak::grid_threads()) {
       const uint4 found = __ldcg(live + i);
       const uint4 decoy = reinterpret_cast<const uint4*>(span.decoy)[i];
-      touched |= (found.x ^ decoy.x) | (found.y ^ decoy.y) | (found.z ^ decoy.z) | (found.w ^ decoy.w);
+      touched |=
+          (found.x ^ decoy.x) | (found.y ^ decoy.y) | (found.z ^ decoy.z) | (found.w ^ decoy.w);
       live[i] = reinterpret_cast<const uint4*>(span.real)[i];
     }
   }

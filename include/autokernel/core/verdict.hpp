@@ -56,7 +56,8 @@ struct CardLimits {
 
 struct TimedRun {
   std::vector<SizeTiming> sizes;
-  /// Weighted geometric mean over scored sizes, an unchanged size counting as 1. Unset without a parent.
+  /// Weighted geometric mean over scored sizes, an unchanged size counting as 1. Unset without a
+  /// parent.
   std::optional<double> speedup;
   std::string conditions;  ///< Clock, temperature and throttling, in words; may be empty.
   CardLimits limits;       ///< Measured as part of this run.

@@ -22,7 +22,8 @@ std::vector<double> scalars_of(const Case& size, const Target& target);
 
 /// The bytes of an ak::Call.
 std::string call_argument(ak::Address scratch, ak::Address counters, const ak::LaunchConfig& config,
-                          const std::vector<ak::Address>& tensors, const Case& size, const Target& target);
+                          const std::vector<ak::Address>& tensors, const Case& size,
+                          const Target& target);
 
 /// A candidate or its parent, loaded on a device.
 class LoadedKernel {

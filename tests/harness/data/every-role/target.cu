@@ -4,8 +4,15 @@ __device__ void describe(const ak::Size& size, ak::Problem& problem, ak::Descrip
   problem = {static_cast<int>(size.rows), static_cast<int>(size.width),
              static_cast<ak::Fault>(size.fault)};
   const long long count = size.rows * size.width;
-  const long long bytes[] = {4 * count - 2 * size.width, 4 * size.width, 8 * size.rows, 4 * count,
-                             4 * size.rows, count, count, count, 4 * count};
+  const long long bytes[] = {4 * count - 2 * size.width,
+                             4 * size.width,
+                             8 * size.rows,
+                             4 * count,
+                             4 * size.rows,
+                             count,
+                             count,
+                             count,
+                             4 * count};
   for (int i = 0; i < 9; ++i) description.tensors[i].bytes = bytes[i];
   description.tensors[static_cast<int>(ak::Tensor::cache)].unused_bytes = 2 * count;
   description.bytes = count;

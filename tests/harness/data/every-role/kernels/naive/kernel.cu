@@ -23,7 +23,8 @@ extern "C" __global__ void scale(const __grid_constant__ ak::Call call) {
   ptx::griddepcontrol_wait();
   if (call.fault != reads_x_early && x != x) x = call.x[at];
   if (slot == -2) slot = call.slots[row];
-  const float y = call.fault == ignores_the_scalars ? x * gain : fmaf(x * gain, call.factor, call.bias);
+  const float y =
+      call.fault == ignores_the_scalars ? x * gain : fmaf(x * gain, call.factor, call.bias);
   ys[i] = y;
   if (slot >= 0) call.cache[slot * call.width + column] = y;
   if (i > 0) return;
