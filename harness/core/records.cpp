@@ -5,6 +5,7 @@
 
 #include "autokernel/core/machine.hpp"
 #include "autokernel/core/profile.hpp"
+#include "autokernel/core/study.hpp"
 #include "autokernel/core/verdict.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/json.hpp"
@@ -68,6 +69,13 @@ AK_RECORD(Machine, is_cpu, name, capability, multiprocessors, shared_bytes_per_b
           memory_bytes_per_second, driver, nvrtc, harness_hash)
 AK_RECORD(LaunchProfile, size, kernel, figures, stalls)
 AK_RECORD(Profile, launches, failure)
+AK_RECORD(Inspection, verdict, sass, why_no_sass)
+AK_RECORD(Spread, least, median, most)
+AK_RECORD(TimelinePoint, name, warps, at_us, phase_us)
+AK_RECORD(LaunchTimeline, kernel, blocks, block_step, gap_us, multiprocessors,
+          multiprocessor_blocks, multiprocessor_end_us, points)
+AK_RECORD(Timeline, size, timer_step_us, overhead_us, launches)
+AK_RECORD(Study, verdict, timelines)
 
 // Its limits are stored flat.
 void to_json(nlohmann::json& json, const TimedRun& run) {

@@ -85,12 +85,17 @@ std::string first_error(const std::string& log) {
   return shorten(single_line(log), 300);
 }
 
+CompileInput kernel_input(const Target& target, const SourceTree& kernel) {
+  CompileInput input{embedded_file("harness/compile/plan_entry.cu"), contract_headers(target)};
+  input.files.insert(kernel.begin(), kernel.end());
+  return input;
+}
+
 }  // namespace
 
 KernelBuild build_kernel(const Target& target, const SourceTree& kernel, const Machine& machine,
                          const JudgeOptions& options, Compiler compiler) {
-  CompileInput input{embedded_file("harness/compile/plan_entry.cu"), contract_headers(target)};
-  input.files.insert(kernel.begin(), kernel.end());
+  const CompileInput input = kernel_input(target, kernel);
   KernelBuild build{.verdict = {.harness_hash = harness_hash()}};
   Verdict& verdict = build.verdict;
   try {
@@ -125,6 +130,28 @@ KernelBuild build_kernel(const Target& target, const SourceTree& kernel, const M
     verdict.reason = rejection.what();
   }
   return build;
+}
+
+std::string disassemble(const Target& target, const SourceTree& kernel, const Machine& machine,
+                        const JudgeOptions& options) {
+  const std::optional<fs::path> program = find_tool("nvdisasm");
+  if (!program) {
+    throw Error(
+        "nvdisasm is not installed. It comes with the CUDA Toolkit, and with pip's "
+        "nvidia-cuda-nvdisasm; put its folder on PATH.");
+  }
+  CompileInput input = kernel_input(target, kernel);
+  input.has_line_info = true;
+  const TemporaryFolder folder;
+  const fs::path cubin = folder.path() / "kernel.cubin";
+  write_file(cubin, compile_in_worker(input, Compiler::nvrtc, machine, options).binary);
+  const ProcessResult result =
+      run_process({.command = {*program, "--print-code", "--print-line-info-inline", cubin},
+                   .timeout = options.compile_timeout,
+                   .cancel = options.cancel});
+  if (result.succeeded()) return result.output;
+  throw Error("nvdisasm failed ({}). It must be as new as NVRTC. {}", how_it_ended(result),
+              first_error(result.errors));
 }
 
 Binaries build_target(const Target& target, const Machine& machine, const JudgeOptions& options) {

@@ -3,6 +3,7 @@
 #include "autokernel/core/rejection.hpp"
 #include "autokernel/judge/keep_rule.hpp"
 #include "autokernel/measure/stages.hpp"
+#include "autokernel/measure/timeline.hpp"
 #include "background.hpp"
 #include "profiler.hpp"
 #include "protocol.hpp"
@@ -85,16 +86,44 @@ class WorkerJudge : public Judge {
     return run_profiler({built_target(), built.binaries, sizes}, options_);
   }
 
+  Inspection inspect(const SourceTree& kernel, bool disassembles) override {
+    const std::lock_guard one_at_a_time(compiling_);
+    Inspection inspection{builds_.take(kernel, options_).verdict};
+    if (!disassembles || inspection.verdict.outcome != Outcome::passed) return inspection;
+    try {
+      inspection.sass = disassemble(target_, kernel, machine_, options_);
+    } catch (const std::runtime_error& error) {
+      inspection.why_no_sass = error.what();
+    }
+    return inspection;
+  }
+
+  Study study(const Question& question, std::uint64_t seed) override {
+    Study study;
+    study.verdict = judge(question.kernel, [&](const Binaries& binaries, Verdict& verdict) {
+      job::Observe job{question.kind, question.sizes, seed, binaries};
+      if (question.kind == Question::Kind::timeline) {
+        MarkedKernel marked = with_recorded_marks(question.kernel);
+        job.second = build_second(marked.source, "With its marks recorded");
+        job.marks = std::move(marked.marks);
+      } else if (question.rival) {
+        job.second = build_second(*question.rival, "The kernel to compare with");
+      }
+      job.target = built_target();
+      Study observed = ask(job, options_);
+      verdict.worst_error = observed.verdict.worst_error;
+      verdict.runs = std::move(observed.verdict.runs);
+      study.timelines = std::move(observed.timelines);
+    });
+    return study;
+  }
+
   Verdict time_repeatedly(const SourceTree& candidate, const SourceTree& parent, int runs,
                           std::uint64_t seed) {
     prepare({parent});
     return judge(candidate, [&](const Binaries& binaries, Verdict& verdict) {
-      const KernelBuild rival = builds_.take(parent, options_);
-      if (rival.verdict.outcome != Outcome::passed) {
-        throw Rejection(rival.verdict.outcome, "The parent: {}", rival.verdict.reason);
-      }
       measure({.candidate = binaries,
-               .parent = rival.binaries,
+               .parent = build_second(parent, "The parent"),
                .seed = seed,
                .runs = runs,
                .times_same_work = true},
@@ -119,6 +148,13 @@ class WorkerJudge : public Judge {
   } catch (const Error&) {
     start_building_target();
     throw;
+  }
+
+  /// Throws Rejection, with `name` before the reason.
+  Binaries build_second(const SourceTree& kernel, std::string_view name) {
+    KernelBuild built = builds_.take(kernel, options_);
+    if (built.verdict.outcome == Outcome::passed) return std::move(built.binaries);
+    throw Rejection(built.verdict.outcome, "{}: {}", name, built.verdict.reason);
   }
 
   /// Builds the kernel and, if that passes, puts it through `stages`.

@@ -139,6 +139,15 @@ class RemoteJudge : public Judge {
     return ask(job::TakeProfile{state_, kernel, sizes}, options_);
   }
 
+  Inspection inspect(const SourceTree& kernel, bool disassembles) override {
+    // Without the failing cases, which another thread may be replacing.
+    return ask(job::Inspect{{state_.target, state_.machine}, kernel, disassembles}, options_);
+  }
+
+  Study study(const Question& question, std::uint64_t seed) override {
+    return ask(job::TakeStudy{state_, question, seed}, options_);
+  }
+
  private:
   template <typename Job>
   Verdict verdict_of(const Job& job) const {

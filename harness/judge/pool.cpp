@@ -40,6 +40,10 @@ Verdict JudgePool::compile(const SourceTree& candidate, const SourceTree& parent
   }
 }
 
+Inspection JudgePool::inspect(const SourceTree& kernel, bool disassembles) {
+  return seats_[compiles_++ % seats_.size()].worker.judge->inspect(kernel, disassembles);
+}
+
 void JudgePool::ask(const Call& call, std::optional<int> most_tries) {
   int faults = 0;
   int outages_in_a_row = 0;

@@ -34,7 +34,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceId, index)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JudgeOptions, device, self_test, compile_timeout, call_timeout,
                                    compile_memory_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Stage, words, culprit)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CompileInput, entry, files)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CompileInput, entry, files, has_line_info)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Toolkit, nvrtc_version, nvrtc_path, include_folder,
                                    confines_compiler, nvcc_version)
 
@@ -53,6 +53,8 @@ inline void from_json(const nlohmann::json& json, Target& target) {
   target = parse_target(json.at(0), json.at(1));
   json.at(2).get_to(target.ptx_headers);
 }
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Question, kind, kernel, rival, sizes)
 
 struct Request {
   std::string kind;
@@ -125,6 +127,18 @@ struct CallForProfiler {
   AK_JOB(CallForProfiler, Profile, target, kernel, sizes)
 };
 
+/// A Question, built.
+struct Observe {
+  Question::Kind kind = Question::Kind::check;
+  std::vector<std::string> sizes;
+  std::uint64_t seed = 0;
+  Binaries kernel;
+  std::optional<Binaries> second;  ///< The rival, or for a timeline the marked kernel.
+  std::vector<std::string> marks;
+  BuiltTarget target;
+  AK_JOB(Observe, Study, kind, sizes, seed, kernel, second, marks, target)
+};
+
 // These are the calls of judge.hpp, for the far side of a launcher.
 
 /// With the parts that are not stored.
@@ -172,6 +186,20 @@ struct TakeProfile {
   SourceTree kernel;
   std::vector<std::string> sizes;
   AK_JOB(TakeProfile, Profile, judge, kernel, sizes)
+};
+
+struct Inspect {
+  Open judge;
+  SourceTree kernel;
+  bool disassembles = false;
+  AK_JOB(Inspect, Inspection, judge, kernel, disassembles)
+};
+
+struct TakeStudy {
+  Open judge;
+  Question question;
+  std::uint64_t seed = 0;
+  AK_JOB(TakeStudy, Study, judge, question, seed)
 };
 
 struct CompileOnly {

@@ -14,6 +14,7 @@
 #include "autokernel/measure/self_test.hpp"
 #include "autokernel/measure/stages.hpp"
 #include "protocol.hpp"
+#include "study.hpp"
 
 namespace autokernel {
 namespace {
@@ -110,6 +111,15 @@ class Server {
     return call_for_profiler(target, LoadedKernel(target, job.kernel), job.sizes, send_stage);
   }
 
+  Study handle(const job::Observe& job) const {
+    wait_for_card(job.kind != Question::Kind::check);
+    const std::unique_ptr<Device> device = open_device(Inputs::read_only);
+    const Target spec = public_part(job.target.spec, job.sizes);
+    const TargetKernels target(*device, spec, job.target.binaries.runnable());
+    device->finish();
+    return carry_out(job, target, send_stage);
+  }
+
   Machine handle(const job::Open& job) const { return open(job)->machine(); }
 
   Verdict handle(const job::Check& job) const {
@@ -126,6 +136,14 @@ class Server {
 
   Profile handle(const job::TakeProfile& job) const {
     return open(job.judge)->profile(job.kernel, job.sizes);
+  }
+
+  Inspection handle(const job::Inspect& job) const {
+    return open(job.judge)->inspect(job.kernel, job.disassembles);
+  }
+
+  Study handle(const job::TakeStudy& job) const {
+    return open(job.judge)->study(job.question, job.seed);
   }
 
   Verdict handle(const job::TimeRepeatedly& job) const {
@@ -228,7 +246,7 @@ int run_worker() {
   return conclude([] {
     using namespace job;
     return Server(read_request(), nullptr)
-        .answer<FindToolkit, Probe, Compile, Measure, CallForProfiler>()
+        .answer<FindToolkit, Probe, Compile, Measure, CallForProfiler, Observe>()
         .value();
   });
 }
@@ -242,7 +260,7 @@ int run_remote_worker(JudgeFactory factory) {
     stop_on_signals();
     const Server server(request, factory);
     std::optional<nlohmann::json> result =
-        server.answer<Open, Check, Bench, Compare, TimeRepeatedly, TakeProfile, CompileOnly>();
+        server.answer<Open, Check, Bench, Compare, TimeRepeatedly, TakeProfile, Inspect, TakeStudy, CompileOnly>();
     if (!result) result = server.pass_on();
     // A scheduler signals the compiler too, whose failure would then pass for the kernel's.
     throw_if_stopped();

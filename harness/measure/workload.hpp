@@ -57,6 +57,8 @@ class Workload {
   /// 1 if the case's tensors are in pieces, else `wanted`.
   static int possible_copies(const Case& size, int wanted);
 
+  std::vector<KernelLaunch> launches_of(const LoadedKernel& kernel, const ak::Plan& plan,
+                                        int count) const;
   Calls record(const LoadedKernel& kernel, const ak::Plan& plan, int count) const;
 
   /// One call, behind a launch that delivers all but its weights late. No tensor may be in pieces.
@@ -97,8 +99,6 @@ class Workload {
   };
 
   Tensor allocate(const ak::Extent& extent, int copies, long long alignment) const;
-  std::vector<KernelLaunch> launches_of(const LoadedKernel& kernel, const ak::Plan& plan,
-                                        int count) const;
   ak::TrialRequest request_for(const Trial& trial) const;
   void prepare(int count, const Trial& trial) const;
   void prepare_results(int count, unsigned char fill, const Trial& trial) const;

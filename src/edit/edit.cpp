@@ -167,6 +167,11 @@ SourceTree edited_kernel(const SourceTree& kernel, const Edit& edit) {
 
 namespace autokernel {
 
+void check_edited_kernel(const SourceTree& before, const SourceTree& after) {
+  edit::check_kernel_limits(after);
+  edit::check_new_lines(before, after);
+}
+
 Proposal apply_reply(std::string_view reply, const SourceTree& kernel) {
   Proposal proposal{.has_edit = true};
   try {

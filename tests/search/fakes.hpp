@@ -71,6 +71,20 @@ class FakeJudge : public Judge {
     return on_profile(kernel, names);
   }
 
+  Inspection inspect(const SourceTree& kernel, bool) override {
+    const bool compiles = kernel.at("kernel.cu").find("TYPO") == std::string::npos;
+    if (compiles) return {{.compiler_log = "ptxas: 40 registers"}, "", "a toy has no code."};
+    return {{Outcome::compile_error, "It does not compile.", "kernel.cu(2): TYPO is undefined"}};
+  }
+
+  Study study(const Question& question, std::uint64_t seed) override {
+    if (question.kind != Question::Kind::time) return {check(question.kernel, seed)};
+    if (!question.rival) return {bench(question.kernel, seed, false)};
+    Verdict verdict = compare(question.kernel, *question.rival, seed, {});
+    if (!verdict.runs.empty()) verdict.outcome = Outcome::passed;
+    return {verdict};
+  }
+
  private:
   TimedRun timed_run(SizeTiming timing) const {
     TimedRun run;

@@ -21,6 +21,10 @@ struct Proposal {
 /// Reads a model's reply, or a bare diff, and applies all of its edits to `kernel` or none.
 Proposal apply_reply(std::string_view reply, const SourceTree& kernel);
 
+/// For a change that was made in another way. Throws Error, worded for its author, if apply_reply
+/// would refuse the result.
+void check_edited_kernel(const SourceTree& before, const SourceTree& after);
+
 /// A diff that `git apply` accepts inside the kernel's folder. Empty if nothing differs.
 std::string make_diff(const SourceTree& before, const SourceTree& after);
 

@@ -15,6 +15,10 @@ struct KernelBuild {
 KernelBuild build_kernel(const Target& target, const SourceTree& kernel, const Machine& machine,
                          const JudgeOptions& options, Compiler compiler = Compiler::nvrtc);
 
+/// nvdisasm's listing, with source lines, of a kernel that builds. Throws Error or Rejection.
+std::string disassemble(const Target& target, const SourceTree& kernel, const Machine& machine,
+                        const JudgeOptions& options);
+
 /// Compiles the target's own device code. Throws Error.
 Binaries build_target(const Target& target, const Machine& machine, const JudgeOptions& options);
 

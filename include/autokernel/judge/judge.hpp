@@ -12,6 +12,7 @@
 #include "autokernel/compile/compiler.hpp"
 #include "autokernel/core/machine.hpp"
 #include "autokernel/core/profile.hpp"
+#include "autokernel/core/study.hpp"
 #include "autokernel/core/verdict.hpp"
 #include "autokernel/judge/launcher.hpp"
 #include "autokernel/spec/target.hpp"
@@ -27,6 +28,16 @@ class RivalFailure : public Error {
         verdict(std::move(failure)) {}
 
   Verdict verdict;  ///< The parent's outcome, reason and failing case.
+};
+
+/// What a kernel's author wants to know of it.
+struct Question {
+  enum class Kind { check, time, timeline };
+
+  Kind kind = Kind::check;
+  SourceTree kernel;
+  std::optional<SourceTree> rival;  ///< To be timed beside it.
+  std::vector<std::string> sizes;   ///< Public ones; empty for all.
 };
 
 /// The locked harness. `seed` picks the hidden sizes and all inputs, so use a new one each time.
@@ -69,6 +80,12 @@ class Judge {
   virtual Profile profile(const SourceTree& /*kernel*/, const std::vector<std::string>& /*sizes*/) {
     return {};
   }
+
+  /// Compiles and inspects. Like `compile`, it needs no card, and any thread may call it.
+  virtual Inspection inspect(const SourceTree& kernel, bool disassembles) = 0;
+
+  /// Runs a kernel at public sizes only, so that all of the answer may be shown to its author.
+  virtual Study study(const Question& question, std::uint64_t seed) = 0;
 };
 
 struct JudgeOptions {

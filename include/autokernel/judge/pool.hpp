@@ -40,6 +40,9 @@ class JudgePool {
   Verdict compile(const SourceTree& candidate, const SourceTree& parent,
                   const std::vector<SourceTree>& upcoming);
 
+  /// Judge::inspect, which holds no card. Throws Error.
+  Inspection inspect(const SourceTree& kernel, bool disassembles);
+
   /// Makes the call on a free worker, and on the next if that throws Error. If all fail, it tries
   /// again after the first pause, then four times as long, and so on, for about an hour while a
   /// worker is Unreachable. Then it throws the last Error. Throws Stopped.

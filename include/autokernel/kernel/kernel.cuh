@@ -17,6 +17,9 @@
 #include <autokernel/problem.cuh>
 #include <autokernel/tensors.cuh>
 
+// A point on the `profile` tool's timeline: AK_MARK(call, "loaded"). Any other build leaves it out.
+#define AK_MARK(call, name) static_cast<void>(call)
+
 namespace ak {
 
 // Everything that a launch is given: the members of all four, side by side.

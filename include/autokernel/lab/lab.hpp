@@ -72,6 +72,12 @@ class Lab {
 
   void adopt_digest(Digest digest);
 
+  // These three are in studies.cpp. They record nothing, and throw Error if no worker could answer.
+
+  Inspection inspect(const SourceTree& kernel, bool disassembles);
+  Study study(const Question& question);
+  Profile count_with_nsight(const SourceTree& kernel, const std::vector<std::string>& sizes);
+
   // The rest is in baseline.cpp.
 
   /// Measures the starting kernel of a new run. Nothing is recorded unless it passes. If it is
