@@ -41,7 +41,7 @@ Verdict JudgePool::compile(const SourceTree& candidate, const SourceTree& parent
 }
 
 Inspection JudgePool::inspect(const SourceTree& kernel, bool disassembles) {
-  return seats_[compiles_++ % seats_.size()].worker.judge->inspect(kernel, disassembles);
+  return workers_[compiles_++ % workers_.size()].judge->inspect(kernel, disassembles);
 }
 
 void JudgePool::ask(const Call& call, std::optional<int> most_tries) {

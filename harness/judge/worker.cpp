@@ -260,7 +260,8 @@ int run_remote_worker(JudgeFactory factory) {
     stop_on_signals();
     const Server server(request, factory);
     std::optional<nlohmann::json> result =
-        server.answer<Open, Check, Bench, Compare, TimeRepeatedly, TakeProfile, Inspect, TakeStudy, CompileOnly>();
+        server.answer<Open, Check, Bench, Compare, TimeRepeatedly, TakeProfile, Inspect, TakeStudy,
+                      CompileOnly>();
     if (!result) result = server.pass_on();
     // A scheduler signals the compiler too, whose failure would then pass for the kernel's.
     throw_if_stopped();

@@ -15,6 +15,7 @@
 #include "autokernel/support/text.hpp"
 #include "autokernel/support/text_template.hpp"
 #include "history.hpp"
+#include "measured_text.hpp"
 
 namespace autokernel {
 namespace {
@@ -27,7 +28,6 @@ constexpr std::size_t kLessonsBytes = 24 << 10;
 constexpr std::size_t kLogBytes = 8 << 10;
 constexpr std::size_t kFailedEditBytes = 32 << 10;
 constexpr std::size_t kSteerBytes = 16 << 10;
-constexpr std::size_t kStallsShown = 3;
 
 std::size_t room_for(std::size_t full_bytes, const PromptSources& sources) {
   return full_bytes >> (2 * sources.brevity);
@@ -122,21 +122,6 @@ std::string size_with_fields(const PromptSources& sources, const std::string& na
   return text;
 }
 
-std::string occupancy(const SizeTiming& timing, const Machine& machine) {
-  std::vector<std::string> parts;
-  for (const LaunchShape& launch : timing.launches) {
-    std::string& part = parts.emplace_back(
-        fmt::format("`{}`: {} x {} threads", launch.kernel, launch.blocks, launch.threads));
-    const double wave = 1.0 * launch.resident_blocks * machine.multiprocessors;
-    if (wave == 0) continue;
-    part +=
-        fmt::format(", room for {} ({} warps) on a multiprocessor, {:.2f} waves",
-                    launch.resident_blocks, launch.resident_blocks * ((launch.threads + 31) / 32),
-                    static_cast<double>(launch.blocks) / wave);
-  }
-  return fmt::format("{}", fmt::join(parts, "; "));
-}
-
 std::string timing_rows(const PromptSources& sources) {
   std::string rows;
   for (const SizeTiming& timing : sources.run.best_timings()) {
@@ -144,43 +129,6 @@ std::string timing_rows(const PromptSources& sources) {
                         *timing.candidate_us, throughput(timing),
                         occupancy(timing, sources.run.since_baseline().front().machine));
   }
-  return trimmed(rows);
-}
-
-std::string longest_stalls(const LaunchProfile& launch) {
-  std::vector<std::pair<std::string, double>> stalls(launch.stalls.begin(), launch.stalls.end());
-  std::ranges::stable_sort(stalls, std::greater(), [](const auto& stall) { return stall.second; });
-  stalls.resize(std::min(stalls.size(), kStallsShown));
-  std::vector<std::string> parts;
-  parts.reserve(stalls.size());
-  for (const auto& [reason, share] : stalls) {
-    parts.push_back(fmt::format("{} {:.0f}%", reason, 100 * share));
-  }
-  return fmt::format("{}", fmt::join(parts, ", "));
-}
-
-std::string profile_row(const LaunchProfile& launch) {
-  const auto cell = [&](const std::string& key, std::string_view unit, double scale = 1,
-                        int decimals = 0) {
-    const auto found = launch.figures.find(key);
-    if (found == launch.figures.end()) return std::string(" unknown |");
-    return fmt::format(" {:.{}f}{} |", found->second * scale, decimals, unit);
-  };
-  std::string row = fmt::format("| {} | `{}` |", launch.size, launch.kernel);
-  for (const char* key : {"active_cycles", "issue", "tensor_cores", "l1", "l2", "dram"}) {
-    row += cell(key, "%");
-  }
-  const auto accesses = launch.figures.find("shared_accesses");
-  const double percent_per_access =
-      accesses == launch.figures.end() ? 0 : 100 / std::max(accesses->second, 1.0);
-  return row + cell("dram_bytes", " MB", 1e-6, 2) + cell("warps", "") +
-         cell("bank_conflicts", "%", percent_per_access) + ' ' + longest_stalls(launch) + " |";
-}
-
-std::string profile_rows(const Run& run) {
-  if (!run.profile) return "";
-  std::string rows;
-  for (const auto& launch : run.profile->profile.launches) rows += profile_row(launch) + '\n';
   return trimmed(rows);
 }
 
@@ -267,7 +215,8 @@ Prompt experiment_prompt(const PromptSources& sources, const Assignment& assignm
            {"files", file_listing(kernel)},
            {"diff", diff_excerpt(sources.best_kernel, kernel, sources)},
            {"timings", timing_rows(sources)},
-           {"profile", sources.brevity == 0 ? profile_rows(run) : ""},
+           {"profile",
+            sources.brevity == 0 && run.profile ? describe_profile(run.profile->profile) : ""},
            {"compiler_log", log_excerpt(shown.verdict, sources)},
            {"archive", recall_archive(run, archive, room_for(kArchiveBytes, sources))},
            {"lessons", recall_lessons(run, room_for(kLessonsBytes, sources))},

@@ -118,6 +118,14 @@ class Flags {
   Flags& for_measuring() { return target().parameters().workers().json(); }
   Flags& for_judging_in_a_run() { return run_folder().workers().host_code().json(); }
 
+  void for_starting_a_run() {
+    run_folder().parameters().workers().host_code();
+    text("--from", "KERNEL",
+         "best, a shipped kernel's name, a folder, a .cu file, or none (default: best)",
+         arguments_.from);
+    toggle("--no-profile", "Never run Nsight Compute", arguments_.no_profile);
+  }
+
   Flags& kernels() {
     value("KERNEL", "TEXT", "A kernel's folder or .cu file, a shipped kernel's name, or best",
           [&kernels = arguments_.kernels](const std::string& text) { kernels.push_back(text); })
@@ -170,8 +178,6 @@ void add_limit_flags(Flags& flags, Arguments& arguments) {
               fmt::format("Trials of the knobs that a change declares; 0 for none (default: {})",
                           defaults.tune),
               arguments.tune);
-  flags.toggle("--no-profile", "Do not run Nsight Compute on each new best kernel",
-               arguments.no_profile);
 }
 
 void add_export_flags(Flags flags, Arguments& arguments) {
@@ -228,15 +234,14 @@ void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
   profile.json().text("--out", "DIR", "A new or empty folder for the plan", arguments.out);
 
   Flags run = add("run", run_command, "Start or resume the loop");
-  run.run_folder().parameters().workers().host_code();
-  run.text("--from", "KERNEL",
-           "best, a shipped kernel's name, a folder, a .cu file, or none (default: best)",
-           arguments.from);
+  run.for_starting_a_run();
   add_provider_flags(run, arguments.provider);
   run.text("--helper-model", "NAME", "A cheaper model that condenses what the run has learnt",
            arguments.helper_model);
   add_limit_flags(run, arguments);
 
+  add("mcp", mcp_command, "Serve the model's tools to a coding agent, over MCP on stdio")
+      .for_starting_a_run();
   add("try", try_command, "Judge your own change as the run's next experiment")
       .for_judging_in_a_run()
       .text("FILE", "TEXT", "A diff, a saved reply, or a kernel's folder or .cu file",

@@ -63,6 +63,7 @@ struct Arguments {
 // Each is in a file of its own, and throws Error for bad usage or a broken environment.
 ExitCode run_command(const Arguments& arguments);
 ExitCode try_command(const Arguments& arguments);
+ExitCode mcp_command(const Arguments& arguments);
 ExitCode prompt_command(const Arguments& arguments);
 ExitCode replay_command(const Arguments& arguments);
 ExitCode status_command(const Arguments& arguments);

@@ -146,9 +146,15 @@ bool Lab::rebase_onto_best(Candidate& candidate) const {
 Verdict Lab::compile(const SourceTree& challenger, const SourceTree& rival,
                      const std::vector<SourceTree>& upcoming) {
   if (challenger == rival || rival.empty()) return {};
+  Verdict verdict;
+  while_compiling([&, rival] { verdict = pool_.compile(challenger, rival, upcoming); });
+  return verdict;
+}
+
+void Lab::while_compiling(const std::function<void()>& build) {
   ++shared_->compiling;
   const Finally done([this] { --shared_->compiling; });
-  return baton_.without([&, rival] { return pool_.compile(challenger, rival, upcoming); });
+  baton_.without(build);
 }
 
 Verdict Lab::judge_against_best(const Candidate& candidate) {

@@ -11,9 +11,9 @@ constexpr int kStudyTries = 2;
 }  // namespace
 
 Inspection Lab::inspect(const SourceTree& kernel, bool disassembles) {
-  ++compiling_;
-  const Finally done([this] { --compiling_; });
-  return baton_.without([&] { return pool_.inspect(kernel, disassembles); });
+  Inspection inspection;
+  while_compiling([&] { inspection = pool_.inspect(kernel, disassembles); });
+  return inspection;
 }
 
 Study Lab::study(const Question& question) try {
@@ -21,7 +21,10 @@ Study Lab::study(const Question& question) try {
   const SourceTree second = question.kind == Question::Kind::timeline
                                 ? with_recorded_marks(question.kernel).source
                                 : question.rival.value_or(best_kernel_);
-  Study study{compile(question.kernel, second, {})};
+  Study study;
+  while_compiling([&] {
+    study.verdict = pool_.compile(question.kernel, second.empty() ? question.kernel : second, {});
+  });
   if (study.verdict.outcome != Outcome::passed) return study;
 
   const Finally turn = take_turn();

@@ -34,11 +34,11 @@ ENTRY(spin)
 
 TEST(Study, TheTimelineFindsWhereTheTimeGoes) {
   const auto judge = make_judge(load_target("rmsnorm"), {.device = {DeviceId::kCpu}});
-  const Study study = judge->study(
-      {Question::Kind::timeline, with_slow_second_launch(), {}, {"rows_16"}}, kSeed);
+  const Study study =
+      judge->study({Question::Kind::timeline, with_slow_second_launch(), {}, {"rows_16"}}, kSeed);
   ASSERT_EQ(study.timelines.size(), 1) << study.verdict.reason;
-  ASSERT_THAT(study.timelines[0].launches, ElementsAre(Field(&LaunchTimeline::blocks, 4),
-                                                       Field(&LaunchTimeline::blocks, 3)));
+  ASSERT_THAT(study.timelines[0].launches,
+              ElementsAre(Field(&LaunchTimeline::blocks, 4), Field(&LaunchTimeline::blocks, 3)));
   const LaunchTimeline& first = study.timelines[0].launches[0];
   const LaunchTimeline& spin = study.timelines[0].launches[1];
   const auto point = [](const char* name, int warps) {

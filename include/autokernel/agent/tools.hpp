@@ -35,13 +35,21 @@ struct ToolResult {
   std::optional<Submission> submission;
 };
 
+struct WorkbenchExtras {
+  SourceTree documents;  ///< More for `read` to show.
+  bool uses_nsight = true;
+};
+
 /// One experiment's working copy of a kernel, which is in memory only, and the tools around it.
 class Workbench {
  public:
   /// `start` is the kernel that the experiment stems from. `kernel` is the same at first, and after
   /// a kill it is the last value of `kernel()`. There is no other state.
-  Workbench(Lab& lab, SourceTree start, SourceTree kernel)
-      : lab_(lab), start_(std::move(start)), kernel_(std::move(kernel)) {}
+  Workbench(Lab& lab, SourceTree start, SourceTree kernel, WorkbenchExtras extras = {})
+      : lab_(lab),
+        start_(std::move(start)),
+        kernel_(std::move(kernel)),
+        extras_(std::move(extras)) {}
 
   /// `arguments` is the JSON text as the model sent it. Needs the baton, and gives it up while it
   /// waits. Only Stopped is thrown: whatever else goes wrong is a result.
@@ -54,6 +62,7 @@ class Workbench {
   Lab& lab_;
   SourceTree start_;
   SourceTree kernel_;
+  WorkbenchExtras extras_;
 };
 
 }  // namespace autokernel

@@ -10,8 +10,8 @@ namespace autokernel {
 enum class Compiler { nvrtc, nvcc, host };
 
 struct CompileInput {
-  std::string entry;  ///< The text that the compiler starts from.
-  SourceTree files;   ///< What it can include, by the name it is included with.
+  std::string entry;           ///< The text that the compiler starts from.
+  SourceTree files;            ///< What it can include, by the name it is included with.
   bool has_line_info = false;  ///< Whether NVRTC's cubin says where each instruction comes from.
 };
 

@@ -115,6 +115,8 @@ class Lab {
   bool rebase_onto_best(Candidate& candidate) const;
   Verdict compile(const SourceTree& challenger, const SourceTree& rival,
                   const std::vector<SourceTree>& upcoming);
+  /// Without the baton, and without a turn at a card.
+  void while_compiling(const std::function<void()>& build);
   Verdict judge_against_best(const Candidate& candidate);
   /// If the rival proves wrong, it is retracted, and the result says nothing of the challenger.
   Verdict contest(const SourceTree& challenger, const SourceTree& rival,
