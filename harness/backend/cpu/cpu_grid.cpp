@@ -5,21 +5,33 @@
 
 #include <algorithm>
 #include <array>
-#include <csetjmp>
 #include <cstring>
 #include <deque>
 #include <utility>
+#include <vector>
 
 #include "autokernel/support/error.hpp"
-
-// swapcontext makes a system call per switch, which is 20 times too slow for a shuffle, and the
-// fortified longjmp refuses to change stacks. This is the plain one.
-extern "C" [[noreturn]] void unchecked_longjmp(std::jmp_buf target, int value) __asm__("_longjmp");
 
 namespace autokernel {
 namespace {
 
 constexpr unsigned kWarpLanes = 32;
+
+/// Where a stack goes on. Every shuffle switches 32 times, so this takes the compiler's own jumps:
+/// swapcontext makes a system call, and the C library's jumps save and check far more.
+using Place = std::array<void*, 5>;
+
+[[noreturn, gnu::noinline]] void jump_to(Place& place) {
+  __builtin_longjmp(place.data(), 1);
+}
+
+[[gnu::noinline]] void switch_stacks(Place& from, Place& to) {
+  if (__builtin_setjmp(from.data()) == 0) jump_to(to);
+}
+
+[[gnu::noinline]] void start_stack(Place& from, const ucontext_t& context) {
+  if (__builtin_setjmp(from.data()) == 0) setcontext(&context);
+}
 
 /// The callee reads only its own struct's part of this, in every ABI that CUDA runs on.
 template <std::size_t kBytes>
@@ -38,7 +50,9 @@ struct Fiber {
     released,
     done
   };
-  std::jmp_buf place;
+  bool can_run() const { return state == State::ready || state == State::meeting_warp; }
+
+  Place place{};
   State state = State::done;
   int barrier = 0;
   ak::HostIndex thread{};
@@ -113,7 +127,8 @@ class Scheduler {
     context.uc_stack = {.ss_sp = stack, .ss_size = kStackBytes - stagger};
     makecontext(&context, serve, 0);
     current_ = &fibers_.emplace_back();
-    if (_setjmp(scheduler_place_) == 0) setcontext(&context);
+    last_lane_ = current_;
+    start_stack(scheduler_place_, context);
   }
 
   [[noreturn]] static void serve() {
@@ -127,16 +142,26 @@ class Scheduler {
     }
   }
 
+  /// Hands on to the next lane that can run, or back to the scheduler after the last.
   void suspend(Fiber::State state) {
-    current_->state = state;
-    if (_setjmp(current_->place) == 0) unchecked_longjmp(scheduler_place_, 1);
+    Fiber& leaving = *current_;
+    leaving.state = state;
+    Fiber* next = current_ + 1;
+    while (next <= last_lane_ && !next->can_run()) ++next;
+    switch_stacks(leaving.place, next <= last_lane_ ? enter(*next) : scheduler_place_);
   }
 
-  void resume(unsigned index) {
-    current_ = &fibers_[index];
-    runtime.thread = current_->thread;
-    runtime.lane = index % kWarpLanes;
-    if (_setjmp(scheduler_place_) == 0) unchecked_longjmp(current_->place, 1);
+  /// Runs `first`, and after it those up to `last` that can run.
+  void resume(Fiber& first, Fiber& last) {
+    last_lane_ = &last;
+    switch_stacks(scheduler_place_, enter(first));
+  }
+
+  Place& enter(Fiber& fiber) {
+    current_ = &fiber;
+    runtime.thread = fiber.thread;
+    runtime.lane = (current_ - fibers_.data()) % kWarpLanes;
+    return fiber.place;
   }
 
   int meet_block(int vote) {
@@ -170,11 +195,11 @@ class Scheduler {
   }
 
   /// Lanes that wait for the earlier launch must not miss a meeting of the others.
-  void catch_up(unsigned first) {
-    for (unsigned i = first; i < std::min(first + kWarpLanes, threads_); ++i) {
-      if (fibers_[i].state != Fiber::State::waiting_for_launch) continue;
+  void catch_up(std::span<Fiber> lanes) {
+    for (Fiber& lane : lanes) {
+      if (lane.state != Fiber::State::waiting_for_launch) continue;
       finish_earlier_launch();
-      resume(i);
+      resume(lane, lane);
     }
   }
 
@@ -196,14 +221,12 @@ class Scheduler {
 
   /// Returns once every lane has ended or waits for the block.
   void run_warp(unsigned first) {
+    const std::span lanes(&fibers_[first], std::min(kWarpLanes, threads_ - first));
     for (bool any_met = true; any_met; turn_ ^= 1) {
-      any_met = false;
-      for (unsigned i = first; i < std::min(first + kWarpLanes, threads_); ++i) {
-        const Fiber::State& state = fibers_[i].state;
-        if (state == Fiber::State::ready || state == Fiber::State::meeting_warp) resume(i);
-        any_met |= state == Fiber::State::meeting_warp;
-      }
-      if (any_met && run_earlier_) catch_up(first);
+      const auto ready = std::ranges::find_if(lanes, &Fiber::can_run);
+      if (ready != lanes.end()) resume(*ready, lanes.back());
+      any_met = std::ranges::find(lanes, Fiber::State::meeting_warp, &Fiber::state) != lanes.end();
+      if (any_met && run_earlier_) catch_up(lanes);
     }
   }
 
@@ -239,9 +262,10 @@ class Scheduler {
   ShortArgument short_argument_{};
   LongArgument long_argument_{};
   unsigned threads_ = 0;
-  std::deque<Fiber> fibers_;
+  std::vector<Fiber> fibers_;
   Fiber* current_ = nullptr;
-  std::jmp_buf scheduler_place_{};
+  Fiber* last_lane_ = nullptr;
+  Place scheduler_place_{};
   int votes_ = 0;
   int last_votes_ = 0;
   int turn_ = 0;
