@@ -36,7 +36,9 @@ wait_for() { # COMMAND...
 # A slow kernel to start from, a reply that makes it fast and one that makes it wrong.
 mkdir start replies
 naive=$source_tree/kernels/gqa-attn/naive/kernel.cu
-sed '/^  float weights = 0;$/a\  for (int i = 0; i < 400; ++i) __syncthreads();' "$naive" >start/kernel.cu
+is_timed='(call.kv_len == 16 || call.kv_len == 21 || call.kv_len == 64)'
+sed "/^  float weights = 0;$/a for (int i = 0; i < 1000 && $is_timed; ++i) __syncthreads();" \
+  "$naive" >start/kernel.cu
 write_reply() { # FILE FROM TO
   diff -u --label a/kernel.cu --label b/kernel.cu "$2" "$3" >"replies/$1" || (($? == 1))
 }
