@@ -6,6 +6,7 @@
 #include "autokernel/support/process.hpp"
 #include "harness/measure/workload.hpp"
 #include "harness/target_cases.hpp"
+#include "test_python.hpp"
 
 namespace autokernel {
 namespace {
@@ -29,9 +30,8 @@ blocks = numpy.frombuffer(sys.stdin.buffer.read(), numpy.uint8)
 sys.stdout.buffer.write(gguf.dequantize(blocks, gguf.GGMLQuantizationType.Q4_K).tobytes())
 )";
 
-ProcessResult run_linters_python(const std::string& script, std::string input = "") {
-  return run_process({.command = {(source_folder() / ".venv/bin/python").string(), "-c", script},
-                      .input = std::move(input)});
+ProcessResult run_python(const std::string& script, std::string input) {
+  return run_process({.command = {test_python(), "-c", script}, .input = std::move(input)});
 }
 
 std::vector<float> read_floats(Device& device, ak::Address address, std::size_t count) {
@@ -41,10 +41,7 @@ std::vector<float> read_floats(Device& device, ak::Address address, std::size_t 
 }
 
 TEST(Q4k, DecodesEveryFamilyAsGgufDoes) {
-  if (!fs::exists(source_folder() / ".venv/bin/python") ||
-      !run_linters_python("import gguf").succeeded()) {
-    GTEST_SKIP() << "There is no gguf package. Run scripts/setup --lint.";
-  }
+  if (!test_python_has("gguf")) GTEST_SKIP() << "There is no gguf package. Run scripts/test.";
   const Target target = load_target("q4k-matvec");
   const std::unique_ptr<Device> device = open_cpu();
   const TargetKernels kernels(*device, target,
@@ -62,7 +59,7 @@ TEST(Q4k, DecodesEveryFamilyAsGgufDoes) {
     workload.run(call, {.seed = kSeed + round, .round = round, .thorough = true});
     std::string blocks(size.described.description.tensors[0].bytes, '\0');
     device->read(workload.kernel_address(0, 0), blocks.data(), blocks.size());
-    const ProcessResult gguf = run_linters_python(kDecodeScript, blocks);
+    const ProcessResult gguf = run_python(kDecodeScript, blocks);
     ASSERT_EQ(gguf.output.size(), kQ4kWeights * sizeof(float)) << gguf.errors;
     std::vector<float> expected(kQ4kWeights);
     std::memcpy(expected.data(), gguf.output.data(), gguf.output.size());
