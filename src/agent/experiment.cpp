@@ -5,6 +5,7 @@
 #include "autokernel/edit/edit.hpp"
 #include "autokernel/support/hash.hpp"
 #include "autokernel/support/text.hpp"
+#include "open_exchange.hpp"
 
 namespace autokernel {
 namespace {
@@ -12,13 +13,43 @@ namespace {
 // Records stay in memory all night. reply.md has the whole text.
 constexpr std::size_t kRecordedTextBytes = 2000;
 
+Proposal proposal_of(const Exchange& exchange, const SourceTree& start) {
+  if (!exchange.working_copy) return apply_reply(exchange.reply, start);
+  return {exchange.hypothesis, exchange.note, true, exchange.working_copy};
+}
+
 }  // namespace
 
-const Experiment* run_experiment(Lab& lab, Candidate candidate, const AskForReply& ask) {
+const Experiment* run_experiment(Lab& lab, Candidate candidate, Researcher* researcher,
+                                 const Assignment& assignment) {
   Experiment& draft = candidate.draft;
-  while (draft.attempts.size() < candidate.exchanges.size() || ask(candidate)) {
+  const auto save = [&] {
+    write_journal(pending_folder(lab.run().folder, candidate.slot), candidate);
+  };
+  while (draft.attempts.size() < candidate.exchanges.size() ||
+         (researcher != nullptr && researcher->ask(candidate, assignment))) {
     const bool is_repair = !draft.attempts.empty();
-    const Exchange& exchange = candidate.exchanges.at(draft.attempts.size());
+    Exchange& exchange = candidate.exchanges.at(draft.attempts.size());
+    const SourceTree start = candidate.kernel ? *candidate.kernel : lab.kernel_of(candidate.origin);
+
+    // The model works on a copy of the kernel until it submits that, or has to stop.
+    Workbench workbench(lab, start, exchange.working_copy.value_or(start),
+                        {.uses_nsight = researcher != nullptr && researcher->terms().uses_nsight});
+    for (; exchange.is_open; save()) {
+      const Stopwatch watch;
+      if (researcher == nullptr) {
+        cut_short(exchange, "there is no model to go on with");
+      } else if (unanswered_call(exchange) != nullptr) {
+        answer_call(exchange, workbench, start);
+      } else if (ends_in_words(exchange)) {
+        take_words(exchange, start);
+      } else if (!researcher->go_on(candidate)) {
+        return nullptr;
+      }
+      draft.seconds += watch.elapsed().count();
+    }
+    if (exchange.working_copy) exchange.reply = describe_submission(exchange, start);
+
     Attempt& attempt = draft.attempts.emplace_back(Attempt{reply_hash(exchange.reply)});
     const auto fail = [&](Status status, const std::string& reason, bool names_the_experiment) {
       attempt = {attempt.reply_hash, status, reason};
@@ -31,10 +62,10 @@ const Experiment* run_experiment(Lab& lab, Candidate candidate, const AskForRepl
       fail(*exchange.failure, exchange.detail, !is_repair);
       break;
     }
-    Proposal proposal = apply_reply(
-        exchange.reply, candidate.kernel ? *candidate.kernel : lab.kernel_of(candidate.origin));
+    Proposal proposal = proposal_of(exchange, start);
     if (!proposal.note.empty()) draft.note = shorten(proposal.note, kRecordedTextBytes);
-    if (!proposal.has_edit && (is_repair || draft.branch)) {
+    if (!proposal.has_edit &&
+        (is_repair || draft.branch || exchange.conversation.turns.size() > 1)) {
       fail(is_repair ? draft.status : Status::bad_edit, "The model gave the idea up.", !is_repair);
       break;
     }
@@ -42,6 +73,7 @@ const Experiment* run_experiment(Lab& lab, Candidate candidate, const AskForRepl
     if (draft.hypothesis.empty())
       draft.hypothesis = shorten(proposal.hypothesis, kRecordedTextBytes);
     candidate.edit_error = proposal.error;
+    if (researcher != nullptr && !proposal.has_edit) researcher->doubt_tools();
     if (proposal.kernel) {
       candidate.kernel = std::move(proposal.kernel);
       if (const Experiment* recorded = lab.submit(candidate)) return recorded;
@@ -49,7 +81,7 @@ const Experiment* run_experiment(Lab& lab, Candidate candidate, const AskForRepl
       fail(Status::bad_edit, proposal.error, !draft.verdict);
     }
     // A kernel that failed gets no second chance from a restart.
-    write_journal(pending_folder(lab.run().folder, candidate.slot), candidate);
+    save();
   }
   return draft.attempts.empty() ? nullptr : &lab.give_up(std::move(candidate));
 }

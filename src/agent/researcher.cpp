@@ -6,9 +6,11 @@
 #include <utility>
 
 #include "autokernel/support/embedded.hpp"
+#include "autokernel/support/hash.hpp"
 #include "autokernel/support/text.hpp"
 #include "autokernel/support/text_template.hpp"
 #include "history.hpp"
+#include "open_exchange.hpp"
 
 namespace autokernel {
 namespace {
@@ -17,6 +19,10 @@ using Kind = Reply::Kind;
 
 constexpr std::size_t kUndigestedBytes = 64 << 10;
 constexpr std::size_t kBytesPerWord = 10;  // With room to spare, since models overshoot.
+/// Of an experiment's conversations together: far more than any context holds.
+constexpr std::size_t kMostJournalledBytes = 8 << 20;
+/// Each is several tries, and together they take about a minute.
+constexpr int kMostRejectedAsks = 4;
 
 Usage usage_of(const Reply& reply) {
   if (!reply.tokens) return {.cost_usd = reply.cost_usd, .is_estimate = reply.is_estimate};
@@ -29,7 +35,8 @@ Usage usage_of(const Reply& reply) {
 bool counts_as_reply(const Reply& reply) {
   return reply.cost_usd > 0 ||
          (reply.kind != Kind::exhausted && reply.kind != Kind::prompt_too_long &&
-          reply.kind != Kind::rejected && reply.kind != Kind::over_budget);
+          reply.kind != Kind::rejected && reply.kind != Kind::over_budget &&
+          reply.kind != Kind::tools_refused);
 }
 
 std::optional<Status> failure_of(Kind kind) {
@@ -37,31 +44,50 @@ std::optional<Status> failure_of(Kind kind) {
   return kind == Kind::refused ? Status::refused : Status::model_error;
 }
 
+/// What a conversation takes up of a context, its hidden thinking included.
+std::size_t context_bytes(const Prompt& prompt) {
+  if (prompt.turns.empty()) return prompt.bytes();
+  const Turn& last = prompt.turns.back();
+  return std::max(prompt.bytes(), 3 * static_cast<std::size_t>(last.tokens) + last.bytes());
+}
+
+std::size_t journalled_bytes(const Journal& journal) {
+  std::size_t sum = 0;
+  for (const Exchange& exchange : journal.exchanges) {
+    for (const Turn& turn : exchange.conversation.turns) sum += turn.bytes() + turn.verbatim.size();
+  }
+  return sum;
+}
+
+Exchange exchange_for(const Prompt& prompt, const Reply& reply) {
+  if (reply.kind == Kind::awaited || (reply.turn && !reply.turn->calls.empty())) {
+    return {.prompt = prompt.joined(), .conversation = prompt, .is_open = true};
+  }
+  return {prompt.joined(), valid_utf8(reply.text), failure_of(reply.kind), reply.detail};
+}
+
 }  // namespace
 
 bool Researcher::ask(Candidate& candidate, const Assignment& assignment) {
   const bool is_repair = !candidate.exchanges.empty();
-  const int repairs_left = terms_.repairs + 1 - static_cast<int>(candidate.exchanges.size());
-  while (repairs_left > 0) {
+  while (std::ssize(candidate.exchanges) <= terms_.repairs) {
     lab_.baton().wait_until([&] { return state_.requests < terms_.requests; });
     throw_if_stopped();
-    if (is_repair && !terms_.allows_repair()) break;
+    if (is_repair && (!terms_.allows_more() || terms_.allowance.used_up(candidate))) break;
 
-    // The fullest prompt that fits, or else the shortest.
-    PromptSources sources{lab_.run(), lab_.target(), lab_.best_kernel(),
-                          read_steer(lab_.run(), lab_.observer().notice)};
-    Prompt prompt;
-    for (;; ++sources.brevity) {
-      prompt = is_repair ? repair_prompt(sources, candidate, repairs_left)
-                         : experiment_prompt(sources, assignment);
-      if (sources.brevity == kMostBrevity) break;
-      if (prompt.bytes() <= std::min(known_room_bytes_, suspected_room_bytes_)) break;
-    }
-
+    int brevity = 0;
+    const Prompt prompt = opening(candidate, assignment, brevity);
     const Reply reply = request(candidate, prompt);
-    const bool was_too_long = learn_room(reply, prompt.bytes());
-    if (was_too_long || reply.kind == Kind::rejected) {
-      if (sources.brevity < kMostBrevity) {
+    if (reply.kind == Kind::over_budget && !state_.spent_out) lab_.observer().notice(reply.detail);
+    if (reply.kind == Kind::over_budget || reply.kind == Kind::exhausted) {
+      state_.spent_out = reply.kind;
+    }
+    const bool has_tools = !prompt.tools.empty();
+    if (has_tools && reply.kind == Kind::rejected && !has_called_tools_) {
+      pause_tools(reply.detail);
+    } else if (const bool was_too_long = learn_room(reply, prompt.bytes());
+               was_too_long || reply.kind == Kind::rejected) {
+      if (brevity < kMostBrevity || has_tools) {
         lab_.observer().notice(fmt::format("Shortening the prompt: {}", reply.detail));
       } else if (is_repair) {
         return counts_as_reply(reply);
@@ -84,33 +110,137 @@ bool Researcher::ask(Candidate& candidate, const Assignment& assignment) {
   return false;
 }
 
+bool Researcher::go_on(Candidate& candidate) {
+  Exchange& exchange = candidate.exchanges.back();
+  for (int asks = 1;; ++asks) {
+    lab_.baton().wait_until([&] { return state_.requests < terms_.requests; });
+    throw_if_stopped();
+    if (const std::optional<std::string> why = bars_turn(candidate)) {
+      cut_short(exchange, *why);
+      return true;
+    }
+    const std::size_t bytes = context_bytes(exchange.conversation);
+    const Reply reply = request(candidate, exchange.conversation);
+    if (reply.kind == Kind::awaited) {
+      state_.awaited[candidate.slot] = reply.detail;
+      return false;
+    }
+    if (reply.kind == Kind::rejected && asks < kMostRejectedAsks) continue;
+    if (reply.kind != Kind::rejected) learn_room(reply, bytes);
+    if (reply.kind == Kind::prompt_too_long) {
+      cut_short(exchange, fmt::format("it outgrew the model's context ({})", reply.detail));
+    } else if (reply.kind == Kind::over_budget) {
+      cut_short(exchange, "the night's budget ran out");
+    } else if (const std::optional<Status> failure = failure_of(reply.kind)) {
+      cut_short(exchange, reply.detail, *failure);
+    }
+    return true;
+  }
+}
+
+void Researcher::doubt_tools() {
+  if (!has_called_tools_) pause_tools("the model has called none, and wrote no edit");
+}
+
+void Researcher::pause_tools(const std::string& why) {
+  if (terms_.allowance.turns == 0 || are_tools_refused_ || replies_until_tools_ > 0) return;
+  replies_until_tools_ = std::exchange(next_tools_pause_, 2 * next_tools_pause_);
+  lab_.observer().notice(
+      fmt::format("Going without tools for {} replies: {}", replies_until_tools_, why));
+}
+
+Prompt Researcher::opening(const Candidate& candidate, const Assignment& assignment,
+                           int& brevity) const {
+  const int repairs_left = terms_.repairs + 1 - static_cast<int>(candidate.exchanges.size());
+  PromptSources sources{lab_.run(), lab_.target(), lab_.best_kernel(),
+                        read_steer(lab_.run(), lab_.observer().notice)};
+  Prompt prompt;
+  const auto fits = [&](bool has_tools) {
+    sources.tools_guide = has_tools ? tools_guide() : "";
+    // A conversation needs room to grow.
+    const std::size_t room = has_tools ? known_room_bytes_ / 3 * 2 : known_room_bytes_;
+    for (sources.brevity = 0; sources.brevity <= kMostBrevity; ++sources.brevity) {
+      brevity = sources.brevity;
+      prompt = candidate.exchanges.empty() ? experiment_prompt(sources, assignment)
+                                           : repair_prompt(sources, candidate, repairs_left);
+      if (has_tools) {
+        prompt.tools = tool_specs();
+        prompt.user += terms_.allowance.announcement(candidate, provider_.knows_cost());
+      }
+      if (prompt.bytes() <= std::min(room, suspected_room_bytes_)) return true;
+    }
+    return false;
+  };
+  const bool may_have_tools =
+      terms_.allowance.turns > 0 && !are_tools_refused_ && replies_until_tools_ == 0;
+  if (!may_have_tools || !fits(true)) fits(false);
+  prompt.name = fmt::format("{:04}-{}", lab_.run().experiments.back().id,
+                            sha256(candidate.slot + prompt.joined()).substr(0, 8));
+  return prompt;
+}
+
+std::optional<std::string> Researcher::bars_turn(const Candidate& candidate) const {
+  const Prompt& conversation = candidate.exchanges.back().conversation;
+  if (conversation.turns.empty()) return std::nullopt;
+  if (terms_.allowance.turns == 0 || are_tools_refused_) return "the run went on without tools";
+  if (std::optional<std::string> why = terms_.allowance.used_up(candidate)) return why;
+  if (!terms_.allows_more()) return "the night came to its end";
+  // A server that cuts a prompt in silence would go on doing so.
+  if (context_bytes(conversation) > known_room_bytes_ ||
+      journalled_bytes(candidate) > kMostJournalledBytes) {
+    return "it outgrew the model's context";
+  }
+  return std::nullopt;
+}
+
 Reply Researcher::request(Candidate& candidate, const Prompt& prompt) {
   ++state_.requests;
   const Finally landed([&] { --state_.requests; });
+  const bool is_opening = candidate.exchanges.empty() || !candidate.exchanges.back().is_open;
+  const bool has_tools = !prompt.tools.empty();
   Seconds took{0};
   // The reply is saved the moment it arrives, whoever has the baton.
-  Reply reply =
-      lab_.baton().without([&, folder = pending_folder(lab_.run().folder, candidate.slot)] {
-        const JournalRoom room(folder);
-        const Stopwatch watch;
-        Reply answer = provider_.ask(prompt, lab_.observer().notice);
-        took = watch.elapsed();
-        if (!counts_as_reply(answer)) return answer;
-        candidate.exchanges.push_back(
-            {prompt.joined(), valid_utf8(answer.text), failure_of(answer.kind), answer.detail});
-        candidate.draft.usage += usage_of(answer);
-        candidate.draft.seconds += took.count();
-        write_journal(folder, candidate);
-        return answer;
-      });
-  if (reply.kind == Kind::over_budget && !state_.spent_out) lab_.observer().notice(reply.detail);
-  if (reply.kind == Kind::over_budget || reply.kind == Kind::exhausted)
-    state_.spent_out = reply.kind;
+  Reply reply = lab_.baton().without([&, folder = pending_folder(lab_.run().folder, candidate.slot),
+                                      room_bytes = known_room_bytes_] {
+    const JournalRoom room(folder);
+    const Stopwatch watch;
+    Reply answer = provider_.ask(prompt, lab_.observer().notice);
+    took = watch.elapsed();
+    if (!counts_as_reply(answer)) return answer;
+    candidate.draft.usage += usage_of(answer);
+    if (is_opening) {
+      candidate.draft.seconds += took.count();
+      candidate.exchanges.push_back(exchange_for(prompt, answer));
+    }
+    if (candidate.exchanges.back().is_open && answer.kind == Kind::complete) {
+      add_turn(candidate, answer, room_bytes);
+    }
+    write_journal(folder, candidate);
+    return answer;
+  });
+  if (reply.kind == Kind::tools_refused && !std::exchange(are_tools_refused_, true)) {
+    lab_.observer().notice(fmt::format("Going on without tools: {}", reply.detail));
+  }
   if (reply.kind == Kind::complete) {
     state_.has_answered = true;
+    has_called_tools_ |= reply.turn && !reply.turn->calls.empty();
+    if (!has_tools && replies_until_tools_ > 0) --replies_until_tools_;
     terms_.on_whole_reply(took);
   }
   return reply;
+}
+
+void Researcher::add_turn(Candidate& candidate, const Reply& reply, std::size_t room_bytes) const {
+  Prompt& conversation = candidate.exchanges.back().conversation;
+  Turn& turn = conversation.turns.emplace_back(reply.turn.value_or(Turn{valid_utf8(reply.text)}));
+  if (turn.calls.empty()) return;
+  // Settled with the turn, so that a resumed run sends the very same words.
+  turn.remark = reply.is_money_short ? "The night's money is nearly spent."
+                : context_bytes(conversation) > room_bytes / 5 * 4
+                    ? "Your context is nearly full."
+                    : terms_.allowance.warning(candidate, reply.cost_usd.value_or(0));
+  if (!turn.remark.empty())
+    turn.remark += " Call `submit` now, or as soon as the kernel is correct.";
 }
 
 bool Researcher::learn_room(const Reply& reply, std::size_t prompt_bytes) {

@@ -141,9 +141,11 @@ class Flags {
 };
 
 void add_provider_flags(Flags& flags, ProviderOptions& provider) {
-  flags.text("--provider", "NAME",
-             "anthropic, openai, command, files or sweep (default: the one with a key, else sweep)",
-             provider.name);
+  flags.text(
+      "--provider", "NAME",
+      "anthropic, openai, responses, command, files, steps or sweep (default: the one with a key, "
+      "else sweep)",
+      provider.name);
   flags.text("--model", "NAME", "The model to ask", provider.model);
   flags.text("--base-url", "URL", "The address of the model's server", provider.base_url);
   flags.toggle("--allow-plain-http", "Let the key travel unencrypted to another machine",
@@ -157,6 +159,9 @@ void add_provider_flags(Flags& flags, ProviderOptions& provider) {
              provider.command);
   flags.value("--replies", "DIR", "A folder of replies, taken in name order",
               [&provider](const std::string& text) { provider.replies = text; });
+  flags.value("--steps", "DIR",
+              "Write the next requests there and exit; the next run reads their replies",
+              [&provider](const std::string& text) { provider.steps = text; });
 }
 
 void add_limit_flags(Flags& flags, Arguments& arguments) {
@@ -172,6 +177,14 @@ void add_limit_flags(Flags& flags, Arguments& arguments) {
                arguments.budget_usd);
   flags.count("--repairs", fmt::format("Repairs per experiment (default: {})", defaults.repairs),
               arguments.repairs);
+  flags.count("--turns",
+              fmt::format("Replies per experiment, with tools (default: {})", Allowance{}.turns),
+              arguments.turns, 1);
+  flags.amount("--experiment-usd",
+               fmt::format("An experiment makes no request once it has cost this (default: {})",
+                           Allowance{}.usd),
+               arguments.experiment_usd);
+  flags.toggle("--no-tools", "Ask for a diff, and give the model no tools", arguments.no_tools);
   flags.count("--parallel", "Experiments under way at once (default: one for each worker)",
               arguments.parallel, 1);
   flags.count("--tune",

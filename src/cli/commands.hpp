@@ -41,6 +41,9 @@ struct Arguments {
   std::optional<int> experiments;
   std::optional<double> budget_usd;
   int repairs = Limits{}.repairs;
+  std::optional<int> turns;
+  std::optional<double> experiment_usd;
+  bool no_tools = false;
   std::optional<int> parallel;
   std::optional<int> tune;
   bool no_profile = false;

@@ -17,12 +17,15 @@ std::string describe_limits(const RunPlan& plan) {
   std::string text =
       fmt::format("{} h, {}", limits.hours, describe_count(limits.experiments, "experiment"));
   if (!plan.provider) return text;
-  return fmt::format("{}, {}\nSearch    {} at a time; per experiment up to {} and {}", text,
-                     plan.provider->knows_cost() ? fmt::format("${}", limits.budget_usd.value())
-                                                 : "no dollar limit (the cost is unknown)",
-                     describe_count(limits.parallel, "request"),
-                     describe_count(limits.repairs, "repair"),
-                     describe_count(limits.tune, "knob trial"));
+  return fmt::format(
+      "{}, {}\nSearch    {} at a time; per experiment up to {}{}{} and {}", text,
+      plan.provider->knows_cost() ? fmt::format("${}", limits.budget_usd.value())
+                                  : "no dollar limit (the cost is unknown)",
+      describe_count(limits.parallel, "request"),
+      limits.allowance.turns > 0 ? describe_count(limits.allowance.turns, "turn") + " with tools, "
+                                 : "",
+      plan.provider->knows_cost() ? fmt::format("${}, ", limits.allowance.usd) : "",
+      describe_count(limits.repairs, "repair"), describe_count(limits.tune, "knob trial"));
 }
 
 std::string describe_provider(const RunPlan& plan) {
@@ -79,6 +82,8 @@ std::string describe_ending(Ending ending) {
           "{} replies in a row were refused or failed. Mend the cause given above, or choose "
           "another --model",
           kModelFailuresInARow);
+    case Ending::awaiting_replies:
+      return "write each awaited reply beside its prompt, and run the same command again";
     case Ending::interrupted:
       break;
   }
@@ -127,7 +132,8 @@ ExitCode search(const Arguments& arguments, const RunPlan& plan, Lab& lab, Conso
     console.print("\nStopped   " + describe_ending(ending));
     const bool counts = plan.limits.experiments > 0;
     if (counts) console.print("Night     " + describe_night(read_night(run)));
-    if (ending != Ending::interrupted && ending != Ending::model_failures) {
+    if (ending != Ending::interrupted && ending != Ending::model_failures &&
+        ending != Ending::awaiting_replies) {
       measure_gain(lab, plan.limits, console);
       // Only now, or a job that is requeued while it measures would get a second budget.
       if (counts && !stop_requested()) end_night(run);

@@ -25,6 +25,7 @@ std::string_view first_model_flag(const ProviderOptions& options) {
   if (options.max_output_tokens) return "--max-output-tokens";
   if (options.prices) return "--price";
   if (!options.command.empty()) return "--command";
+  if (!options.steps.empty()) return "--steps";
   return options.replies.empty() ? "" : "--replies";
 }
 
@@ -62,7 +63,7 @@ ProviderOptions options_for_night(const Arguments& arguments, const RunPlan& pla
 }
 
 bool takes_parallel_requests(const std::string& provider) {
-  return is_http_provider(provider) || provider == "command";
+  return is_http_provider(provider) || provider == "command" || provider == kStepsProvider;
 }
 
 void refuse_stray_search_flags(const Arguments& arguments, const std::string& provider) {
@@ -73,7 +74,12 @@ void refuse_stray_search_flags(const Arguments& arguments, const std::string& pr
   };
   check("--helper-model", !arguments.helper_model.empty(), is_http_provider(provider));
   check("--parallel", arguments.parallel > 1, takes_parallel_requests(provider));
+  check("--turns", arguments.turns.has_value(), takes_parallel_requests(provider));
+  check("--experiment-usd", arguments.experiment_usd.has_value(), is_http_provider(provider));
   check("--tune", arguments.tune > 0, provider != kSweepProvider);
+  if (arguments.turns && arguments.no_tools) {
+    throw Error("--turns counts replies with tools, and --no-tools gives none. Drop one of them.");
+  }
   if (count_workers(arguments) > kMostParallel) {
     throw Error("--device and --launcher name over {} workers. Name fewer.", kMostParallel);
   }
@@ -92,6 +98,15 @@ std::unique_ptr<Provider> verified_helper(const std::string& model, ProviderOpti
   return helper;
 }
 
+Allowance chosen_allowance(const Arguments& arguments, const std::string& provider) {
+  const Allowance usual;
+  // A program of the user's may expect a prompt that asks for a diff.
+  const bool has_tools =
+      !arguments.no_tools && (is_http_provider(provider) || provider == kStepsProvider);
+  return {arguments.turns.value_or(has_tools ? usual.turns : 0),
+          arguments.experiment_usd.value_or(usual.usd)};
+}
+
 Limits chosen_limits(const Arguments& arguments, const RunPlan& plan) {
   Limits limits{.repairs = arguments.repairs, .profile = !arguments.no_profile};
   if (takes_parallel_requests(plan.provider_name)) {
@@ -100,17 +115,18 @@ Limits chosen_limits(const Arguments& arguments, const RunPlan& plan) {
   // Replies that were written beforehand expect the best kernel, with the knobs as they left them.
   limits.branches = plan.provider_name != "files";
   limits.tune = arguments.tune.value_or(plan.provider_name == "files" ? 0 : limits.tune);
+  limits.allowance = chosen_allowance(arguments, plan.provider_name);
   limits.hours = arguments.hours.value_or(limits.hours);
   limits.experiments =
       arguments.experiments.value_or(plan.is_fallback ? kFallbackExperiments : limits.experiments);
   if (plan.provider && plan.provider->knows_cost()) {
     if (arguments.budget_usd) limits.budget_usd = arguments.budget_usd;
-  } else if (plan.provider && arguments.budget_usd) {
+  } else if (plan.provider && (arguments.budget_usd || arguments.experiment_usd)) {
     throw Error(
-        "--budget-usd cannot hold, because the cost of {} is unknown. For a model behind an API, "
+        "{} cannot hold, because the cost of {} is unknown. For a model behind an API, "
         "give --price IN,CACHE_READ,CACHE_WRITE,OUT in dollars per million tokens; otherwise "
         "limit the run with --hours or --experiments.",
-        plan.provider->model());
+        arguments.budget_usd ? "--budget-usd" : "--experiment-usd", plan.provider->model());
   } else if (!is_http_provider(plan.provider_name)) {
     limits.budget_usd.reset();
   }
@@ -200,6 +216,11 @@ RunPlan plan_run(const Arguments& arguments) {
   // Before the limits, since the server may be what names the model, and so its price.
   if (plan.provider) plan.provider->verify();
   plan.limits = chosen_limits(arguments, plan);
+  if (run && plan.provider_name == kStepsProvider) {
+    // The steps are one call in many parts.
+    const auto done = std::ranges::count(run->experiments, kStepsProvider, &Experiment::provider);
+    plan.limits.experiments = std::max(plan.limits.experiments - static_cast<int>(done), 0);
+  }
   if (run) plan.time_to_get_ready = time_outside_search(*run, plan.limits);
   if (!arguments.helper_model.empty())
     plan.helper = verified_helper(arguments.helper_model, options);

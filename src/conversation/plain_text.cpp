@@ -127,22 +127,20 @@ std::string turns_text(const std::vector<Turn>& turns) {
 }
 
 Turn read_turn(std::string_view reply) {
-  // What a model only thinks of calling is not called.
-  constexpr std::string_view kEndOfThinking = "</think>";
-  const std::size_t end = reply.find(kEndOfThinking);
-  if (end == std::string_view::npos && trim(reply).starts_with("<think>")) {
-    return {std::string(reply)};
-  }
-  const std::size_t start = end == std::string_view::npos ? 0 : end + kEndOfThinking.size();
-  Turn turn{std::string(reply.substr(0, start))};
-  const std::vector<std::string> all = split_lines(reply.substr(start));
+  Turn turn;
+  // What a model only thinks of calling is not called. Some templates write the opening tag for it.
+  bool is_thinking = trim(reply).starts_with("<think>");
+  const std::vector<std::string> all = split_lines(reply);
   for (Lines lines = all; !lines.empty();) {
     const std::string line = take_line(lines);
-    if (const auto name = opened(line, "call")) {
+    if (const auto name = opened(line, "call"); name && !is_thinking) {
       turn.calls.push_back({.name = *name, .arguments = take_arguments(lines)});
-    } else {
-      turn.text += line + '\n';
+      continue;
     }
+    turn.text += line + '\n';
+    if (line.find("</think>") == std::string::npos) continue;
+    is_thinking = false;
+    turn.calls.clear();
   }
   if (turn.calls.empty()) turn.text = reply;
   return turn;

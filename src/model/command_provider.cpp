@@ -41,7 +41,6 @@ class CommandProvider : public Provider {
 
   std::string model() const override { return options_.model.empty() ? "command" : options_.model; }
   bool knows_cost() const override { return false; }
-  bool takes_tools() const override { return true; }
 
   void verify() override {
     if (const ProcessResult check = run({kShell, "-n", "-c", options_.command});

@@ -96,7 +96,6 @@ class HttpProvider : public Provider {
 
   std::string model() const override { return tariff_.model; }
   bool knows_cost() const override { return tariff_.prices().has_value(); }
-  bool takes_tools() const override { return true; }
   void charge_to(Budget* budget) override { budget_ = budget; }
 
   std::string describe() const override {

@@ -118,6 +118,14 @@ bool says_prompt_is_too_long(const ErrorReport& error) {
                     {"long", "exceed", "large", "many", "overflow"}, 4);
 }
 
+bool objects_to_tools(const ErrorReport& error) {
+  return error.mentions({"<tools"}) ||
+         error.says({"tool", "function"},
+                    {"support", "unsupport", "unknown", "unrecogni", "unexpected", "requir",
+                     "enabl", "disabl", "allow", "permit", "extra", "cannot", "implement"},
+                    8);
+}
+
 /// The words come before the status, because providers report lack of money as 400 and as 429.
 Ending ending_of(const ErrorReport& error) {
   const int status = error.status;
@@ -188,11 +196,7 @@ Outcome classify_error(int status, std::string_view body) {
           .detail = detail,
           .retry_after = wait_in_message(error.words),
           .is_server_fault = error.status == 500 || error.status == 501,
-          .names_tools =
-              error.says({"tool", "function"},
-                         {"support", "unknown", "unrecogni", "unexpected", "unsupported", "requir",
-                          "enabl", "disabl", "allow", "permit", "extra", "cannot", "implement"},
-                         8),
+          .names_tools = objects_to_tools(error),
           .error_body = lower_case(body.substr(0, kErrorScanBytes))};
 }
 

@@ -14,7 +14,6 @@ class StepsProvider : public Provider {
 
   std::string model() const override { return model_; }
   bool knows_cost() const override { return false; }
-  bool takes_tools() const override { return true; }
 
   void verify() override {
     if (std::error_code error; fs::exists(folder_, error) && !fs::is_directory(folder_, error)) {

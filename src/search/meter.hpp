@@ -26,6 +26,9 @@ class Meter {
   Finally begin_experiment();
   /// On all targets.
   int under_way() const { return under_way_; }
+  /// It awaits a reply that a later call will find, and stays under way till then.
+  void park_experiment() { ++parked_; ++under_way_; }
+  int parked() const { return parked_; }
   void count_experiment() { ++experiments_; }
   /// For a whole reply from the provider whose settings have this hash.
   void count_reply(const std::string& settings_hash, Seconds took);
@@ -56,6 +59,7 @@ class Meter {
   Stopwatch watch_;
   int experiments_ = 0;
   int under_way_ = 0;
+  int parked_ = 0;
   std::optional<Seconds> quickest_reply_;
   Budget budget_;
   Alarm alarm_;

@@ -26,7 +26,7 @@ class ModelSearch : public Searcher {
         meter_(meter),
         researcher_(lab, models.researcher,
                     {limits.repairs, limits.parallel, [this] { return !bars_request(); },
-                     [this](Seconds took) { meter_.count_reply(models_.settings_hash, took); }},
+                     [this](Seconds took) { meter_.count_reply(models_.settings_hash, took); }, limits.allowance, limits.profile},
                     has_answered),
         profiling_(lab, limits.profile),
         saved_(pending_slots(lab.run().folder, kSlotPrefix)),
@@ -39,7 +39,7 @@ class ModelSearch : public Searcher {
 
   Next choose() override {
     if (has_paid_work() && !meter_.bars_experiment()) {
-      if (taken_up_ == 0)
+      if (taken_up_ == 0 && models_.provider_name != kStepsProvider)
         lab_.observer().notice("Taking up the replies that were saved before the run stopped.");
       return {[this, slot = saved_[taken_up_++]] {
         experiment({read_journal(pending_folder(lab_.run().folder, slot)), slot}, {});
@@ -59,7 +59,9 @@ class ModelSearch : public Searcher {
   void new_experiment() {
     const auto slot = [](int lane) { return fmt::format("{}{}", kSlotPrefix, lane); };
     int lane = 0;
-    while (lanes_.contains(slot(lane))) ++lane;
+    // A journal that this call has not taken up holds turns that were paid for.
+    const std::vector<std::string> saved = pending_slots(lab_.run().folder, kSlotPrefix);
+    while (lanes_.contains(slot(lane)) || std::ranges::count(saved, slot(lane)) > 0) ++lane;
     Circumstances circumstances{.is_alone = limits_.parallel == 1,
                                 .only_improves = !limits_.branches};
     for (const auto& [name, draft] : lanes_) circumstances.under_way.push_back(draft);
@@ -73,9 +75,13 @@ class ModelSearch : public Searcher {
   void experiment(const Candidate& candidate, const Assignment& assignment) {
     lanes_[candidate.slot] = candidate.draft;
     const Finally begun = meter_.begin_experiment();
-    const Finally free_lane([&] { lanes_.erase(candidate.slot); });
-    const Experiment* recorded = run_experiment(
-        lab_, candidate, [&](Candidate& so_far) { return researcher_.ask(so_far, assignment); });
+    const std::map<std::string, std::string>& awaited = researcher_.state().awaited;
+    const Finally free_lane([&] { if (!awaited.contains(candidate.slot)) lanes_.erase(candidate.slot); });
+    const Experiment* recorded = run_experiment(lab_, candidate, &researcher_, assignment);
+    if (awaited.contains(candidate.slot)) {
+      lab_.observer().notice("Awaiting  " + awaited.at(candidate.slot));
+      meter_.park_experiment();
+    }
     if (recorded == nullptr) return;
 
     meter_.count_experiment();
@@ -127,6 +133,8 @@ class ModelSearch : public Searcher {
   }
 
   bool is_holding_back() const {
+    // A request that is written out has all that this step learns.
+    if (models_.provider_name == kStepsProvider && meter_.under_way() > meter_.parked()) return true;
     // A prompt that has to queue for money would be stale when it is sent.
     return meter_.budget().has_queue() || since_failure_.elapsed() < pause() ||
            (failures_ >= kModelFailuresInARow && !lanes_.empty());

@@ -49,7 +49,7 @@ void withdraw_candidate(const fs::path& run_folder, const std::string& ticket) {
 const Experiment& judge_candidate(Lab& lab, const std::string& ticket) {
   Candidate candidate{read_journal(pending_folder(lab.run().folder, ticket)), ticket};
   if (!candidate.exchanges.empty()) {
-    return *run_experiment(lab, std::move(candidate), [](Candidate&) { return false; });
+    return *run_experiment(lab, std::move(candidate));
   }
   // Nothing says what a whole kernel was written for.
   candidate.if_overtaken = Candidate::IfOvertaken::judge_as_it_is;

@@ -47,6 +47,7 @@ class Scheduler {
       }
       if (failure_) std::rethrow_exception(failure_);
       const auto [front, next] = choose();
+      if (!next.job && ended_ == begun_ && meter_.parked() > 0) return Ending::awaiting_replies;
       if (next.ending && ended_ == begun_) {
         const std::string dead_end = front->searcher->dead_end();
         if (next.ending != Ending::model_failures || dead_end.empty()) return *next.ending;

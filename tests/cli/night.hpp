@@ -20,6 +20,8 @@ using testing::HasSubstr;
 
 inline constexpr int kParts = 200;
 inline constexpr int kKilled = 128 + SIGKILL;
+inline constexpr std::array kProviders{"openai", "anthropic", "responses"};
+inline constexpr const char* kTurnText = "This is turn";
 
 class Night : public Product {
  protected:
@@ -32,23 +34,30 @@ class Night : public Product {
 
   std::string run(const std::string& flags, const std::string& provider = "openai") const {
     return fmt::format(
-        "toy_autokernel run --device 0 --run r --provider {} --base-url {} --model toy {}",
+        "toy_autokernel run --device 0 --run r --provider {} --base-url {} --model toy --turns 6 "
+        "{}",
         provider, server_.url(), flags);
   }
 
   int experiments() const { return static_cast<int>(statuses("r").size()) - 1; }
 
-  /// How often each reply is in the records, or with `pending` in the journals too.
+  /// How often each reply and each turn is in the records, or with `pending` in the journals too.
   std::map<std::string, int> replies_stored(bool pending) const {
     std::map<std::string, int> counts;
     const auto stored = read_run(path("r")).value();
     for (const Experiment& experiment : stored.experiments) {
       for (const Attempt& attempt : experiment.attempts) ++counts[attempt.reply_hash];
+      for (const std::string& line : split_lines(stored.conversation(experiment))) {
+        if (line.starts_with(kTurnText)) ++counts[reply_hash(line)];
+      }
     }
     for (const std::string& slot : pending_slots(path("r"), "")) {
       const Journal journal = read_journal(pending_folder(path("r"), slot));
-      for (const Exchange& exchange : journal.exchanges)
+      for (const Exchange& exchange : journal.exchanges) {
         counts[reply_hash(exchange.reply)] += pending ? 1 : 0;
+        for (const Turn& turn : exchange.conversation.turns)
+          counts[reply_hash(turn.text)] += pending ? 1 : 0;
+      }
     }
     counts.erase(reply_hash(""));
     return counts;
@@ -59,6 +68,7 @@ class Night : public Product {
   void soak(int total, int kills) {
     constexpr int kParallel = 4;
     fault_percent_ = 25;
+    conversation_percent_ = 50;
     std::mt19937 random(7);
     std::set<std::string> saved;
     std::map<int, std::string> records;
@@ -78,9 +88,9 @@ class Night : public Product {
       const std::string flags =
           fmt::format("--parallel {} --experiments {} --price 1,1,1,1 --budget-usd 1000", kParallel,
                       std::max(total - experiments(), may_stall_ ? total : kParallel));
-      const ProcessResult result = shell(
-          fmt::format("TOY_JUDGE_SECONDS=0.01 {} &\n{}wait $!",
-                      run(flags, stops % 2 == 0 ? "openai" : "anthropic"), may_stall_ ? kill : ""));
+      const ProcessResult result =
+          shell(fmt::format("TOY_JUDGE_SECONDS=0.01 {} &\n{}wait $!",
+                            run(flags, kProviders[stops % 3]), may_stall_ ? kill : ""));
       killed += result.code == kKilled ? 1 : 0;
       if (result.code != 0 && result.code != kKilled) {
         EXPECT_THAT(result.output + result.errors,
@@ -110,17 +120,20 @@ class Night : public Product {
     }
     // Only a reply that was still on its way when the process ended can be missing.
     EXPECT_LE(unsaved, stops * kParallel);
+    EXPECT_GT(later_turns_, total / 10);
+    for (const RecordedRequest& request : server_.prompts()) EXPECT_EQ(request.problem, "");
     EXPECT_EQ(stored.experiments.back().id, experiments());
     EXPECT_EQ(split_lines(read_file(path("r/results.tsv"))).size(), experiments() + 2);
     EXPECT_EQ(read_kernel_folder(path("r/best")), rebuild_kernel(stored, stored.best().id));
     EXPECT_EQ(output_of("find r -name '*.partial' -path 'r/[!p]*' -o -name 'best-edited*'"), "");
     fmt::print(
         "{} experiments, {} stops, {} kinds of fault, {} whole replies, {} of them in flight at a "
-        "stop\n",
-        experiments(), stops, faults_.size(), whole_replies_.size(), unsaved);
+        "stop, {} requests in mid-conversation\n",
+        experiments(), stops, faults_.size(), whole_replies_.size(), unsaved, later_turns_);
   }
 
   std::atomic<int> fault_percent_ = 0;
+  std::atomic<int> conversation_percent_ = 0;  ///< The other replies just hold a diff.
   std::atomic<bool> may_stall_ = false;
   std::atomic<double> thinking_seconds_ = 0;
   std::function<void(const RecordedRequest&)> on_request_ = [](const RecordedRequest&) {};
@@ -128,9 +141,19 @@ class Night : public Product {
 
  private:
   /// Changes a line of the kernel in the prompt. No two replies are the same.
-  std::string reply_to(const std::string& prompt) {
+  ScriptStep reply_to(const RecordedRequest& request) {
+    const auto turn = [&](std::vector<ScriptCall> calls) {
+      return ScriptStep{.text = fmt::format("{} {}", kTurnText, ++replies_),
+                        .calls = std::move(calls)};
+    };
+    if (request.turns > 0) {
+      ++later_turns_;
+      if (random_() % 3 == 0) return turn({{"bench"}, {"guess", "{"}});
+      return turn({{"submit", fmt::format(R"({{"hypothesis":"Idea {}"}})", replies_)}});
+    }
+    const std::string& prompt = request.user;
     const std::size_t files = prompt.find("```cuda");
-    if (files == std::string::npos) return "A digest.";
+    if (files == std::string::npos) return {"A digest."};
     const bool is_repair = prompt.find("files of the rejected kernel") != std::string::npos;
     const std::size_t at =
         prompt.find(is_repair ? "; //! " : fmt::format("int part{}_us", random_() % kParts), files);
@@ -144,14 +167,18 @@ class Night : public Product {
                     luck == 1   ? " //! TYPO"
                     : luck == 2 ? " //! WRONG"
                                 : "");
-    return reply_changing(luck == 3 ? "no such line" : line, changed,
-                          fmt::format("Idea {} {:.>300}", ++replies_, ""));
+    const std::string old = luck == 3 ? "no such line" : line;
+    if (!request.tools.empty() && static_cast<int>(random_() % 100) < conversation_percent_) {
+      return turn({{"edit", fmt::format(R"({{"old_text":"{}","new_text":"{}"}})", old, changed)}});
+    }
+    return {reply_changing(old, changed, fmt::format("Idea {} {:.>300}", ++replies_, ""))};
   }
 
   ScriptStep next_step(const RecordedRequest& request) {
     on_request_(request);
     const std::lock_guard lock(mutex_);
-    ScriptStep step{.text = reply_to(request.user), .thinking_time = Seconds(thinking_seconds_)};
+    ScriptStep step = reply_to(request);
+    step.thinking_time = Seconds(thinking_seconds_);
     if (static_cast<int>(random_() % 100) < fault_percent_) {
       step.fault = static_cast<Fault>(1 + faults_injected_++ % static_cast<int>(Fault::no_credit));
       const bool stalls = step.fault == Fault::stall || step.fault == Fault::keep_alives;
@@ -167,6 +194,7 @@ class Night : public Product {
   std::mutex mutex_;
   std::mt19937 random_{8};
   int replies_ = 0;
+  int later_turns_ = 0;
   int faults_injected_ = 0;
   std::set<Fault> faults_;
   std::set<std::string> whole_replies_;
@@ -201,15 +229,16 @@ class PaidNight : public Night {
           {.raw = RawResponse{403, "<html>Blocked</html>"}},
           {.raw = RawResponse{404, "Not Found"}},
           {.raw = RawResponse{200, "<html>Back soon</html>"}}};
-      const std::vector<ScriptStep> billed_faults{{step.text, error_in_stream},
-                                                  {step.text, dropped_connection},
-                                                  {step.text, no_stop_reason},
-                                                  {step.text, keep_alives},
-                                                  {step.text, refusal},
-                                                  {.text = step.text, .reports_usage = false},
-                                                  {.text = ""},
-                                                  {.raw = RawResponse{504}},
-                                                  {.raw = RawResponse{200}}};
+      const std::vector<ScriptStep> billed_faults{
+          {step.text, error_in_stream},
+          {step.text, dropped_connection},
+          {step.text, no_stop_reason},
+          {step.text, keep_alives},
+          {step.text, refusal},
+          {.text = step.text, .reports_usage = false, .calls = step.calls},
+          {.text = ""},
+          {.raw = RawResponse{504}},
+          {.raw = RawResponse{200}}};
       const bool has_begun = fs::exists(path("r/experiments/0001"));
       const auto luck = has_begun ? random() % 100 : 99;
       if (luck < 15) {
@@ -224,6 +253,7 @@ class PaidNight : public Night {
   }
 
   void expect_nights_within_budget(int seeds) {
+    conversation_percent_ = 50;
     int kills = 0;
     for (int seed = 0; seed < seeds; ++seed) {
       SCOPED_TRACE(seed);
@@ -234,7 +264,7 @@ class PaidNight : public Night {
       const std::string command =
           run(fmt::format("--from start {} --budget-usd {} --parallel {}", kPrice, budget,
                           std::array{16, 16, 1, 5}[seed % 4]),
-              seed % 2 == 0 ? "openai" : "anthropic");
+              kProviders[(seed + seed / 3) % 3]);
       ProcessResult result;
       do {
         result = shell("rm -f kill; : > log; TOY_PATIENCE_SECONDS=1 " + command + R"( > log &

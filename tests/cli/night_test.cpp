@@ -15,6 +15,7 @@ TEST_F(PaidNight, FaultsAndKillsNeitherPassTheBudgetNorEndItEarly) {
 }
 
 TEST_F(PaidNight, SteadyRepliesUseNineTenthsOfTheBudget) {
+  conversation_percent_ = 50;
   spoil_ = [this](const RecordedRequest& request, ScriptStep& step) {
     bill(request, step, 58'000);
   };

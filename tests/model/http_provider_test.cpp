@@ -50,7 +50,7 @@ class Http : public ModelTest, public ::testing::WithParamInterface<std::string>
   std::string notices;
 };
 
-INSTANTIATE_TEST_SUITE_P(Both, Http, ::testing::Values("anthropic", "openai"),
+INSTANTIATE_TEST_SUITE_P(Each, Http, ::testing::Values("anthropic", "openai", "responses"),
                          [](const auto& info) { return info.param; });
 
 TEST_P(Http, ReturnsTheTextTheTokensAndTheCost) {
@@ -315,6 +315,8 @@ RawResponse reply_counted_as(int counted) {
           fmt::format(
               R"({{"type":"message","stop_reason":"stop","content":[{{"type":"text","text":"a"}}],)"
               R"("choices":[{{"message":{{"content":"a"}},"finish_reason":"stop"}}],)"
+              R"("object":"response","status":"completed","output":[{{"type":"message",)"
+              R"("content":[{{"type":"output_text","text":"a"}}]}}],)"
               R"("usage":{{"input_tokens":{0},"prompt_tokens":{0}}}}})",
               counted)};
 }

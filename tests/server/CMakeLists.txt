@@ -9,7 +9,7 @@ if(NOT HTTPLIB_FOUND)
   return()
 endif()
 
-add_library(reply_server STATIC reply_server.cpp responses.cpp)
+add_library(reply_server STATIC reply_server.cpp requests.cpp responses.cpp)
 target_include_directories(reply_server PUBLIC . ..)
 target_compile_options(reply_server PRIVATE -O0)
 target_link_libraries(reply_server PUBLIC autokernel_support PRIVATE PkgConfig::HTTPLIB)

@@ -12,6 +12,7 @@
 
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/process.hpp"
+#include "requests.hpp"
 #include "responses.hpp"
 
 namespace autokernel {
@@ -45,7 +46,7 @@ RawResponse unknown_model(Dialect dialect, const std::string& model) {
 }  // namespace
 
 int RecordedRequest::input_tokens() const {
-  const int all = static_cast<int>((system.size() + user.size()) / 4);
+  const int all = static_cast<int>(text_bytes / 4);
   return std::max(1000, all - ReplyServer::kCacheReadTokens - ReplyServer::kCacheWriteTokens);
 }
 
@@ -86,12 +87,13 @@ class ReplyServer::Implementation {
     const bool is_messages = request.path == "/v1/messages";
     const Dialect dialect = is_messages || request.has_header("anthropic-version")
                                 ? Dialect::anthropic
-                                : Dialect::openai;
+                            : request.path == "/v1/responses" ? Dialect::responses
+                                                              : Dialect::openai;
     const std::string key = offered_key(request);
     if (!options_.key.empty() && key != options_.key) {
       send_raw(*fault_response(dialect, Fault::bad_key, key), response);
-    } else if (request.method == "POST" &&
-               (is_messages || request.path == "/v1/chat/completions")) {
+    } else if (request.method == "POST" && (is_messages || dialect == Dialect::responses ||
+                                            request.path == "/v1/chat/completions")) {
       answer_prompt(dialect, recorded, key, response);
     } else {
       send_raw(describe_models(dialect, request.path), response);
@@ -101,7 +103,7 @@ class ReplyServer::Implementation {
   RecordedRequest record(const httplib::Request& request) {
     RecordedRequest recorded{request.method, request.path, {}, request.body};
     for (const auto& [name, value] : request.headers) recorded.headers[lower_name(name)] = value;
-    read_prompt(recorded);
+    read_request(recorded);
     const std::lock_guard lock(mutex);
     requests.push_back(recorded);
     return recorded;
@@ -132,6 +134,11 @@ class ReplyServer::Implementation {
   void answer_prompt(Dialect dialect, const RecordedRequest& request, const std::string& key,
                      httplib::Response& response) {
     if (!serves(request.model)) return send_raw(unknown_model(dialect, request.model), response);
+    if (!request.problem.empty()) {
+      return send_raw(
+          error_response(dialect, 400, "invalid_request_error", "invalid_value", request.problem),
+          response);
+    }
     std::optional<ScriptStep> step = next_step(request);
     if (!step) {
       return send_raw(error_response(dialect, 402, "billing_error", "insufficient_quota",

@@ -39,6 +39,14 @@ struct RawResponse {
   std::map<std::string, std::string> headers;
 };
 
+/// What the server's model thinks. Before a call, it is followed by RecordedRequest::binding.
+inline constexpr const char* kThought = "Draft: this is thinking, not part of the reply.";
+
+struct ScriptCall {
+  std::string name;
+  std::string arguments = "{}";
+};
+
 /// The answer to one request for a reply.
 struct ScriptStep {
   std::string text;
@@ -47,6 +55,7 @@ struct ScriptStep {
   std::optional<RawResponse> raw;  ///< If set, sent as it is instead.
   int output_tokens = 500;         ///< To report.
   bool reports_usage = true;
+  std::vector<ScriptCall> calls;  ///< After the text.
 };
 
 struct RecordedRequest {
@@ -54,10 +63,17 @@ struct RecordedRequest {
   std::string path;
   std::map<std::string, std::string> headers;  ///< Names in lower case.
   std::string body;
-  std::string model;  ///< These four are read from the body.
+  std::string model;  ///< The rest is read from the body.
   std::string system;
   std::string user;
   int output_cap = 0;
+  std::vector<std::string> tools;
+  int turns = 0;        ///< The model's earlier replies.
+  int thoughts = 0;     ///< How many of them came back with their thinking.
+  std::string answer;   ///< All that follows the last of them.
+  std::string binding;  ///< A hash of the conversation, which the next thinking is signed with.
+  std::string problem;  ///< Why a hosted API would turn the request down, as this server does.
+  std::size_t text_bytes = 0;
 
   /// What the server counts besides the cache: 1,000 tokens, or more for a long prompt.
   int input_tokens() const;
@@ -73,8 +89,8 @@ struct ReplyServerOptions {
   std::function<std::optional<ScriptStep>(const RecordedRequest&)> fallback;
 };
 
-/// A stand-in for a model's API on 127.0.0.1. It speaks Anthropic Messages and OpenAI Chat
-/// Completions, and may be used from any thread.
+/// A stand-in for a model's API on 127.0.0.1. It speaks Anthropic Messages, and OpenAI Responses
+/// and Chat Completions, and may be used from any thread.
 class ReplyServer {
  public:
   /// Reported with each whole reply.
@@ -87,7 +103,7 @@ class ReplyServer {
   ReplyServer& operator=(const ReplyServer&) = delete;
 
   int port() const;
-  /// "http://127.0.0.1:PORT", which serves as --base-url for both providers.
+  /// "http://127.0.0.1:PORT", which serves as --base-url for every provider.
   std::string url() const;
 
   void add(ScriptStep step);

@@ -1,5 +1,7 @@
 #include "responses.hpp"
 
+#include <fmt/format.h>
+
 #include <nlohmann/json.hpp>
 
 #include "autokernel/support/text.hpp"
@@ -9,7 +11,6 @@ namespace {
 
 using nlohmann::json;
 
-constexpr const char* kThought = "Draft: this is thinking, not part of the reply.";
 constexpr const char* kRefusalReason = "This request was declined by policy.";
 
 bool breaks_midway(Fault fault) {
@@ -18,18 +19,22 @@ bool breaks_midway(Fault fault) {
 }
 
 /// Short pieces that end between characters, as tokens do.
-std::vector<std::string> text_pieces(const ScriptStep& step) {
+std::vector<std::string> pieces_of(const std::string& text, Fault fault) {
   constexpr std::size_t kPieceBytes = 24;
   std::vector<std::string> pieces;
-  for (const char byte : valid_utf8(step.text)) {
+  for (const char byte : valid_utf8(text)) {
     const bool starts_character = (static_cast<unsigned char>(byte) & 0xC0) != 0x80;
     if (pieces.empty() || (starts_character && pieces.back().size() >= kPieceBytes)) {
       pieces.emplace_back();
     }
     pieces.back() += byte;
   }
-  if (breaks_midway(step.fault)) pieces.resize((pieces.size() + 1) / 2);
+  if (breaks_midway(fault)) pieces.resize((pieces.size() + 1) / 2);
   return pieces;
+}
+
+std::string id_of_call(const RecordedRequest& request, int number) {
+  return fmt::format("call_{}_{}", request.turns, number);
 }
 
 std::string to_text(const json& value) {
@@ -68,11 +73,23 @@ EventStream anthropic_stream(const ScriptStep& step, const RecordedRequest& requ
   EventStream stream{named_event("message_start", {{"message", message}}), named_event("ping")};
   std::vector<std::string>& events = stream.events;
   events = {block_start(0, {{"type", "thinking"}, {"thinking", ""}, {"signature", ""}}),
-            block_delta(0, "thinking", kThought), block_delta(0, "signature", "c2lnbmVk"),
+            block_delta(0, "thinking", kThought), block_delta(0, "signature", request.binding),
             named_event("content_block_stop", {{"index", 0}}),
             block_start(1, {{"type", "text"}, {"text", ""}})};
-  for (const std::string& piece : text_pieces(step)) {
+  for (const std::string& piece : pieces_of(step.text, step.fault)) {
     events.push_back(block_delta(1, "text", piece));
+  }
+  int index = 1;
+  for (const ScriptCall& call : step.calls) {
+    events.push_back(named_event("content_block_stop", {{"index", index++}}));
+    events.push_back(block_start(index, {{"type", "tool_use"},
+                                         {"id", id_of_call(request, index)},
+                                         {"name", call.name},
+                                         {"input", json::object()}}));
+    for (const std::string& piece : pieces_of(call.arguments, step.fault)) {
+      const json delta = {{"type", "input_json_delta"}, {"partial_json", piece}};
+      events.push_back(named_event("content_block_delta", {{"index", index}, {"delta", delta}}));
+    }
   }
   if (step.fault == Fault::error_in_stream) {
     events.push_back(named_event(
@@ -80,14 +97,16 @@ EventStream anthropic_stream(const ScriptStep& step, const RecordedRequest& requ
   }
   if (breaks_midway(step.fault)) return stream;
 
-  json ending = {{"stop_reason", step.fault == Fault::cut_off ? "max_tokens" : "end_turn"},
+  json ending = {{"stop_reason", step.fault == Fault::cut_off ? "max_tokens"
+                                 : step.calls.empty()         ? "end_turn"
+                                                              : "tool_use"},
                  {"stop_sequence", nullptr}};
   if (step.fault == Fault::refusal) {
     ending["stop_reason"] = "refusal";
     ending["stop_details"] = {
         {"type", "refusal"}, {"category", "frontier_llm"}, {"explanation", kRefusalReason}};
   }
-  events.push_back(named_event("content_block_stop", {{"index", 1}}));
+  events.push_back(named_event("content_block_stop", {{"index", index}}));
   events.push_back(named_event("message_delta", {{"delta", ending}, {"usage", last_usage}}));
   events.push_back(named_event("message_stop"));
   return stream;
@@ -107,7 +126,21 @@ EventStream openai_stream(const ScriptStep& step, const RecordedRequest& request
   EventStream stream{delta({{"role", "assistant"}, {"content", nullptr}}), ": keep-alive\n\n"};
   std::vector<std::string>& events = stream.events;
   events.push_back(delta({{"reasoning_content", kThought}}));
-  for (const std::string& piece : text_pieces(step)) events.push_back(delta({{"content", piece}}));
+  if (!request.tools.empty()) events.push_back(delta({{"reasoning_content", request.binding}}));
+  for (const std::string& piece : pieces_of(step.text, step.fault))
+    events.push_back(delta({{"content", piece}}));
+  for (int index = 0; index < std::ssize(step.calls); ++index) {
+    const auto add = [&](json call) {
+      call["index"] = index;
+      events.push_back(delta({{"tool_calls", json::array({call})}}));
+    };
+    add({{"id", id_of_call(request, index)},
+         {"type", "function"},
+         {"function", {{"name", step.calls[index].name}, {"arguments", ""}}}});
+    for (const std::string& piece : pieces_of(step.calls[index].arguments, step.fault)) {
+      add({{"function", {{"arguments", piece}}}});
+    }
+  }
   if (step.fault == Fault::error_in_stream) {
     const RawResponse error =
         error_response(Dialect::openai, 500, "server_error", "server_is_overloaded", "Overloaded");
@@ -116,7 +149,9 @@ EventStream openai_stream(const ScriptStep& step, const RecordedRequest& request
   if (breaks_midway(step.fault)) return stream;
 
   if (step.fault == Fault::refusal) events.push_back(delta({{"refusal", kRefusalReason}}));
-  events.push_back(delta(json::object(), step.fault == Fault::cut_off ? "length" : "stop"));
+  events.push_back(delta(json::object(), step.fault == Fault::cut_off ? "length"
+                                         : step.calls.empty()         ? "stop"
+                                                                      : "tool_calls"));
   if (step.reports_usage) {
     const int prompt_tokens =
         request.input_tokens() + ReplyServer::kCacheReadTokens + ReplyServer::kCacheWriteTokens;
@@ -131,8 +166,111 @@ EventStream openai_stream(const ScriptStep& step, const RecordedRequest& request
   return stream;
 }
 
+class ResponsesStream {
+ public:
+  ResponsesStream(const ScriptStep& step, const RecordedRequest& request) : step_(step) {
+    response_ = {
+        {"id", "resp_local"},     {"object", "response"},    {"created_at", 0},
+        {"model", request.model}, {"status", "in_progress"}, {"output", json::array()},
+        {"tools", json::array()}, {"tool_choice", "auto"},   {"parallel_tool_calls", true}};
+    stream.opening = event("created", {{"response", response_}});
+    stream.ping = ": keep-alive\n\n";
+    json item = open({{"type", "reasoning"}, {"summary", json::array()}});
+    item["encrypted_content"] = kThought + request.binding;
+    close(item);
+    if (!step.text.empty() || step.fault == Fault::refusal) add_message();
+    for (const ScriptCall& call : step.calls) add_call(call, id_of_call(request, index()));
+    if (step.fault == Fault::error_in_stream) {
+      response_["error"] = {{"code", "server_error"}, {"message", "Overloaded"}};
+      end("failed");
+    }
+    if (breaks_midway(step.fault)) return;
+
+    if (step.reports_usage) {
+      const int input =
+          request.input_tokens() + ReplyServer::kCacheReadTokens + ReplyServer::kCacheWriteTokens;
+      const json cache = {{"cached_tokens", ReplyServer::kCacheReadTokens},
+                          {"cache_write_tokens", ReplyServer::kCacheWriteTokens}};
+      response_["usage"] = {{"input_tokens", input},
+                            {"input_tokens_details", cache},
+                            {"output_tokens", step.output_tokens},
+                            {"output_tokens_details", {{"reasoning_tokens", 0}}},
+                            {"total_tokens", input + step.output_tokens}};
+    }
+    if (step.fault == Fault::cut_off)
+      response_["incomplete_details"]["reason"] = "max_output_tokens";
+    end(step.fault == Fault::cut_off ? "incomplete" : "completed");
+  }
+
+  EventStream stream;
+
+ private:
+  int index() const { return static_cast<int>(response_["output"].size()); }
+
+  std::string event(const std::string& name, json data) {
+    data["sequence_number"] = sequence_++;
+    return named_event("response." + name, data);
+  }
+
+  void add(const std::string& name, json data) {
+    data["output_index"] = index();
+    if (!data.contains("item")) data["item_id"] = fmt::format("item_{}", index());
+    stream.events.push_back(event(name, data));
+  }
+
+  json open(json item) {
+    item["id"] = fmt::format("item_{}", index());
+    item["status"] = "in_progress";
+    add("output_item.added", {{"item", item}});
+    return item;
+  }
+
+  void close(json item) {
+    item["status"] = "completed";
+    if (!breaks_midway(step_.fault)) add("output_item.done", {{"item", item}});
+    response_["output"].push_back(item);
+  }
+
+  void add_message() {
+    json item = open({{"type", "message"},
+                      {"role", "assistant"},
+                      {"content", json::array()},
+                      {"phase", step_.calls.empty() ? "final_answer" : "commentary"}});
+    json part = {{"type", "output_text"}, {"text", ""}, {"annotations", json::array()}};
+    add("content_part.added", {{"content_index", 0}, {"part", part}});
+    for (const std::string& piece : pieces_of(step_.text, step_.fault)) {
+      add("output_text.delta",
+          {{"content_index", 0}, {"delta", piece}, {"logprobs", json::array()}});
+    }
+    if (step_.fault == Fault::refusal)
+      add("refusal.delta", {{"content_index", 1}, {"delta", kRefusalReason}});
+    part["text"] = step_.text;
+    item["content"].push_back(part);
+    close(item);
+  }
+
+  void add_call(const ScriptCall& call, const std::string& id) {
+    json item =
+        open({{"type", "function_call"}, {"call_id", id}, {"name", call.name}, {"arguments", ""}});
+    for (const std::string& piece : pieces_of(call.arguments, step_.fault)) {
+      add("function_call_arguments.delta", {{"delta", piece}});
+    }
+    item["arguments"] = call.arguments;
+    close(item);
+  }
+
+  void end(const std::string& status) {
+    response_["status"] = status;
+    stream.events.push_back(event(status, {{"response", response_}}));
+  }
+
+  const ScriptStep& step_;
+  json response_;
+  int sequence_ = 0;
+};
+
 json model_entry(Dialect dialect, const std::string& model) {
-  if (dialect == Dialect::openai) {
+  if (dialect != Dialect::anthropic) {
     return {{"id", model}, {"object", "model"}, {"created", 0}, {"owned_by", "reply_server"}};
   }
   return {{"id", model},
@@ -142,16 +280,10 @@ json model_entry(Dialect dialect, const std::string& model) {
           {"max_tokens", model.find("small") == std::string::npos ? 128000 : 8192}};
 }
 
-std::string content_text(const json& content) {
-  if (content.is_string()) return content.get<std::string>();
-  std::string text;
-  for (const json& part : content) text += part.value("text", "");
-  return text;
-}
-
 }  // namespace
 
 EventStream event_stream(Dialect dialect, const ScriptStep& step, const RecordedRequest& request) {
+  if (dialect == Dialect::responses) return ResponsesStream(step, request).stream;
   return dialect == Dialect::anthropic ? anthropic_stream(step, request)
                                        : openai_stream(step, request);
 }
@@ -210,18 +342,6 @@ RawResponse model_list_response(Dialect dialect, const std::vector<std::string>&
   json list = {{"object", "list"}, {"data", json::array()}, {"has_more", false}};
   for (const std::string& model : models) list["data"].push_back(model_entry(dialect, model));
   return {200, to_text(list)};
-}
-
-void read_prompt(RecordedRequest& request) {
-  const json body = json::parse(request.body, nullptr, false);
-  if (!body.is_object()) return;
-  request.model = body.value("model", "");
-  request.output_cap = body.value("max_tokens", body.value("max_completion_tokens", 0));
-  request.system = content_text(body.value("system", json("")));
-  for (const json& message : body.value("messages", json::array())) {
-    std::string& part = message.value("role", "") == "user" ? request.user : request.system;
-    part += content_text(message.value("content", json("")));
-  }
 }
 
 }  // namespace autokernel

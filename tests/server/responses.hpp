@@ -9,7 +9,7 @@
 // What the test server says, apart from how it is sent.
 namespace autokernel {
 
-enum class Dialect { anthropic, openai };
+enum class Dialect { anthropic, openai, responses };
 
 struct EventStream {
   std::string opening;
@@ -28,8 +28,5 @@ std::optional<RawResponse> fault_response(Dialect dialect, Fault fault, const st
 
 RawResponse model_response(Dialect dialect, const std::string& model);
 RawResponse model_list_response(Dialect dialect, const std::vector<std::string>& models);
-
-/// Fills in the model, both parts of the prompt and the cap from the body.
-void read_prompt(RecordedRequest& request);
 
 }  // namespace autokernel

@@ -1,5 +1,5 @@
-// serve_replies DIR PORT_FILE: serves the files of DIR in name order, one per request, over both
-// protocols, until it is signalled. Files may be added while it runs.
+// serve_replies DIR PORT_FILE: serves the files of DIR in name order, one per request, over any
+// protocol, until it is signalled. Files may be added while it runs.
 
 #include <cstdio>
 #include <set>

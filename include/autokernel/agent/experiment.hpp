@@ -1,18 +1,17 @@
 #pragma once
 
-#include <functional>
 #include <string>
 
+#include "autokernel/agent/researcher.hpp"
 #include "autokernel/lab/lab.hpp"
 
 namespace autokernel {
 
-/// Adds one more reply to the candidate's exchanges and saves it. False if there is none.
-using AskForReply = std::function<bool(Candidate&)>;
-
-/// One experiment, from the replies that the candidate already has and those that `ask` brings. Its
-/// journal is saved at every step, so another process can go on with it. Null if it got no reply.
-const Experiment* run_experiment(Lab& lab, Candidate candidate, const AskForReply& ask);
+/// One experiment, from the replies that the candidate already has and those that the researcher,
+/// if there is one, brings. Its journal is saved at every step, so another process can go on with
+/// it. Null if it got no reply, or awaits one.
+const Experiment* run_experiment(Lab& lab, Candidate candidate, Researcher* researcher = nullptr,
+                                 const Assignment& assignment = {});
 
 /// Identifies a reply in Attempt::reply_hash.
 std::string reply_hash(const std::string& reply);

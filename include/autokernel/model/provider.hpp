@@ -60,9 +60,6 @@ class Provider {
   /// Whether replies will carry a cost, which a dollar budget needs.
   virtual bool knows_cost() const = 0;
 
-  /// Whether a prompt may have tools and turns.
-  virtual bool takes_tools() const { return false; }
-
   /// Lines for the user on where requests and the key go, and at what price.
   virtual std::string describe() const { return {}; }
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <thread>
 
+#include "autokernel/agent/allowance.hpp"
 #include "autokernel/support/stop.hpp"
 
 namespace autokernel {
@@ -19,6 +20,7 @@ struct Limits {
   int tune = 8;                           ///< Trials of the knobs that one change declares.
   bool profile = true;                    ///< Whether each new best kernel is profiled.
   bool branches = true;                   ///< Or every experiment changes the best kernel.
+  Allowance allowance{.turns = 0};        ///< Of each experiment.
   Seconds waited{0};  ///< By this call before its search, for workers and a new baseline.
 
   Seconds time() const { return Seconds(hours * 3600); }
@@ -36,6 +38,7 @@ enum class Ending {
   out_of_knob_values,
   // The same command continues it.
   model_failures,  ///< The first kModelFailuresInARow experiments were refused or model_error.
+  awaiting_replies,
   interrupted,
 };
 

@@ -17,6 +17,7 @@
 namespace autokernel {
 
 inline constexpr const char* kSweepProvider = "sweep";
+inline constexpr const char* kStepsProvider = "steps";
 
 struct Models {
   Provider& researcher;

@@ -1,0 +1,105 @@
+#include "open_exchange.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "autokernel/edit/edit.hpp"
+#include "autokernel/support/text.hpp"
+#include "autokernel/support/text_template.hpp"
+
+namespace autokernel {
+namespace {
+
+/// Of one reply. Each may take the card for seconds, and adds to every later prompt.
+constexpr std::ptrdiff_t kMostCalls = 16;
+
+/// What stands in for a hypothesis that the model never gave.
+std::string first_words(const Exchange& exchange) {
+  for (const Turn& turn : exchange.conversation.turns) {
+    if (!trim(turn.text).empty()) return shorten(single_line(trim(turn.text)), 400);
+  }
+  return "";
+}
+
+}  // namespace
+
+ToolCall* unanswered_call(Exchange& exchange) {
+  if (exchange.conversation.turns.empty()) return nullptr;
+  std::vector<ToolCall>& calls = exchange.conversation.turns.back().calls;
+  const auto found = std::ranges::find(calls, "", &ToolCall::result);
+  return found == calls.end() ? nullptr : &*found;
+}
+
+void answer_call(Exchange& exchange, Workbench& workbench, const SourceTree& start) {
+  ToolCall* call = unanswered_call(exchange);
+  std::vector<ToolCall>& calls = exchange.conversation.turns.back().calls;
+  if (call - calls.data() >= kMostCalls) {
+    for (; call != calls.data() + calls.size(); ++call) {
+      call->result = fmt::format("Not run: a reply may hold {} calls.", kMostCalls);
+      call->is_error = true;
+    }
+    return;
+  }
+  ToolResult result = workbench.call(call->name, call->arguments);
+  call->result = std::move(result.text);
+  call->is_error = result.is_error;
+  exchange.working_copy =
+      workbench.kernel() == start ? std::nullopt : std::optional(workbench.kernel());
+  if (!result.submission) return;
+  exchange.working_copy = workbench.kernel();
+  exchange.hypothesis = result.submission->hypothesis;
+  exchange.note = result.submission->note;
+  exchange.is_open = false;
+}
+
+bool ends_in_words(const Exchange& exchange) {
+  const std::vector<Turn>& turns = exchange.conversation.turns;
+  return !turns.empty() && turns.back().calls.empty() && turns.back().remark.empty();
+}
+
+void take_words(Exchange& exchange, const SourceTree& start) {
+  Turn& turn = exchange.conversation.turns.back();
+  if (!exchange.working_copy) {
+    exchange.reply = turn.text;
+    exchange.is_open = false;
+    return;
+  }
+  // A model may close with a diff of what it has already done.
+  Proposal proposal = apply_reply(turn.text, start);
+  if (proposal.kernel != exchange.working_copy) {
+    proposal = apply_reply(turn.text, *exchange.working_copy);
+  }
+  if (proposal.has_edit && !proposal.kernel) {
+    turn.remark = fmt::format(
+        "The edit in that reply does not apply to the working copy, which is as it was: {}\n"
+        "Use `edit`, and then `submit`.",
+        proposal.error);
+    return;
+  }
+  if (proposal.kernel) exchange.working_copy = std::move(proposal.kernel);
+  exchange.hypothesis = proposal.hypothesis.empty() ? first_words(exchange) : proposal.hypothesis;
+  exchange.note = proposal.note;
+  exchange.is_open = false;
+}
+
+void cut_short(Exchange& exchange, const std::string& why, Status status) {
+  exchange.is_open = false;
+  std::vector<Turn>& turns = exchange.conversation.turns;
+  if (!turns.empty()) turns.back().remark = fmt::format("The conversation ends here: {}.", why);
+  if (exchange.working_copy) {
+    exchange.hypothesis =
+        trim(fmt::format("Judged as it stood, since {}. {}", why, first_words(exchange)));
+  } else {
+    exchange.failure = status;
+    exchange.detail = why;
+  }
+}
+
+std::string describe_submission(const Exchange& exchange, const SourceTree& start) {
+  return fmt::format("Hypothesis: {}\n\n{}\n{}", single_line(exchange.hypothesis),
+                     fenced(make_diff(start, exchange.working_copy.value()), "diff"),
+                     exchange.note.empty() ? "" : "\nNote: " + single_line(exchange.note) + '\n');
+}
+
+}  // namespace autokernel
