@@ -16,7 +16,7 @@ _autokernel() {
   elif [[ $previous == --target || $previous == --like || $previous == test ]]; then
     choices=$("$program" targets 2>/dev/null | sed -nE 's/^([a-z][a-z0-9-]*).*/\1/p')
   elif [[ $previous == --provider ]]; then
-    choices='anthropic openai command files sweep'
+    choices='anthropic openai responses command files steps sweep'
   elif [[ $previous == --device ]]; then
     choices='0 cpu'
   fi
