@@ -63,6 +63,7 @@ void take_words(Exchange& exchange, const SourceTree& start) {
   if (!exchange.working_copy) {
     exchange.reply = turn.text;
     exchange.is_open = false;
+    if (exchange.conversation.turns.size() == 1) exchange.conversation = {};
     return;
   }
   // A model may close with a diff of what it has already done.

@@ -83,7 +83,7 @@ bool Researcher::ask(Candidate& candidate, const Assignment& assignment) {
       state_.spent_out = reply.kind;
     }
     const bool has_tools = !prompt.tools.empty();
-    if (has_tools && reply.kind == Kind::rejected && !has_called_tools_) {
+    if (has_tools && reply.kind == Kind::rejected && !do_tools_work_) {
       pause_tools(reply.detail);
     } else if (const bool was_too_long = learn_room(reply, prompt.bytes());
                was_too_long || reply.kind == Kind::rejected) {
@@ -139,7 +139,7 @@ bool Researcher::go_on(Candidate& candidate) {
 }
 
 void Researcher::doubt_tools() {
-  if (!has_called_tools_) pause_tools("the model has called none, and wrote no edit");
+  if (!do_tools_work_) pause_tools("the model has called none, and wrote no edit");
 }
 
 void Researcher::pause_tools(const std::string& why) {
@@ -223,7 +223,8 @@ Reply Researcher::request(Candidate& candidate, const Prompt& prompt) {
   }
   if (reply.kind == Kind::complete) {
     state_.has_answered = true;
-    has_called_tools_ |= reply.turn && !reply.turn->calls.empty();
+    // Tools that are described in the prompt's own text cannot have been dropped.
+    do_tools_work_ |= reply.turn && (!reply.turn->calls.empty() || reply.turn->author.empty());
     if (!has_tools && replies_until_tools_ > 0) --replies_until_tools_;
     terms_.on_whole_reply(took);
   }
@@ -235,10 +236,10 @@ void Researcher::add_turn(Candidate& candidate, const Reply& reply, std::size_t 
   Turn& turn = conversation.turns.emplace_back(reply.turn.value_or(Turn{valid_utf8(reply.text)}));
   if (turn.calls.empty()) return;
   // Settled with the turn, so that a resumed run sends the very same words.
-  turn.remark = reply.is_money_short ? "The night's money is nearly spent."
-                : context_bytes(conversation) > room_bytes / 5 * 4
-                    ? "Your context is nearly full."
-                    : terms_.allowance.warning(candidate, reply.cost_usd.value_or(0));
+  turn.remark = terms_.allowance.warning(candidate, reply.cost_usd.value_or(0));
+  if (context_bytes(conversation) > room_bytes / 5 * 4)
+    turn.remark = "Your context is nearly full.";
+  if (reply.is_money_short || terms_.is_time_short()) turn.remark = "The run is about to end.";
   if (!turn.remark.empty())
     turn.remark += " Call `submit` now, or as soon as the kernel is correct.";
 }

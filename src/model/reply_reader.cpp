@@ -65,6 +65,7 @@ Outcome ReplyReader::finish(const std::string& transport_error) {
   Outcome outcome = conclude(transport_error);
   if (outcome.ending == Ending::complete && may_call_)
     outcome.turn = protocol_.turn_of(transcript_);
+  if (outcome.turn.verbatim.size() > 2 * kReplyLimitBytes) outcome = oversized();
   if (outcome.ending == Ending::complete && trim(transcript_.text).empty() &&
       outcome.turn.calls.empty() && !may_be_empty_) {
     outcome = {Ending::rejected, "the reply was empty"};

@@ -37,8 +37,8 @@ bool has_counted_output(const Metering& metering) {
 
 PromptSize::PromptSize(const Prompt& prompt) : PromptSize(prompt.opening_bytes()) {
   for (const Turn& turn : prompt.turns) {
+    if (turn.tokens > 0 && can_cover(turn.tokens, bytes, 5)) most_tokens = turn.tokens;
     bytes += turn.bytes();
-    if (turn.tokens > 0) most_tokens = turn.tokens;
     // A reply can take more tokens to read than it took to write.
     most_tokens += static_cast<std::int64_t>(turn.bytes() + turn.verbatim.size() +
                                              kFramingTokens * (1 + turn.calls.size()));

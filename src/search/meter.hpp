@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -27,7 +28,10 @@ class Meter {
   /// On all targets.
   int under_way() const { return under_way_; }
   /// It awaits a reply that a later call will find, and stays under way till then.
-  void park_experiment() { ++parked_; ++under_way_; }
+  void park_experiment() {
+    ++parked_;
+    ++under_way_;
+  }
   int parked() const { return parked_; }
   void count_experiment() { ++experiments_; }
   /// For a whole reply from the provider whose settings have this hash.
@@ -42,6 +46,9 @@ class Meter {
 
   /// Whether a reply as quick as the quickest so far would arrive in time.
   bool has_time_for_reply() const { return time_left() > quickest_reply_.value_or(Seconds(0)); }
+
+  /// Whether a conversation should come to its end.
+  bool is_time_short() const { return time_left() < std::min(limits_.time() / 10, Seconds(600)); }
 
   /// What a stop request means.
   Ending cause_of_stop() const { return alarm_.has_rung() ? Ending::hours : Ending::interrupted; }

@@ -26,7 +26,8 @@ class ModelSearch : public Searcher {
         meter_(meter),
         researcher_(lab, models.researcher,
                     {limits.repairs, limits.parallel, [this] { return !bars_request(); },
-                     [this](Seconds took) { meter_.count_reply(models_.settings_hash, took); }, limits.allowance, limits.profile},
+                     [this](Seconds took) { meter_.count_reply(models_.settings_hash, took); },
+                     [this] { return meter_.is_time_short(); }, limits.allowance, limits.profile},
                     has_answered),
         profiling_(lab, limits.profile),
         saved_(pending_slots(lab.run().folder, kSlotPrefix)),
@@ -76,7 +77,9 @@ class ModelSearch : public Searcher {
     lanes_[candidate.slot] = candidate.draft;
     const Finally begun = meter_.begin_experiment();
     const std::map<std::string, std::string>& awaited = researcher_.state().awaited;
-    const Finally free_lane([&] { if (!awaited.contains(candidate.slot)) lanes_.erase(candidate.slot); });
+    const Finally free_lane([&] {
+      if (!awaited.contains(candidate.slot)) lanes_.erase(candidate.slot);
+    });
     const Experiment* recorded = run_experiment(lab_, candidate, &researcher_, assignment);
     if (awaited.contains(candidate.slot)) {
       lab_.observer().notice("Awaiting  " + awaited.at(candidate.slot));
@@ -134,7 +137,8 @@ class ModelSearch : public Searcher {
 
   bool is_holding_back() const {
     // A request that is written out has all that this step learns.
-    if (models_.provider_name == kStepsProvider && meter_.under_way() > meter_.parked()) return true;
+    if (models_.provider_name == kStepsProvider && meter_.under_way() > meter_.parked())
+      return true;
     // A prompt that has to queue for money would be stale when it is sent.
     return meter_.budget().has_queue() || since_failure_.elapsed() < pause() ||
            (failures_ >= kModelFailuresInARow && !lanes_.empty());

@@ -3,6 +3,7 @@
 #include "autokernel/conversation/plain_text.hpp"
 #include "autokernel/support/text.hpp"
 #include "model_test.hpp"
+#include "responses.hpp"
 #include "src/model/protocol.hpp"
 #include "src/model/reply_reader.hpp"
 #include "test_python.hpp"
@@ -189,6 +190,30 @@ TEST_P(Calls, TheOfficialClientAgrees) {
   EXPECT_EQ(server.prompts().back().thoughts, 1);
 }
 
+TEST_P(Calls, ARealLlamaServerCompletesOne) {
+  const char* url = std::getenv("AUTOKERNEL_TEST_LLAMA_SERVER");
+  if (url == nullptr) GTEST_SKIP() << "AUTOKERNEL_TEST_LLAMA_SERVER names no server";
+  clear_provider_variables();
+  options = {.name = GetParam(), .model = "any", .base_url = url, .max_output_tokens = 60};
+  prompt.tools.pop_back();
+  prompt.user = "Now edit a.cu.";
+  // Even a tiny model follows examples.
+  for (const char name : {'a', 'b', 'c'}) {
+    prompt.turns.push_back({.calls = {{"", "edit", fmt::format(R"({{"file":"{}.cu"}})", name),
+                                       fmt::format("Now edit {:c}.cu.", name + 1)}}});
+  }
+  for (const char* file : {"d.cu", "e.cu"}) {
+    const Reply reply = ask();
+    ASSERT_EQ(reply.kind, Reply::Kind::complete) << reply.detail << reply.text;
+    ToolCall& call = prompt.turns.emplace_back(reply.turn.value()).calls.at(0);
+    EXPECT_EQ(call.name, "edit");
+    EXPECT_EQ(text_field(parse_json(call.arguments), "file"), file);
+    call.result = "Now edit e.cu.";
+    fmt::print("{}\n{} tokens were cached\n", reply.turn->verbatim,
+               reply.tokens.value().cache_read);
+  }
+}
+
 Turn chat_turn_of(const std::vector<std::string>& deltas) {
   ReplyReader reader(kOpenAiChat, prompt_with_tools());
   for (const std::string& delta : deltas) {
@@ -227,6 +252,39 @@ TEST(ChatCalls, KeepTheSignaturesOfOpenRouterAndGemini) {
        R"({"tool_calls":[{"id":"a","function":{"name":"n"},"extra_content":{"google":1}}]})"});
   EXPECT_THAT(turn.verbatim, AllOf(HasSubstr(R"("text":"ab","signature":"s"},{"type")"),
                                    HasSubstr(R"("data":"d")"), HasSubstr(R"({"google":1})")));
+}
+
+void retype_a_field(Json& value, std::mt19937& random) {
+  if (value.is_structured() && !value.empty() && random() % 4 != 0) {
+    return retype_a_field(*std::next(value.begin(), static_cast<int>(random() % value.size())),
+                          random);
+  }
+  value = parse_json(
+      R"([null, -1, 1e99, "", "x", true, [], [[1], {}], {}, {"type": 1}])")[random() % 10];
+}
+
+TEST(StreamedCalls, WithAnyFieldRetypedGiveATurnThatCanBeSent) {
+  const std::array protocols{&kAnthropicMessages, &kOpenAiChat, &kOpenAiResponses};
+  int calls = 0;
+  for (int seed = 0; seed < 300; ++seed) {
+    std::mt19937 random(seed);
+    const Protocol& protocol = *protocols[seed % 3];
+    Prompt prompt = prompt_with_tools();
+    ReplyReader reader(protocol, prompt);
+    const ScriptStep step{.text = "a", .calls = {{"edit", kEdit}, {"bench"}}};
+    for (const std::string& event : event_stream(static_cast<Dialect>(seed % 3), step, {}).events) {
+      Json data = parse_json(event.substr(event.find("data: ") + 6));
+      if (random() % 3 == 0) retype_a_field(data, random);
+      reader.feed("data: " + json_text(data) + "\n\n");
+    }
+    for (ToolCall& call : prompt.turns.emplace_back(reader.finish("").turn).calls) {
+      call.result = "done";
+      ++calls;
+    }
+    EXPECT_TRUE(parse_json(protocol.request_body(prompt, {"m"}, Service::other)).is_object())
+        << seed;
+  }
+  EXPECT_GT(calls, 300);
 }
 
 TEST_F(ModelTest, OpenAisOwnAddressSpeaksResponses) {

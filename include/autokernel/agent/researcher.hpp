@@ -21,6 +21,7 @@ class Researcher {
     std::function<bool()>
         allows_more;  ///< Whether an experiment under way may make another request.
     std::function<void(Seconds took)> on_whole_reply;
+    std::function<bool()> is_time_short;  ///< Called without the baton.
     Allowance allowance;
     bool uses_nsight = true;
   };
@@ -71,7 +72,7 @@ class Researcher {
   std::size_t known_room_bytes_ = SIZE_MAX;
   std::size_t suspected_room_bytes_ = SIZE_MAX;
   int replies_until_cleared_ = 0;
-  bool has_called_tools_ = false;
+  bool do_tools_work_ = false;
   bool are_tools_refused_ = false;
   int replies_until_tools_ = 0;
   int next_tools_pause_ = 4;  ///< In replies.
