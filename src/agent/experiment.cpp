@@ -1,10 +1,13 @@
 #include "autokernel/agent/experiment.hpp"
 
+#include <fmt/format.h>
+
 #include <utility>
 
 #include "autokernel/edit/edit.hpp"
 #include "autokernel/support/hash.hpp"
 #include "autokernel/support/text.hpp"
+#include "autokernel/support/text_template.hpp"
 #include "open_exchange.hpp"
 
 namespace autokernel {
@@ -84,6 +87,12 @@ const Experiment* run_experiment(Lab& lab, Candidate candidate, Researcher* rese
     save();
   }
   return draft.attempts.empty() ? nullptr : &lab.give_up(std::move(candidate));
+}
+
+std::string describe_submission(const Exchange& exchange, const SourceTree& start) {
+  return fmt::format("Hypothesis: {}\n\n{}\n{}", single_line(exchange.hypothesis),
+                     fenced(make_diff(start, exchange.working_copy.value()), "diff"),
+                     exchange.note.empty() ? "" : "\nNote: " + single_line(exchange.note) + '\n');
 }
 
 std::string reply_hash(const std::string& reply) {

@@ -6,7 +6,6 @@
 
 #include "autokernel/edit/edit.hpp"
 #include "autokernel/support/text.hpp"
-#include "autokernel/support/text_template.hpp"
 
 namespace autokernel {
 namespace {
@@ -95,12 +94,6 @@ void cut_short(Exchange& exchange, const std::string& why, Status status) {
     exchange.failure = status;
     exchange.detail = why;
   }
-}
-
-std::string describe_submission(const Exchange& exchange, const SourceTree& start) {
-  return fmt::format("Hypothesis: {}\n\n{}\n{}", single_line(exchange.hypothesis),
-                     fenced(make_diff(start, exchange.working_copy.value()), "diff"),
-                     exchange.note.empty() ? "" : "\nNote: " + single_line(exchange.note) + '\n');
 }
 
 }  // namespace autokernel

@@ -23,7 +23,4 @@ void take_words(Exchange& exchange, const SourceTree& start);
 /// Closes it for a reason that is not the model's choice. What has been paid for is still judged.
 void cut_short(Exchange& exchange, const std::string& why, Status status = Status::model_error);
 
-/// A working copy as a reply that `try` takes.
-std::string describe_submission(const Exchange& exchange, const SourceTree& start);
-
 }  // namespace autokernel

@@ -13,6 +13,9 @@ namespace autokernel {
 const Experiment* run_experiment(Lab& lab, Candidate candidate, Researcher* researcher = nullptr,
                                  const Assignment& assignment = {});
 
+/// The exchange's working copy, which began as `start`, as a reply that `try` takes.
+std::string describe_submission(const Exchange& exchange, const SourceTree& start);
+
 /// Identifies a reply in Attempt::reply_hash.
 std::string reply_hash(const std::string& reply);
 
