@@ -52,8 +52,8 @@ class AgentRun {
                                  : lab_.start(starting_kernel(plan_, crew_.machine()),
                                               starting_kernel_name(plan_, crew_.machine()));
     if (baseline.outcome != Outcome::passed) {
-      throw Error("the starting kernel is rejected as {}. Start from another, with --from.\n{}",
-                  to_string(baseline.outcome), describe_verdict(baseline));
+      throw Error("the starting kernel is rejected as {}: {} Start from another, with --from.",
+                  to_string(baseline.outcome), baseline.reason);
     }
     if (!pending_slots(run().folder, kMcpProvider).empty()) journal_ = read_journal(folder());
     journal_.exchanges.resize(1);
@@ -123,7 +123,8 @@ class AgentRun {
     candidate.draft.seconds = journal_.draft.seconds;
     const Prompt opening = prompt();
     candidate.exchanges.front().prompt = opening.joined();
-    const Experiment experiment = *lab_.submit(candidate);
+    Experiment experiment = *lab_.submit(candidate);
+    experiment.verdict.value().failing_case.clear();  // It may name a hidden size and a seed.
 
     journal_ = {.origin = candidate.origin, .exchanges = {{}}};
     if (experiment.status != Status::kept && candidate.kernel != lab_.kernel_of(candidate.origin))

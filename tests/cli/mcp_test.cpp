@@ -90,6 +90,18 @@ TEST_F(Mcp, TheWorkingCopyOutlivesTheServerAndAFailure) {
               AllOf(HasSubstr("us = 50;"), HasSubstr("Mended."), Not(HasSubstr("# Headers"))));
 }
 
+TEST_F(Mcp, TheAgentNeverSeesAFailingCase) {
+  const std::string line = "us = 50; WRONG AT A HIDDEN SIZE";
+  write_file(path("input"), replacing(1, "us = 100;", line) + mcp_call(2, "check") +
+                                mcp_call(3, "submit", {{"hypothesis", "h"}}) +
+                                mcp_call(4, "read", {{"file", "task.md"}, {"first_line", 400}}));
+  EXPECT_THAT(output_of(server_ + " < input"),
+              AllOf(HasSubstr("1: incorrect"), Not(HasSubstr("secret"))));
+  write_file(path("start/kernel.cu"), line);
+  EXPECT_THAT(output_of("rm -r run; " + server_ + " < input"),
+              AllOf(HasSubstr("starting kernel is rejected"), Not(HasSubstr("secret"))));
+}
+
 TEST_F(Mcp, ItAnswersAPingDuringACallAndSkipsACancelledOne) {
   write_file(path("input"), mcp_call(1, "check") + replacing(2, "100", "50") +
                                 R"({"method": "notifications/cancelled", "params": {"requestId": 2}}

@@ -34,6 +34,8 @@ class FakeJudge : public Judge {
     if (text.find("TYPO") != std::string::npos) {
       return {Outcome::compile_error, "It does not compile.", "kernel.cu(2): TYPO is undefined"};
     }
+    if (text.find("WRONG AT A HIDDEN SIZE") != std::string::npos)
+      return {.outcome = Outcome::incorrect, .reason = "Wrong.", .failing_case = "secret=777"};
     if (text.find("WRONG") != std::string::npos) {
       return {Outcome::incorrect, "The last rows are wrong.", "", hash_tree(kernel)};
     }

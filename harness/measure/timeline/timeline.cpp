@@ -44,7 +44,7 @@ class LaunchLog {
     // Odd, so that it does not fall in step with a grid's rows.
     block_step_ = blocks_ * per_block / kMostRecordsPerLaunch;
     block_step_ = (block_step_ + (block_step_ > 0 ? 1 : 0)) | 1;
-    records_.resize((blocks_ + block_step_ - 1) / block_step_ * per_block);
+    record_count_ = (blocks_ + block_step_ - 1) / block_step_ * per_block;
     buffer_ = device.allocate({round_up(static_cast<long long>(bytes()), 256)});
   }
 
@@ -57,6 +57,7 @@ class LaunchLog {
   void clear() const { device_.set_bytes(buffer_->address, 0, bytes()); }
 
   void fetch() {
+    records_.resize(record_count_);
     device_.read(buffer_->address, records_.data(), bytes());
     warps_.clear();
     for (std::size_t at = 0; at < records_.size(); at += names_.size()) {
@@ -132,7 +133,7 @@ class LaunchLog {
   }
 
  private:
-  std::size_t bytes() const { return records_.size() * sizeof(ak::MarkRecord); }
+  std::size_t bytes() const { return record_count_ * sizeof(ak::MarkRecord); }
 
   std::vector<unsigned long long> times_at(int point) const {
     std::vector<unsigned long long> times(warps_.size());
@@ -163,6 +164,7 @@ class LaunchLog {
   long long blocks_ = 0;
   long long warps_per_block_ = 0;
   long long block_step_ = 1;
+  std::size_t record_count_ = 0;
   std::unique_ptr<Buffer> buffer_;
   std::vector<ak::MarkRecord> records_;
   std::vector<Warp> warps_;  ///< Those that started and ended.
