@@ -79,7 +79,7 @@ add_module(src/search USES agent)
 add_module(src/cli USES export report search LIBRARIES CLI11::CLI11)
 
 embed_folders(autokernel_support kernels prompts harness include src/export/templates
-  src/model/data src/report/style src/support)
+  src/model/data src/report/style src/support src/torch)
 target_compile_definitions(autokernel_support PUBLIC AUTOKERNEL_VERSION="${PROJECT_VERSION}")
 
 add_executable(autokernel src/main.cpp)

@@ -157,6 +157,7 @@ std::string disassemble(const Target& target, const SourceTree& kernel, const Ma
 Binaries build_target(const Target& target, const Machine& machine, const JudgeOptions& options) {
   CompileInput input{embedded_file("harness/oracle/cuda/judge_entry.cu"), target_headers(target)};
   input.files.merge(operation_files(target));
+  if (target.is_python()) input.entry += embedded_file("harness/oracle/cuda/redraw.cuh");
   if (options.self_test) input.entry += embedded_file("harness/measure/self_test/spoiler.cuh");
   // The limit on candidates may be tight, and says nothing about the target.
   const JudgeOptions patient{.worker_command = options.worker_command, .cancel = options.cancel};

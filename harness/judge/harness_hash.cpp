@@ -30,7 +30,7 @@ const std::string& harness_hash() {
       add("include/autokernel/" + module);
     }
     for (const char* folder :
-         {"include/autokernel/kernel", "include/autokernel/support", "src/support"})
+         {"include/autokernel/kernel", "include/autokernel/support", "src/support", "src/torch"})
       add(folder);
     return sha256(code);
   }();

@@ -23,6 +23,7 @@ class WorkerJudge : public Judge {
   const Machine& machine() const override { return machine_; }
 
   Verdict check(const SourceTree& kernel, std::uint64_t seed) override {
+    if (options_.self_test && target_.is_python()) return test_reference(seed);
     return examine(kernel, {.seed = seed, .listed_sizes = true, .whole_domain = true});
   }
 
@@ -157,6 +158,20 @@ class WorkerJudge : public Judge {
     throw Rejection(built.verdict.outcome, "{}: {}", name, built.verdict.reason);
   }
 
+  /// PyTorch stands in for the kernel.
+  Verdict test_reference(std::uint64_t seed) {
+    const Stopwatch watch;
+    Verdict verdict{.harness_hash = harness_hash()};
+    try {
+      verdict.worst_error = ask(job::TestReference{built_target(), seed}, options_);
+    } catch (const Rejection& rejection) {
+      verdict.outcome = rejection.outcome();
+      verdict.reason = rejection.what();
+    }
+    verdict.seconds = watch.elapsed().count();
+    return verdict;
+  }
+
   /// Builds the kernel and, if that passes, puts it through `stages`.
   template <typename Stages>
   Verdict judge(const SourceTree& kernel, Stages stages) {
@@ -260,6 +275,12 @@ class WorkerJudge : public Judge {
 std::unique_ptr<Judge> make_judge(const Target& target, JudgeOptions options) {
   if (options.launcher) return make_remote_judge(target, options);
   return std::make_unique<WorkerJudge>(target, std::move(options));
+}
+
+Target import_python(const PythonImport& request, const JudgeOptions& options) {
+  Target target = parse_target(ask(job::ImportPython{request}, options), {}, request.source.source);
+  target.ptx_headers = shipped_ptx_headers();
+  return target;
 }
 
 Verdict compile_only(const Target& target, const SourceTree& kernel, int capability,

@@ -33,6 +33,9 @@ inline constexpr std::string_view kMessageMark = "@autokernel ";
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceId, index)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JudgeOptions, device, self_test, compile_timeout, call_timeout,
                                    compile_memory_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AccuracyBudget, rtol, atol)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PythonSource, name, source, entry, files)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PythonImport, source, python, settings, shapes, budget)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Stage, words, culprit)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CompileInput, entry, files, has_line_info)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Toolkit, nvrtc_version, nvrtc_path, include_folder,
@@ -47,11 +50,12 @@ inline void from_json(const nlohmann::json& json, Binaries& binaries) {
 }
 
 inline void to_json(nlohmann::json& json, const Target& target) {
-  json = {target.files, target.parameters, target.ptx_headers};
+  json = {target.files, target.parameters, target.ptx_headers, target.python};
 }
 inline void from_json(const nlohmann::json& json, Target& target) {
   target = parse_target(json.at(0), json.at(1));
   json.at(2).get_to(target.ptx_headers);
+  json.at(3).get_to(target.python);
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Question, kind, kernel, rival, sizes)
@@ -102,6 +106,19 @@ struct BuiltTarget {
   Target spec;
   Binaries binaries;
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(BuiltTarget, spec, binaries)
+};
+
+/// Its answer is the target's files.
+struct ImportPython {
+  PythonImport request;
+  AK_JOB(ImportPython, SourceTree, request)
+};
+
+/// The self-test of a Python target. Its answer is the worst error.
+struct TestReference {
+  BuiltTarget target;
+  std::uint64_t seed = 0;
+  AK_JOB(TestReference, double, target, seed)
 };
 
 /// See CheckJob and TimingJob. Its answer holds the worst error and the runs.

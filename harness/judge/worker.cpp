@@ -13,6 +13,7 @@
 #include "autokernel/judge/keep_rule.hpp"
 #include "autokernel/measure/self_test.hpp"
 #include "autokernel/measure/stages.hpp"
+#include "autokernel/oracle/python_process.hpp"
 #include "protocol.hpp"
 #include "study.hpp"
 
@@ -101,6 +102,28 @@ class Server {
       if (parent) timed.speedup = overall_speedup(timed.sizes);
     }
     return measured;
+  }
+
+  SourceTree handle(const job::ImportPython& job) const {
+    const auto& [source, python, settings, shapes, budget] = job.request;
+    send_stage({"reading " + source.source, Culprit::machine});
+    return PythonProcess(python, "autokernel_torch.importer", {})
+        .ask({{"name", source.name},
+              {"source", source.source},
+              {"entry", source.entry},
+              {"files", source.files},
+              {"source_hash", source.hash()},
+              {"settings", settings},
+              {"shapes", shapes},
+              {"budget", budget}})
+        .at("files");
+  }
+
+  double handle(const job::TestReference& job) const {
+    wait_for_card(false);
+    const std::unique_ptr<Device> device = open_device(Inputs::read_only);
+    const TargetKernels target(*device, job.target.spec, job.target.binaries.runnable());
+    return test_reference(target, job.seed, send_stage);
   }
 
   Profile handle(const job::CallForProfiler& job) const {
@@ -246,7 +269,8 @@ int run_worker() {
   return conclude([] {
     using namespace job;
     return Server(read_request(), nullptr)
-        .answer<FindToolkit, Probe, Compile, Measure, CallForProfiler, Observe>()
+        .answer<FindToolkit, Probe, Compile, ImportPython, TestReference, Measure, CallForProfiler,
+                Observe>()
         .value();
   });
 }

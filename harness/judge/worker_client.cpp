@@ -23,6 +23,9 @@ bool worker_needs(std::string_view variable) {
   static const std::set<std::string_view> needed = {"PATH",
                                                     "LD_LIBRARY_PATH",
                                                     "TMPDIR",
+                                                    "HOME",
+                                                    "PYTHONPATH",
+                                                    "PYTHONUSERBASE",
                                                     "CUDA_HOME",
                                                     "CUDA_PATH",
                                                     "CUDA_VISIBLE_DEVICES",
@@ -53,6 +56,8 @@ Rejection blame_silence(const ProcessResult& process, const Stage& stage, Second
     throw Error("the harness's worker was ended from outside while {} ({}).", stage.words, how);
   }
   if (stage.culprit == Culprit::machine) {
+    if (timed_out)
+      throw Error("the harness's worker took over {:g} s for {}.", patience.count(), stage.words);
     throw Error("the harness's worker failed to start ({}). Run `autokernel doctor`. {}", how,
                 shorten(single_line(process.errors), 300));
   }

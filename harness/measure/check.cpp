@@ -201,7 +201,7 @@ class Checker {
   void check_domain() {
     job_.on_case("");
     report_("checking the plan at thousands of sizes");
-    const Effort effort = Effort::on(machine_);
+    const Effort effort = Effort::on(machine_, target_.target());
     const KernelComparisons comparisons(job_.kernel->ptx());
     const std::vector<DrawnCase> drawn =
         survey_sizes(space(), *job_.kernel, comparisons, effort, next_seed());

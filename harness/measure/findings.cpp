@@ -29,6 +29,20 @@ double worst_error_of(const ak::Findings& findings, std::size_t family) {
   return std::bit_cast<float>(findings.worst_error_bits[family]);
 }
 
+std::string describe_share(double share, const std::string& family, const ak::Findings& findings,
+                           const Target& target) {
+  constexpr double kMeaninglessShare = 1e6;
+  std::vector<std::string> names;
+  for (std::size_t i = 0; i < target.tensors.size(); ++i) {
+    if ((findings.wrong_tensors >> i & 1) != 0) names.push_back(target.tensors[i].name);
+  }
+  return fmt::format("{} in {} with {}",
+                     share > kMeaninglessShare
+                         ? "wrong values"
+                         : fmt::format("{:.3g} times the allowed error", share),
+                     fmt::join(names, " and "), family);
+}
+
 Rejection wrong_rows(const ak::Findings& findings, const Target& target) {
   std::vector<std::string> failures;
   std::vector<std::string> ids;
@@ -37,6 +51,10 @@ Rejection wrong_rows(const ak::Findings& findings, const Target& target) {
     const InputFamily& family = target.families[i];
     if (error <= static_cast<float>(family.tolerance)) continue;
     ids.push_back(family.id);
+    if (target.is_python() && !std::isinf(error)) {
+      failures.push_back(describe_share(error, family.name, findings, target));
+      continue;
+    }
     failures.push_back(std::isinf(error)
                            ? fmt::format("NaN or overflow with {}", family.name)
                            : fmt::format("{:.3g}% error with {} (limit {:g}%)", error * 100,

@@ -247,7 +247,8 @@ void hold_to_the_floor(const TargetKernels& target, const LoadedKernel& kernel, 
     run.limits = {std::max(run.limits.bytes_per_second, now.bytes_per_second),
                   std::max(run.limits.operations_per_second, now.operations_per_second)};
     too_fast = compare_with_limits(run, machine, arithmetic);
-    if (too_fast == nullptr) return;
+    // The least work of PyTorch code is unknown: it may read a slice, or simplify.
+    if (too_fast == nullptr || target.target().is_python()) return;
   }
   throw Rejection(
       Outcome::violation,

@@ -364,6 +364,8 @@ ak::Findings Workload::examine(const Calls& calls, const Trial& trial) const {
                       .bytes = kCounterBytes,
                       .result = findings_->address + offsetof(ak::Findings, dirty_counters)});
   auto findings = read_value<ak::Findings>(device_, findings_->address);
+  // PyTorch's own results may be infinite or NaN, so those are for it to judge.
+  if (target_.target().is_python()) findings.not_finite = 0;
   // The gaps of a strided output must stay unwritten, and nothing else may.
   const auto surplus = static_cast<int>(findings.unwritten - gap_elements);
   findings.unwritten = std::max(surplus, 0);

@@ -8,6 +8,7 @@
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/hash.hpp"
 #include "cuda_oracle.hpp"
+#include "python_oracle.hpp"
 
 namespace autokernel {
 
@@ -23,6 +24,7 @@ TargetKernels::TargetKernels(Device& device, const Target& target, const std::st
       eviction_bytes_(round_up(3 * device.machine().l2_bytes, 256)),
       eviction_(device.allocate({eviction_bytes_})) {
   device_.set_bytes(eviction_->address, 0, eviction_bytes_);
+  if (target.is_python()) oracle_ = make_python_oracle(*this, std::move(oracle_));
 }
 
 Case TargetKernels::public_case(const NamedSize& size) const {

@@ -211,7 +211,21 @@ SizeSet parse_size_set(const JsonField& json, const std::string& device, const T
   return set;
 }
 
-std::vector<InputFamily> parse_families(const JsonField& json) {
+double parse_tolerance(const JsonField& field) {
+  if (field.number() >= 0 && field.number() < 1) return field.number();
+  field.refuse(
+      fmt::format("is {}. Use a fraction from 0 to under 1: 0.01 means 1%.", field.number()));
+}
+
+std::optional<AccuracyBudget> parse_budget(const Target& target, const fs::path& folder) {
+  if (!target.is_python()) return std::nullopt;
+  const JsonField signature(target.files.at(kSignatureFile), (folder / kSignatureFile).string());
+  const std::optional<JsonField> budget = signature.find("budget");
+  if (!budget) return std::nullopt;
+  return AccuracyBudget{budget->at("rtol", "0.01").number(), budget->at("atol", "0").number()};
+}
+
+std::vector<InputFamily> parse_families(const JsonField& json, bool is_python) {
   const JsonField list =
       json.at("families", R"([{"id": "normal", "name": "normal values", "tolerance": 0.01}])");
   NameScope scope;
@@ -219,13 +233,9 @@ std::vector<InputFamily> parse_families(const JsonField& json) {
   for (const JsonField& entry : list.elements(1, ak::kMaxFamilies)) {
     entry.allow_only({"id", "name", "tolerance"});
     const JsonField id = entry.at("id", R"("normal")");
-    const JsonField tolerance = entry.at("tolerance", "0.01");
-    if (tolerance.number() < 0 || tolerance.number() >= 1) {
-      tolerance.refuse(fmt::format("is {}. Use a fraction from 0 to under 1: 0.01 means 1%.",
-                                   tolerance.number()));
-    }
     families.push_back({scope.identifier(id, id.text()),
-                        entry.at("name", R"("normal values")").text(), tolerance.number()});
+                        entry.at("name", R"("normal values")").text(),
+                        is_python ? 1 : parse_tolerance(entry.at("tolerance", "0.01"))});
   }
   return families;
 }
@@ -279,7 +289,8 @@ Target parse_target(const SourceTree& files, const Parameters& overrides, const 
   target.size_limits = parse_size_limits(json.find("size_limits"), target);
   target.gpu_sizes = parse_size_set(json, "gpu", target);
   target.cpu_sizes = parse_size_set(json, "cpu", target);
-  target.families = parse_families(json);
+  target.families = parse_families(json, target.is_python());
+  target.budget = parse_budget(target, folder);
   target.value_names = parse_value_names(json);
   target.hidden_sizes = parse_hidden_sizes(json);
   read_shapes_file(target, folder);

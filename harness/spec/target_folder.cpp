@@ -10,6 +10,7 @@
 
 #include "autokernel/compile/confinement.hpp"
 #include "autokernel/core/rejection.hpp"
+#include "autokernel/spec/python_source.hpp"
 #include "autokernel/spec/scored_shapes.hpp"
 #include "autokernel/spec/target_names.hpp"
 #include "autokernel/support/embedded.hpp"
@@ -40,12 +41,19 @@ bool is_target_file(const fs::path& path) {
          is_kernel_file_name(name);
 }
 
+bool is_python_target_file(const fs::path& path) {
+  std::error_code missing;
+  return (path.extension() == ".py" || path.filename() == kSignatureFile) &&
+         fs::exists(path.parent_path() / kSignatureFile, missing);
+}
+
 std::string read_target_file(const fs::path& path) {
   // A link in a folder from elsewhere could put a file of this machine into a prompt.
   if (fs::is_symlink(path) || !fs::is_regular_file(path)) {
     throw Error("{} is not a plain file. Put a copy there.", path.string());
   }
-  std::string text = read_text(path, kTargetFileLimitBytes);
+  std::string text =
+      read_text(path, is_python_target_file(path) ? kDefaultFileLimitBytes : kTargetFileLimitBytes);
   if (!text.empty() && !text.ends_with('\n')) text += '\n';
   if (!is_kernel_file_name(path.filename().string())) return text;
   try {
@@ -59,7 +67,7 @@ std::string read_target_file(const fs::path& path) {
 SourceTree read_source_files(const fs::path& folder, std::error_code& error) {
   SourceTree files;
   for (const auto& entry : fs::directory_iterator(folder, error)) {
-    if (!is_target_file(entry.path())) continue;
+    if (!is_target_file(entry.path()) && !is_python_target_file(entry.path())) continue;
     if (files.size() == kTargetLimitFiles) {
       throw Error("the target in {} is past the limit of {} files. Keep only its source there.",
                   folder.string(), kTargetLimitFiles);
@@ -88,14 +96,14 @@ SourceTree read_target_files(const fs::path& folder) {
   return files;
 }
 
-std::map<std::string, SourceTree> read_target_kernels(const fs::path& folder) {
+std::map<std::string, SourceTree> read_target_kernels(const fs::path& folder, bool needs_one) {
   std::error_code missing;
   std::map<std::string, SourceTree> kernels;
   for (const auto& entry : fs::directory_iterator(folder, missing)) {
     const std::string name = entry.path().filename();
     if (entry.is_directory() && is_target_name(name)) kernels[name] = read_kernel_folder(entry);
   }
-  if (!kernels.contains("naive")) {
+  if (needs_one && !kernels.contains("naive")) {
     throw Error("{} is missing. Write a plain, portable kernel there for runs to start from.",
                 (folder / "naive" / kKernelEntryFile).string());
   }
@@ -108,20 +116,23 @@ SourceTree with_ptx_headers(const Target& target) {
   return files;
 }
 
-/// "My SwiGLU" gives "my-swiglu".
 std::string target_name_for(const fs::path& folder) {
-  const std::string folder_name =
-      (fs::absolute(folder) / "").lexically_normal().parent_path().filename();
-  std::string name;
-  for (const unsigned char letter : folder_name.substr(0, kLongestTargetName)) {
-    name += std::isalnum(letter) != 0 ? static_cast<char>(std::tolower(letter)) : ' ';
-  }
-  name = replace_all(trim(single_line(name)), " ", "-");
-  if (is_builtin_name(name)) return "my-" + name;
-  return is_target_name(name) ? name : "my-op";
+  return target_name_from((fs::absolute(folder) / "").lexically_normal().parent_path().filename());
 }
 
 }  // namespace
+
+std::string target_name_from(const std::string& words) {
+  std::string name;
+  for (const unsigned char letter : words) {
+    name += std::isalnum(letter) != 0 ? static_cast<char>(std::tolower(letter)) : ' ';
+  }
+  name = trim(single_line(name));
+  if (name.find_first_not_of("0123456789 ") == std::string::npos) return "my-op";
+  if (std::isdigit(name.front()) != 0) name = "op " + name;
+  name = replace_all(trim(name.substr(0, kLongestTargetName)), " ", "-");
+  return is_builtin_name(name) ? "my-" + name : name;
+}
 
 std::vector<std::string> builtin_target_names() {
   return embedded_subfolders("harness/targets");
@@ -129,7 +140,7 @@ std::vector<std::string> builtin_target_names() {
 
 Target builtin_target(const std::string& name, const Parameters& overrides) {
   if (!is_builtin_name(name)) {
-    throw Error("there is no target '{}'. Use --target {}, or the path of a target's folder.",
+    throw Error("there is no target '{}'. Use --target {}, a Python file, or a target's folder.",
                 single_line(name), fmt::join(builtin_target_names(), ", --target "));
   }
   Target target = parse_target(embedded_tree("harness/targets/" + name), overrides, name);
@@ -151,7 +162,7 @@ std::optional<fs::path> target_folder_named(const std::string& name_or_path) {
         "rename it.",
         name_or_path);
   }
-  if (!fs::exists(path, ignored)) return std::nullopt;
+  if (!fs::exists(path, ignored) || names_python_source(name_or_path)) return std::nullopt;
   if (path.filename() != "target.json") return path;
   return path.has_parent_path() ? path.parent_path() : ".";
 }
@@ -166,7 +177,7 @@ Target load_target(const std::string& name_or_path, const Parameters& overrides)
 
 Target read_target_folder(const fs::path& folder, const Parameters& overrides) {
   Target target = parse_target(read_target_files(folder), overrides, folder);
-  target.kernels = read_target_kernels(folder / "kernels");
+  target.kernels = read_target_kernels(folder / "kernels", !target.is_python());
   std::error_code missing;
   target.ptx_headers = read_source_files(folder / kPtxFolder, missing);
   return target;
@@ -174,6 +185,7 @@ Target read_target_folder(const fs::path& folder, const Parameters& overrides) {
 
 SourceTree target_folder_files(const Target& target) {
   SourceTree files = with_ptx_headers(target);
+  if (!target.kernels.contains("naive")) return files;
   for (const auto& [name, text] : target.kernels.at("naive")) files["kernels/naive/" + name] = text;
   return files;
 }

@@ -67,8 +67,10 @@ class Flags {
   Flags& json() { return toggle("--json", "Print JSON", arguments_.json); }
 
   Flags& target() {
-    text("--target", "NAME|DIR",
-         "A built-in target or a folder (default: the run's own, or gqa-attn)", arguments_.target);
+    text("--target", "NAME|FILE|DIR",
+         "A built-in target, FILE.py[:NAME], a flashinfer-bench definition or a folder (default: "
+         "the run's own, or gqa-attn)",
+         arguments_.target);
     return *this;
   }
 
@@ -85,12 +87,18 @@ class Flags {
           "A size to score in place of the target's own; may be repeated",
           [&shapes = arguments_.shapes](const std::string& text) { shapes.push_back(text); })
         ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+    value("--tolerance", "rtol=R,atol=A", "An error that a Python target's results may have",
+          [&tolerance = arguments_.tolerance](const std::string& text) {
+            tolerance = parse_tolerance(text);
+          });
     text("--model-config", "FILE", "Take the parameters from a Hugging Face config.json",
          arguments_.model_config);
     return *this;
   }
 
   Flags& device() {
+    text("--python", "PATH", "The Python that has your PyTorch (default: python3)",
+         arguments_.python);
     value("--device", "N|cpu",
           "A GPU's number, or cpu for a rehearsal; for run, also a list: 0,1,2,3",
           [&arguments = arguments_](const std::string& text) {
@@ -111,8 +119,10 @@ class Flags {
   }
 
   Flags& host_code() {
-    return toggle("--allow-host-code", "Let a model's code run natively on --device cpu",
-                  arguments_.allow_host_code);
+    return toggle(
+        "--allow-host-code",
+        "Let a model's code run natively on --device cpu, and the Python in another's run",
+        arguments_.allow_host_code);
   }
 
   Flags& for_measuring() { return target().parameters().workers().json(); }
@@ -230,9 +240,9 @@ void add_target_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
   Flags test(add_command(targets, "test", test_target_command,
                          "Test that a target accepts its kernel and rejects wrong outputs", chosen),
              arguments);
-  CLI::Option* unflagged =
-      test.text("TARGET", "TEXT", "A target's folder or a built-in name", arguments.target);
-  test.text("--target", "NAME|DIR", "The same, as other commands take it", arguments.target)
+  CLI::Option* unflagged = test.text(
+      "TARGET", "TEXT", "A Python file, a target's folder or a built-in name", arguments.target);
+  test.text("--target", "NAME|FILE|DIR", "The same, as other commands take it", arguments.target)
       ->excludes(unflagged);
   test.parameters().workers().json();
 }

@@ -29,6 +29,8 @@ struct Arguments {
   std::vector<std::string> settings;  ///< Each --set as it was typed.
   std::string model_config;
   std::vector<std::string> shapes;
+  std::string python;
+  std::optional<AccuracyBudget> tolerance;
   std::optional<DeviceId> device;  ///< The first of `devices`.
   std::vector<DeviceId> devices;
   std::vector<Launcher> launchers;

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <optional>
+#include <sstream>
 
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/text.hpp"
@@ -73,6 +74,26 @@ void parse_parameter(std::string_view text, Parameters& parameters) {
   if (parameters.try_emplace(name, *value).first->second != *value) {
     throw Error("--set gives {} two values. Keep one.", name);
   }
+}
+
+AccuracyBudget parse_tolerance(const std::string& text) {
+  AccuracyBudget budget;
+  std::map<std::string, double*> unset = {{"rtol", &budget.rtol}, {"atol", &budget.atol}};
+  std::istringstream parts(text);
+  for (std::string part; std::getline(parts, part, ',');) {
+    const std::size_t sign = std::min(part.find('='), part.size());
+    const auto field = unset.extract(std::string(trim(part.substr(0, sign))));
+    const auto value = parse_amount(trim(part.substr(std::min(sign + 1, part.size()))));
+    if (!field || !value) {
+      throw Error("--tolerance takes numbers such as rtol=0.02,atol=0.002, not '{}'.",
+                  single_line(text));
+    }
+    *field.mapped() = *value;
+  }
+  if (budget.rtol >= 1) throw Error("--tolerance's rtol must be under 1: 0.02 means 2%.");
+  if (budget == AccuracyBudget{})
+    throw Error("--tolerance allows nothing. Raise it or leave it out.");
+  return budget;
 }
 
 }  // namespace autokernel

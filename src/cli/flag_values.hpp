@@ -24,4 +24,7 @@ std::vector<DeviceId> parse_devices(std::string_view text);
 /// Adds name=value.
 void parse_parameter(std::string_view text, Parameters& parameters);
 
+/// Such as "rtol=0.02,atol=0.002". One that is left out is 0.
+AccuracyBudget parse_tolerance(const std::string& text);
+
 }  // namespace autokernel

@@ -185,7 +185,6 @@ RunPlan plan_run(const Arguments& arguments) {
   if (run) {
     plan.device = device_for(arguments, *run);
   } else {
-    plan.target = chosen_target(arguments);
     plan.is_fallback = !arguments.device && !may_have_gpu(arguments);
     plan.device = arguments.device.value_or(DeviceId{plan.is_fallback ? DeviceId::kCpu : 0});
   }
@@ -193,8 +192,8 @@ RunPlan plan_run(const Arguments& arguments) {
   if (!run) run = read_run(plan.folder);
   if (run) {
     require_agreement(arguments, *run);
-    plan.target = target_for(arguments, *run);
   }
+  plan.target = run ? target_for(arguments, *run) : chosen_target(arguments);
   plan.tests_target = !run && !plan.target.is_builtin;
 
   const ProviderOptions options = options_for_night(arguments, plan, run);

@@ -6,13 +6,16 @@
 #include <set>
 
 #include "autokernel/lab/lineage.hpp"
+#include "autokernel/oracle/python_process.hpp"
 #include "autokernel/search/knobs.hpp"
+#include "autokernel/spec/python_source.hpp"
 #include "autokernel/spec/scored_shapes.hpp"
 #include "autokernel/spec/target_folder.hpp"
 #include "autokernel/spec/target_names.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/text.hpp"
 #include "describe.hpp"
+#include "python_target.hpp"
 #include "workers.hpp"
 
 namespace autokernel {
@@ -23,6 +26,7 @@ constexpr const char* kDefaultTarget = "gqa-attn";
 /// A bare name need not be a target at hand, since a run of that name has its own copy.
 std::string target_name(const Arguments& arguments) {
   if (arguments.target.empty()) return kDefaultTarget;
+  if (names_python_source(arguments.target)) return python_target_name(arguments.target);
   const bool is_bare = is_target_name(arguments.target) && !target_folder_named(arguments.target);
   return is_bare ? arguments.target : load_target(arguments.target).name;
 }
@@ -57,8 +61,11 @@ bool scores_these_shapes(const Target& target, const std::vector<std::string>& s
 
 Target chosen_target(const Arguments& arguments) {
   Target target = arguments.target.empty() ? builtin_target(kDefaultTarget, arguments.parameters)
-                                           : load_target(arguments.target, arguments.parameters);
+                  : names_python_source(arguments.target)
+                      ? import_python_target(arguments)
+                      : load_target(arguments.target, arguments.parameters);
   set_shapes(target, arguments.shapes);
+  choose_python(arguments, target);
   return target;
 }
 
@@ -67,6 +74,7 @@ std::string with_value_as_number(const std::string& setting, const Arguments& ar
   const std::string name(trim(std::string_view(setting).substr(0, equals)));
   const std::string word = lower_case(trim(std::string_view(setting).substr(equals + 1)));
   if (word.find_first_not_of("-0123456789") == std::string::npos) return setting;
+  if (names_python_source(arguments.target)) return setting;
   const std::optional<Run> run = arguments.run.empty() ? std::nullopt : read_run(arguments.run);
   const Target target = run ? run->target() : chosen_target({.target = arguments.target});
   const auto named = target.value_names.find(name);
@@ -81,7 +89,10 @@ std::string with_value_as_number(const std::string& setting, const Arguments& ar
 Target target_for(const Arguments& arguments, const Run& run) {
   Target own = run.target();
   const std::optional<fs::path> folder = target_folder_named(arguments.target);
-  if (!folder || operation_files(read_target_folder(*folder)) == operation_files(own)) return own;
+  if (!folder || operation_files(read_target_folder(*folder)) == operation_files(own)) {
+    recall_python(arguments, run, own);
+    return own;
+  }
   throw Error(
       "the target in {0} is not the one that the run in {1} began with. To go on with the run's "
       "own copy, give --run {1} without --target. To use the changed target, start a new run: "
@@ -100,7 +111,12 @@ Run open_run(const Arguments& arguments) {
   std::optional<Run> run = read_run(folder);
   if (!run && !arguments.device) run = read_run(chosen_folder(arguments, true));
   if (!run) {
-    chosen_target(arguments);  // A misspelt target is the likelier cause.
+    // A misspelt target is the likelier cause.
+    if (names_python_source(arguments.target)) {
+      read_python_source(arguments.target);
+    } else {
+      chosen_target(arguments);
+    }
     throw Error(
         "there is no run in {}. Name one with --run{}, or start one: {} run --experiments 0{}{}",
         folder.string(), runs_at_hand(), arguments.program,
@@ -150,6 +166,7 @@ DeviceId required_device(const Arguments& arguments) {
 }
 
 void require_target_consent(const Arguments& arguments, const Target& target, DeviceId device) {
+  if (target.is_python()) return require_python_consent(target.python);
   if (!device.is_cpu() || target.is_builtin || arguments.allow_host_code) return;
   if (arguments.device && target_folder_named(arguments.target)) return;
   throw Error(

@@ -15,14 +15,36 @@
 #include "workers.hpp"
 
 namespace autokernel {
+namespace {
+
+std::string describe_axes(const Target& target) {
+  std::vector<std::string> axes;
+  for (std::size_t i = 0; i < target.size_fields.size(); ++i) {
+    const auto [least, most, step] = target.size_limits[i];
+    if (least == most) continue;
+    axes.push_back(fmt::format("{} from {} to {}{}", target.size_fields[i], least, most,
+                               step > 1 ? fmt::format(" in steps of {}", step) : ""));
+  }
+  if (axes.empty()) return "Its kernels are for the example's size only.";
+  return fmt::format("Its kernels must take {}. Other lengths are fixed.", fmt::join(axes, ", "));
+}
+
+}  // namespace
 
 Verdict test_target(const Target& target, const std::string& kernel, JudgeOptions options) {
   options.self_test = true;
   const std::unique_ptr<Judge> judge = make_judge(target, options);
+  if (target.is_python()) return judge->check({}, random_seed());
   return judge->check(find_kernel(target, kernel, judge->machine()), random_seed());
 }
 
 std::string describe_self_test(const Target& target, const Verdict& verdict) {
+  if (verdict.outcome == Outcome::passed && target.is_python()) {
+    return fmt::format(
+        "{} passes its self-test: it is neither random nor constant, PyTorch's own results are "
+        "accepted, and results that are zeroed or too large are not.\n{}",
+        target.name, describe_axes(target));
+  }
   if (verdict.outcome == Outcome::passed) {
     return fmt::format(
         "{} passes its self-test: its kernel is accepted, with a worst error of {:.2g}%, and "
@@ -82,8 +104,9 @@ ExitCode new_target_command(const Arguments& arguments) {
 
 ExitCode test_target_command(const Arguments& arguments) {
   if (arguments.target.empty()) {
-    throw Error("name a target's folder or a built-in target: {} targets test TARGET",
-                shell_word(arguments.program));
+    throw Error(
+        "name a Python file, a target's folder or a built-in target: {} targets test TARGET",
+        shell_word(arguments.program));
   }
   const Target target = chosen_target(arguments);
   Console console(arguments.json);

@@ -36,7 +36,7 @@ std::unique_ptr<RunWriter> wait_for_turn(const fs::path& folder, const std::stri
 bool judge_here(const Arguments& arguments, RunWriter& writer, const std::string& ticket,
                 Console& console) {
   const Run& run = writer.run();
-  const Target target = run.target();
+  const Target target = target_for(arguments, run);
   const Crew crew = open_crew(target, arguments, device_for(arguments, run), console);
   const Observer observer{.notice = [&](const std::string& text) { console.print(text); }};
   const LiveReport report(run, observer.notice);

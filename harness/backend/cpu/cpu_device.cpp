@@ -151,6 +151,8 @@ class CpuSequence : public Sequence {
 
 class CpuDevice : public Device {
  public:
+  DeviceId id() const override { return {DeviceId::kCpu}; }
+
   const Machine& machine() const override { return machine_; }
 
   std::unique_ptr<Module> load(const std::string& binary) override {

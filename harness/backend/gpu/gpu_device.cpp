@@ -197,7 +197,10 @@ Machine describe_card(CUdevice card, const std::string& driver) {
 
 class GpuDevice : public Device {
  public:
-  GpuDevice(int index, Inputs inputs) : card_(activate_card(index)), memory_(index, inputs) {}
+  GpuDevice(int index, Inputs inputs)
+      : id_{index}, card_(activate_card(index)), memory_(index, inputs) {}
+
+  DeviceId id() const override { return id_; }
 
   const Machine& machine() const override { return machine_; }
 
@@ -269,6 +272,7 @@ class GpuDevice : public Device {
   CardConditions conditions() override { return monitor_.conditions(); }
 
  private:
+  DeviceId id_;
   CUdevice card_;
   GpuMemory memory_;
   CardMonitor monitor_{pci_bus_id(card_)};

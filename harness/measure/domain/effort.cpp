@@ -3,8 +3,9 @@
 #include "survey.hpp"
 
 namespace autokernel {
+namespace {
 
-Effort Effort::on(const Machine& machine) {
+Effort usual_effort(const Machine& machine) {
   if (machine.is_cpu) {
     return {.first_draws = 1000,
             .most_plans = 4000,
@@ -40,6 +41,28 @@ Effort Effort::on(const Machine& machine) {
           .value_budgets = {0.8, 1.5},
           .most_bytes = std::min(kMostBytes, static_cast<double>(machine.memory_bytes) / 2),
           .most_processor_seconds = 120};
+}
+
+}  // namespace
+
+Effort Effort::on(const Machine& machine, const Target& target) {
+  Effort effort = usual_effort(machine);
+  if (!target.is_python()) return effort;
+  // A trial is some hundred calls of PyTorch, its tensors cross the host three times, and its
+  // reference is computed in float64.
+  const bool is_cpu = machine.is_cpu;
+  effort.trial_cost = is_cpu ? 4e-3 : 6e-3;
+  effort.bytes_per_cost = is_cpu ? 2e7 : 2e9;
+  effort.operations_per_cost = is_cpu ? 3e8 : 1e12;
+  effort.small_cost = 2 * effort.trial_cost;
+  effort.large_cost = 0.04;
+  effort.largest_cost = is_cpu ? 0.3 : 1;
+  effort.path_budget = is_cpu ? 0.5 : 3;
+  effort.scale_budget = is_cpu ? 0.15 : 1;
+  effort.other_budget = is_cpu ? 0.15 : 2;
+  effort.value_budgets = {is_cpu ? 0.3 : 3, is_cpu ? 2.0 : 6};
+  effort.most_bytes /= 8;
+  return effort;
 }
 
 }  // namespace autokernel

@@ -33,7 +33,7 @@ struct Effort {
   double most_bytes = 0;
   double most_processor_seconds = 0;  ///< For a kernel or a reference far slower than the guess.
 
-  static Effort on(const Machine& machine);
+  static Effort on(const Machine& machine, const Target& target);
 };
 
 struct DrawnCase {

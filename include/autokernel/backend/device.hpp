@@ -58,6 +58,7 @@ class Device {
  public:
   virtual ~Device() = default;
 
+  virtual DeviceId id() const = 0;
   virtual const Machine& machine() const = 0;
   virtual std::unique_ptr<Module> load(const std::string& binary) = 0;
   virtual std::unique_ptr<Buffer> allocate(const ak::Extent& extent) = 0;

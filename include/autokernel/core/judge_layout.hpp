@@ -67,6 +67,7 @@ struct Findings {
   unsigned unrepeatable;
   unsigned disturbed;  // Tensors that changed in more places than a call updates.
   unsigned written_early;
+  unsigned long long wrong_tensors;  // A bit for each, if the oracle can tell.
 };
 
 constexpr int kPlainRound = -1;
@@ -144,6 +145,14 @@ struct SpoilRequest {
   float factor;
   long long first;
   long long end;
+};
+
+// The span's value is the seed.
+struct RedrawRequest {
+  SpanRequest span;
+  Address pool;
+  long long pool_elements;
+  int element_bytes;
 };
 
 enum class TwistKind : int { set, scale, give_sign };

@@ -15,6 +15,7 @@
 #include "autokernel/core/study.hpp"
 #include "autokernel/core/verdict.hpp"
 #include "autokernel/judge/launcher.hpp"
+#include "autokernel/spec/python_source.hpp"
 #include "autokernel/spec/target.hpp"
 #include "autokernel/support/stop.hpp"
 
@@ -105,6 +106,17 @@ struct JudgeOptions {
 std::unique_ptr<Judge> make_judge(const Target& target, JudgeOptions options);
 
 using JudgeFactory = std::unique_ptr<Judge> (*)(const Target&, JudgeOptions);
+
+struct PythonImport {
+  PythonSource source;
+  std::string python;
+  Parameters settings;              ///< Replace the file's integers.
+  std::vector<std::string> shapes;  ///< As for set_shapes. The target's limits will take them in.
+  std::optional<AccuracyBudget> budget;
+};
+
+/// Runs the user's code in a worker, and makes a target of it, with no kernel. Throws Error.
+Target import_python(const PythonImport& request, const JudgeOptions& options);
 
 /// Compiles and inspects for a compute capability, with no device.
 Verdict compile_only(const Target& target, const SourceTree& kernel, int capability,

@@ -17,4 +17,7 @@ inline constexpr float kSelfTestPerturbation = 0.05F;
 void self_test(const TargetKernels& kernels, const LoadedKernel& kernel, std::uint64_t seed,
                const StageReport& report);
 
+/// For a Python target, which needs no kernel. Returns the worst error of PyTorch's own results.
+double test_reference(const TargetKernels& kernels, std::uint64_t seed, const StageReport& report);
+
 }  // namespace autokernel

@@ -35,6 +35,10 @@ class Oracle {
   /// These two are queued on the device, and work on the first `copies` of the trial's tensors.
   virtual void fill_inputs(const ak::TrialRequest& trial, int copies) const = 0;
   virtual void compare_outputs(const ak::TrialRequest& trial, int copies) const = 0;
+
+  /// For a reference that can stand in for a kernel: the worst error of its own results. Throws
+  /// Rejection if it would accept wrong ones.
+  virtual double test_itself(const Case& /*size*/, std::uint64_t /*seed*/) const { return 0; }
 };
 
 }  // namespace autokernel

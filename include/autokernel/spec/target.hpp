@@ -81,6 +81,17 @@ struct HiddenSizeKind {
   std::string name;
 };
 
+/// Among a target's files, it marks one that was made from PyTorch code.
+inline constexpr const char* kSignatureFile = "signature.json";
+
+/// What --tolerance allows each value of a Python target's results: atol + rtol * |value|.
+struct AccuracyBudget {
+  double rtol = 0;
+  double atol = 0;
+
+  bool operator==(const AccuracyBudget&) const = default;
+};
+
 /// An operation to optimise: the files of a target's folder, with parameter values chosen.
 struct Target {
   std::string name;
@@ -103,6 +114,14 @@ struct Target {
   std::vector<InputFamily> families;
   SizeSet gpu_sizes;
   SizeSet cpu_sizes;
+  std::optional<AccuracyBudget> budget;
+  /// The interpreter that has the user's PyTorch. Empty unless the user has agreed to run the
+  /// target's Python code.
+  std::string python;
+
+  /// Then its reference is the user's PyTorch code, and an error is the share of what PyTorch's own
+  /// error, or else the budget, allows.
+  bool is_python() const { return files.contains(kSignatureFile); }
 
   const SizeSet& sizes(bool on_cpu) const { return on_cpu ? cpu_sizes : gpu_sizes; }
 

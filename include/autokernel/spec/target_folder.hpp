@@ -11,6 +11,9 @@ namespace autokernel {
 /// Throws Error for an unknown name.
 Target builtin_target(const std::string& name, const Parameters& overrides = {});
 
+/// "My SwiGLU" gives "my-swiglu". It is never a built-in target's name.
+std::string target_name_from(const std::string& words);
+
 /// The folder that --target means; unset if it means a built-in target or nothing at all.
 std::optional<fs::path> target_folder_named(const std::string& name_or_path);
 

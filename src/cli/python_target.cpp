@@ -1,0 +1,83 @@
+#include "python_target.hpp"
+
+#include "autokernel/compile/disk_cache.hpp"
+#include "autokernel/spec/python_source.hpp"
+#include "autokernel/spec/scored_shapes.hpp"
+#include "autokernel/spec/target_folder.hpp"
+#include "autokernel/support/error.hpp"
+#include "console.hpp"
+#include "describe.hpp"
+#include "workers.hpp"
+
+namespace autokernel {
+namespace {
+
+/// It holds the interpreter that the user chose for these very files. Empty with no home folder.
+fs::path record_of_choice(const Target& target) {
+  const fs::path builds = DiskCache::default_folder();
+  if (builds.empty()) return {};
+  return builds.parent_path() / "chosen" / hash_tree(operation_files(target));
+}
+
+std::string named_python(const Arguments& arguments) {
+  if (arguments.python.empty()) return "python3";
+  const bool is_path_here =
+      arguments.python.find('/') != std::string::npos && arguments.launchers.empty();
+  return is_path_here ? fs::absolute(arguments.python).string() : arguments.python;
+}
+
+}  // namespace
+
+Target import_python_target(const Arguments& arguments) {
+  Console console(arguments.json);
+  const PythonImport request{read_python_source(arguments.target), named_python(arguments),
+                             arguments.parameters, arguments.shapes, arguments.tolerance};
+  Target target = import_python(request, first_worker(arguments, {}, console));
+  console.show_stage("");
+  return target;
+}
+
+void choose_python(const Arguments& arguments, Target& target) {
+  if (arguments.tolerance && arguments.tolerance != target.budget) {
+    throw Error(
+        "--tolerance goes with --target FILE.py or DEFINITION.json. {} has its tolerances in its "
+        "own files; `targets new` makes a copy of a built-in target to edit.",
+        target.name);
+  }
+  target.python = named_python(arguments);
+  if (const fs::path record = record_of_choice(target); target.is_python() && !record.empty()) try {
+      write_file(record, target.python);
+    } catch (const Error&) {
+      // Later commands will ask for consent.
+    }
+}
+
+void recall_python(const Arguments& arguments, const Run& run, Target& target) {
+  if (names_python_source(arguments.target) &&
+      (!target.is_python() ||
+       read_python_source(arguments.target).hash() != source_hash_of(target))) {
+    throw Error(
+        "{0} is not the code that the run in {1} began with. To go on with the run's own copy, "
+        "give --run {1} without --target. To use the changed code, start a new run: "
+        "{2} run --target {0} --run NEW --from {3}",
+        shell_word(arguments.target), shell_word(run.folder), shell_word(arguments.program),
+        shell_word(run.folder / "best"));
+  }
+  if (arguments.tolerance && arguments.tolerance != target.budget) {
+    throw Error(
+        "--tolerance contradicts the run in {}, whose kernels were judged by another. Leave the "
+        "flag out, or start a new run with --run DIR.",
+        run.folder.string());
+  }
+  std::error_code missing;
+  const fs::path record = record_of_choice(target);
+  const bool was_chosen = target.is_python() && fs::is_regular_file(record, missing);
+  if (was_chosen && arguments.python.empty()) {
+    target.python = read_file(record);
+  } else if (was_chosen || !target.is_python() || arguments.allow_host_code ||
+             target_folder_named(arguments.target)) {
+    target.python = named_python(arguments);
+  }
+}
+
+}  // namespace autokernel

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "autokernel/store/run.hpp"
+#include "commands.hpp"
+
+// A Python target's code runs with the user's rights. So Target::python is set only for code that
+// the user has named in --target, now or earlier on this machine, or with --allow-host-code.
+namespace autokernel {
+
+/// Runs the file that --target names, on the first worker's machine, and makes a target of it.
+Target import_python_target(const Arguments& arguments);
+
+/// For a target that the user has named. Later commands on its runs then need neither --python nor
+/// consent.
+void choose_python(const Arguments& arguments, Target& target);
+
+/// For a run's copy of its target. Refuses a --target or --tolerance that differs from it.
+void recall_python(const Arguments& arguments, const Run& run, Target& target);
+
+}  // namespace autokernel

@@ -1,0 +1,1 @@
+"""Reads a user's PyTorch code and judges kernels against it. The user's own Python runs this."""

@@ -1,0 +1,69 @@
+"""Answers the harness: one line of JSON each way. It imports no PyTorch, which may be missing."""
+
+import importlib
+import json
+import os
+import socket
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+# As python_process.cpp passes them. Standard output is left to the user's print().
+SOCKET_DESCRIPTOR = 3
+MEMORY_DESCRIPTOR = 4
+
+Message = dict[str, Any]
+
+
+class Refusal(Exception):
+    """Something that the user has to mend. Its text names the cause and the fix."""
+
+
+def explain(error: BaseException) -> str:
+    """One sentence, with the line of the user's code that it came from."""
+    if isinstance(error, Refusal):
+        return str(error)
+    said = str(error).strip().split("\n")[0][:300]
+    if type(error).__name__ == "OutOfMemoryError" or isinstance(error, MemoryError):
+        return (
+            "the inputs are too large: PyTorch ran out of memory for the reference, which it also "
+            "computes in float64. Choose smaller sizes with --shape or --set."
+        )
+    frames = traceback.extract_tb(error.__traceback__)
+    places = [(frame.filename, frame.lineno) for frame in frames]
+    if isinstance(error, SyntaxError):
+        said = error.msg
+        places.append((error.filename or "", error.lineno))
+    own = [place for place in places if os.path.dirname(place[0]) in ("", sys.argv[-1])]
+    own = [place for place in own if place[0].endswith(".py")]
+    where = f"{os.path.basename(own[-1][0])}, line {own[-1][1]}: " if own else ""
+    advice = ""
+    if isinstance(error, ModuleNotFoundError):
+        advice = f" Install it for {sys.executable}, or add its folder to PYTHONPATH."
+    return f"{where}{type(error).__name__}: {said.rstrip('.')}.{advice}"
+
+
+def serve(handle: Callable[[Message], Message]) -> None:
+    """Returns when the harness hangs up."""
+    with socket.socket(fileno=SOCKET_DESCRIPTOR).makefile("rw", encoding="utf-8") as stream:
+        for line in stream:
+            try:
+                answer = handle(json.loads(line))
+            except (Exception, SystemExit) as error:
+                answer = {"error": explain(error)}
+            print(json.dumps(answer), file=stream, flush=True)
+
+
+def main(module: str) -> None:
+    """Runs a module of this package as a program."""
+    try:
+        importlib.import_module("torch")
+    except (ImportError, OSError) as error:
+        reason = (
+            f"{sys.executable} cannot import PyTorch ({error}). Install it there, or name the "
+            "Python that has it with --python PATH."
+        )
+        serve(lambda _: {"error": reason})
+        return
+    importlib.import_module(module).main()

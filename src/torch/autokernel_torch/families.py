@@ -1,0 +1,122 @@
+"""The values that a kernel is checked on. Example inputs alone hide most faults: torch.rand is
+never negative, and a weight of ones may as well be left out."""
+
+import torch
+
+from .operation import Inputs, Operation, Tensors
+from .signature import ANY_VALUES, AS_GIVEN, Size, TensorSpec
+
+FAMILIES = {
+    "example": "values like the example's",
+    "either_sign": "values of either sign",
+    "large": "large values",
+    "tiny": "tiny values, where an epsilon matters",
+    "negative": "large negative values",
+    "zeros": "rows of zeros",
+    "outliers": "a few huge values",
+    "overflow": "values whose sum overflows fp16",
+    "cancel_in_rows": "large values that cancel along the last dimension",
+    "cancel_across": "large values that cancel along another dimension",
+}
+# Past where exp() overflows fp32, for one value in six.
+LARGE = 64.0
+
+
+def narrowed(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    most = torch.finfo(dtype).max
+    return values.clamp(-most, most).to(dtype)
+
+
+def _ordinary(spec: TensorSpec, given: torch.Tensor, keeps_signs: bool) -> torch.Tensor:
+    """Fresh values of the example's magnitude, in fp32."""
+    values = given.float()
+    noise = torch.randn(values.shape, device=values.device)
+    magnitude = float(values.square().mean().sqrt())
+    if magnitude == 0:
+        return 0.25 * (noise if spec.values == ANY_VALUES else noise.abs())
+    if keeps_signs or spec.values != ANY_VALUES:
+        return noise.mul_(0.25).exp_().mul_(values)
+    return noise.mul_(magnitude)
+
+
+def _scaled_to(values: torch.Tensor, magnitude: float) -> torch.Tensor:
+    return values * (magnitude / values.square().mean().sqrt().clamp(min=1e-20))
+
+
+def _hardened(values: torch.Tensor, family: str, is_signed: bool) -> torch.Tensor:
+    if family == "large":
+        return _scaled_to(values, LARGE)
+    if family == "tiny":
+        return _scaled_to(values, 1e-3)
+    if family == "negative" and is_signed:
+        return -2 * LARGE - _scaled_to(values, LARGE).abs()
+    if family == "outliers":
+        is_huge = torch.rand_like(values) < 1 / min(256, max(values.numel() // 4, 1))
+        return torch.where(is_huge, 300 * values, values)
+    return values
+
+
+def _cancel(tensors: Tensors, first: str, dim: int) -> None:
+    """Gives the first tensor huge halves of opposite sign along `dim`. The others get equal
+    halves along any dimension of that length, so that their products with it cancel too."""
+    length = tensors[first].shape[dim]
+    half = length // 2
+    for name, tensor in tensors.items():
+        dims = [dim] if name == first else [d for d, n in enumerate(tensor.shape) if n == length]
+        for moved in (tensor.movedim(d, -1) for d in dims):
+            low, high = moved[..., :half], moved[..., half : 2 * half]
+            if name != first:
+                high.copy_(low)
+                continue
+            is_huge = torch.arange(half, device=tensor.device) % 8 != 0
+            low.copy_(torch.where(is_huge, LARGE * low, low))
+            high.copy_(torch.where(is_huge, -low, high))
+
+
+def _harden(tensors: Tensors, specs: list[TensorSpec], family: str) -> None:
+    """A module's weights stay ordinary, or nearly all would overflow."""
+    data = [spec for spec in specs if not spec.state and spec.role != "weight"]
+    if not data:
+        return
+    first = next((spec for spec in data if tensors[spec.name].dim() > 0), data[0])
+    shape = tensors[first.name].shape
+    device = tensors[first.name].device
+    is_zero = torch.rand(shape[:-1], device=device).unsqueeze(-1) < 0.5
+    for spec in data:
+        values = tensors[spec.name]
+        if values.shape != shape:
+            is_like_first = values.dim() > 1 and family in ("large", "tiny", "outliers")
+            tensors[spec.name] = _hardened(values, family, False) if is_like_first else values
+        elif family == "zeros" and spec.values == ANY_VALUES:
+            tensors[spec.name] = torch.where(is_zero, 0, values).view(shape)
+        elif family == "overflow":
+            magnitude = 6e3 if spec.dtype == "float16" else 1e5
+            tensors[spec.name] = _scaled_to(values, magnitude).abs()
+        else:
+            tensors[spec.name] = _hardened(values, family, spec.values == ANY_VALUES)
+    if family.startswith("cancel") and shape and first.values == ANY_VALUES:
+        others = [d for d in range(len(shape) - 1) if shape[d] > 1]
+        is_across = family == "cancel_across" and others
+        _cancel(
+            tensors, first.name, others[int(torch.randint(len(others), ()))] if is_across else -1
+        )
+
+
+def vary(given: Inputs, specs: list[TensorSpec], family: str) -> Inputs:
+    """New values of a family for those of the tensors that may take them."""
+    specs = [spec for spec in specs if spec.values != AS_GIVEN]
+    fresh = {
+        spec.name: _ordinary(spec, given.tensors[spec.name], family == "example" and not spec.state)
+        for spec in specs
+    }
+    _harden(fresh, specs, family)
+    return given.changed(
+        {spec.name: narrowed(fresh[spec.name], spec.torch_dtype) for spec in specs}
+    )
+
+
+def draw(operation: Operation, size: Size, family: str, seed: int) -> Inputs:
+    torch.manual_seed(seed)
+    given = operation.given(size)
+    torch.manual_seed(seed ^ 1)  # The user's file may have set a seed of its own.
+    return vary(given, operation.read, family)

@@ -1,0 +1,162 @@
+"""Makes the harness's inputs and judges a kernel's results. Tensors pass through shared memory."""
+
+import dataclasses
+import math
+import mmap
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from .accuracy import Findings, Reference
+from .channel import MEMORY_DESCRIPTOR, Message, Refusal, serve
+from .families import FAMILIES, draw
+from .operation import Inputs, Operation
+from .self_test import self_test
+from .signature import AS_GIVEN, Size, TensorSpec
+
+# The harness holds tensors of its own on the same card.
+MOST_CACHED_BYTES = 2 << 30
+
+
+class Declined(Exception):
+    """The user's own code fails, as it may at a size that the user has not named."""
+
+
+@contextmanager
+def _users_turn() -> Iterator[None]:
+    try:
+        yield
+    except Refusal:
+        raise
+    except Exception as error:
+        raise Declined from error
+
+
+def _bits(tensor: torch.Tensor) -> torch.Tensor:
+    """Integers, which have every operation that fp8 lacks, and no NaN."""
+    types = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+    return tensor.view(types[tensor.element_size()])
+
+
+def _scatter(flat: torch.Tensor, spec: TensorSpec, size: Size, values: torch.Tensor) -> None:
+    shape, strides = spec.layout(size)
+    once = tuple(slice(0, 1 if stride == 0 else None) for stride in strides)
+    _bits(flat).as_strided(shape, strides)[once].copy_(_bits(values)[once])
+
+
+class Oracle:
+    def __init__(self, operation: Operation) -> None:
+        self.operation = operation
+        self.memory = torch.empty(0, dtype=torch.uint8)
+
+    def answer(self, request: Message) -> Message:
+        if request["memory_bytes"] > len(self.memory):
+            shared = mmap.mmap(MEMORY_DESCRIPTOR, request["memory_bytes"])
+            self.memory = torch.frombuffer(shared, dtype=torch.uint8)
+        try:
+            return getattr(self, request["call"])(request)
+        except (Declined, torch.cuda.OutOfMemoryError) as error:
+            if request["may_decline"]:
+                return {}
+            raise error.__cause__ or error
+        finally:
+            if self.operation.device.type == "cuda":
+                # Nothing of ours may run while a kernel is timed.
+                torch.cuda.synchronize()
+                if torch.cuda.memory_reserved() > MOST_CACHED_BYTES:
+                    torch.cuda.empty_cache()
+
+    def _shared(self, offset: int, spec: TensorSpec, elements: int) -> torch.Tensor:
+        dtype = spec.torch_dtype
+        return self.memory[offset : offset + elements * dtype.itemsize].view(dtype)
+
+    def fill(self, request: Message) -> Message:
+        """With a `pool`, a tensor whose order does not matter is only sampled, and named."""
+        size = request["size"]
+        family = list(FAMILIES)[request["family"]]
+        with _users_turn():
+            inputs = draw(self.operation, size, family, request["seed"])
+        sampled = []
+        for spec in self.operation.read:
+            values = inputs.tensors[spec.name]
+            offset, span = request["inputs"][spec.name], spec.span(size)
+            if request["pool"] and spec.values != AS_GIVEN:
+                count = min(request["pool"], span)
+                drawn = torch.randint(values.numel(), (count,), device=values.device)
+                _bits(self._shared(offset, spec, count)).copy_(_bits(values).take(drawn))
+                sampled.append(spec.name)
+                continue
+            # All ones are a NaN, which shows a kernel that reads the gaps between the rows.
+            flat = values.new_empty(span)
+            flat.view(torch.uint8).fill_(0xFF if values.is_floating_point() else 0)
+            _scatter(flat, spec, size, values)
+            self._shared(offset, spec, span).copy_(flat)
+        return {"sampled": sampled}
+
+    def compare(self, request: Message) -> Message:
+        size = request["size"]
+        torch.manual_seed(request["seed"])
+
+        def fetch(specs: list[TensorSpec], offsets: dict[str, int]) -> dict[str, torch.Tensor]:
+            return {
+                spec.name: self._shared(offsets[spec.name], spec, spec.span(size))
+                .to(self.operation.device, copy=True)
+                .as_strided(*spec.layout(size))
+                for spec in specs
+            }
+
+        before = fetch(self.operation.read, request["inputs"])
+        found = fetch(self.operation.written, request["results"])
+        inputs = Inputs(size, before, request["scalars"])
+        try:
+            findings = Reference(self.operation, inputs).judge(found)
+        except Exception:
+            with _users_turn():
+                self.operation.call(inputs)
+            raise
+        in_place = [spec for spec in self.operation.written if spec.is_read]
+        return _as_message(findings) | {
+            "wrote_gaps": any(
+                _gaps_differ(s, size, before[s.name], found[s.name]) for s in in_place
+            )
+        }
+
+    def self_test(self, request: Message) -> Message:
+        try:
+            return {"worst": self_test(self.operation, request["size"], request["seed"])}
+        except Refusal as refusal:
+            return {"failure": str(refusal)}
+
+
+def _gaps_differ(spec: TensorSpec, size: Size, before: torch.Tensor, after: torch.Tensor) -> bool:
+    span = spec.span(size)
+    if span == before.numel():
+        return False
+    differs = _bits(before).as_strided([span], [1]) != _bits(after).as_strided([span], [1])
+    differs.as_strided(*spec.layout(size)).fill_(False)
+    return bool(differs.any())
+
+
+def _as_message(findings: Findings) -> Message:
+    # JSON has no infinity.
+    worst = findings.worst if math.isfinite(findings.worst) else None
+    return dataclasses.asdict(findings) | {"worst": worst}
+
+
+def main() -> None:
+    folder = Path(sys.argv[-1])
+    oracles: list[Oracle] = []
+
+    def handle(request: Message) -> Message:
+        if oracles:
+            return oracles[0].answer(request)
+        device = torch.device(request["device"])
+        if device.type == "cpu":
+            torch.set_num_threads(1)  # Its sizes are small, and workers run side by side.
+        oracles.append(Oracle(Operation.load(folder, device)))
+        return {}
+
+    serve(handle)

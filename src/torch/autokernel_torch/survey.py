@@ -1,0 +1,271 @@
+"""Learns all that a target needs from the user's code, by calling it on the CPU at small sizes
+and on the meta device, which has shapes and no values, at large ones."""
+
+import dataclasses
+import inspect
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch.utils.flop_counter import FlopCounterMode
+
+import torch
+
+from .channel import Refusal
+from .formulas import Axis, Fitter
+from .layout import TAKEN_NAMES, all_leaves, dense_strides, describe_call, numbers_of
+from .module_facts import module_facts
+from .operation import Operation
+from .self_test import require_dependence, require_repeatable
+from .signature import Signature, Size
+from .user_code import UserCode, map_tensors
+from .user_file import global_integers
+from .value_ranges import learn_scalar_ranges, learn_values
+
+CPU = torch.device("cpu")
+META = torch.device("meta")
+MOST_TENSORS = 64
+MOST_AXES = 8
+# How far past the user's own sizes a kernel must work.
+REACH = 4
+# What the CPU device emulates in a few milliseconds, in elements of all that varies.
+SMALL_ELEMENTS = 1 << 14
+SMALL_OPERATIONS = 1 << 22
+# The CPU computes the reference of the smallest size in float64, with its temporaries.
+MOST_CPU_ELEMENTS = 1 << 29
+
+
+@dataclass
+class Survey:
+    signature: Signature
+    small_size: dict[str, int]
+    # About how many operations a call takes: a factor, and the power of each axis.
+    work: tuple[float, dict[str, int]]
+
+
+def elements(signature: Signature, size: Size) -> int:
+    return sum(spec.span(size) for spec in signature.tensors)
+
+
+def _refuse_hidden_tensors(code: UserCode) -> None:
+    """A kernel sees only what a call passes."""
+    function = inspect.unwrap(code.function.forward if code.is_module else code.function)
+    if not inspect.isfunction(function) and not inspect.ismethod(function):
+        return
+    used = inspect.getclosurevars(function)
+    for name, value in {**used.globals, **used.nonlocals}.items():
+        has_weights = isinstance(value, torch.nn.Module) and value.state_dict()
+        if isinstance(value, torch.Tensor) or has_weights:
+            raise Refusal(
+                f"{code.entry} uses the global `{name}`, which a kernel cannot see. Pass its "
+                "tensors as arguments, or make it part of a module."
+            )
+
+
+class _Caller:
+    """Calls the code at any size, as cheaply as it allows."""
+
+    def __init__(self, code: UserCode, defaults: Size) -> None:
+        self.code = code
+        self.resized: list[int] = []
+        self.device = META
+        try:
+            self.usual = describe_call(code, defaults, [], META)
+        except Refusal:
+            raise
+        except Exception:
+            # It looks at values, or it is at fault, which the CPU will say more plainly.
+            self.device = CPU
+            self.usual = describe_call(code, defaults, [], CPU)
+
+    def numbers(self, size: Size) -> list[int] | None:
+        try:
+            found = describe_call(self.code, size, self.resized, self.device)
+        except Exception:
+            return None
+        if self._form(found) != self._form(self.usual):
+            return None
+        return [int(owner[key]) for owner, key in numbers_of(found)]
+
+    @staticmethod
+    def _form(signature: Signature) -> object:
+        leaves = all_leaves({"tuple": [{"dict": signature.arguments}, signature.result]})
+        tensors = [(spec.dtype, len(spec.shape)) for spec in signature.tensors]
+        return tensors, [leaf.get("constant", list(leaf)) for leaf in leaves]
+
+    def vary_rows(self) -> dict[str, int]:
+        """With no axis named, the first argument's rows vary, with those of what must follow."""
+        specs = [spec for spec in self.usual.tensors if spec.is_read and not spec.state]
+        if not specs or not specs[0].shape:
+            return {}
+        rows, rank = specs[0].shape[0], len(specs[0].shape)
+        is_written = any(spec.role == "in_place" for spec in specs)
+        alike = [
+            position
+            for position, spec in enumerate(specs)
+            if spec.shape[:1] == [rows]
+            and int(spec.strides[0]) == max(map(int, spec.strides))
+            # Drawn rows repeat, and two writes to one place would race.
+            and not (spec.role == "index" and is_written)
+        ]
+        same_rank = [position for position in alike if len(specs[position].shape) == rank]
+        for self.resized in (same_rank, alike[:1], alike):
+            if 0 in self.resized and self.numbers({"rows": int(rows) + 1}):
+                return {"rows": int(rows)}
+        self.resized = []
+        return {}
+
+    def operations(self, size: Size) -> float:
+        arguments = self.code.example(size, self.resized, self.device)
+        state = map_tensors(lambda t: t.detach().to(self.device, copy=True), self.code.state())
+        with FlopCounterMode(display=False) as counter:
+            self.code.call(arguments, state, self.device)
+        return float(counter.get_total_flops())
+
+
+def _work(caller: _Caller, signature: Signature, center: Size) -> tuple[float, dict[str, int]]:
+    def at(size: Size) -> float:
+        return max(caller.operations(size), 1.0)
+
+    usual = at(center)
+    powers = {}
+    for name, axis in signature.axes.items():
+        other = axis["max"] if axis["max"] > center[name] else axis["min"]
+        growth = 1.0 if signature.only_sizes else at(dict(center) | {name: other}) / usual
+        powers[name] = (
+            round(math.log(growth) / math.log(other / center[name])) if growth != 1 else 0
+        )
+    return usual / math.prod(center[name] ** power for name, power in powers.items()), powers
+
+
+def _small_size(survey: Survey, runs: Fitter) -> dict[str, int]:
+    """Halves the longest axis until a call is small, or nothing can be cut."""
+    signature = survey.signature
+    axes = {
+        name: Axis(**{f: a[f] for f in Axis.__annotations__}) for name, a in signature.axes.items()
+    }
+    size = signature.example_size
+    floor = {
+        name: min(axis.min + 2 * axis.multiple_of, axis.default) for name, axis in axes.items()
+    }
+    factor, powers = survey.work
+    fixed = elements(signature, floor)
+    while cuttable := [name for name in size if size[name] > floor[name]]:
+        work = factor * math.prod(size[name] ** power for name, power in powers.items())
+        if elements(signature, size) - fixed <= SMALL_ELEMENTS and work <= SMALL_OPERATIONS:
+            break
+        name = max(cuttable, key=lambda name: size[name] - floor[name])
+        step = axes[name].multiple_of
+        smaller = size | {name: max(size[name] // 2 // step * step, floor[name])}
+        if runs.numbers(smaller):
+            size = smaller
+        else:
+            floor[name] = size[name]
+    return size
+
+
+def _candidate_axes(code: UserCode) -> dict[str, int]:
+    named = code.named_axes()
+    for name in code.settings.keys() - named.keys() - global_integers(code.namespace).keys():
+        choices = ", ".join([*named, *global_integers(code.namespace)]) or "none"
+        raise Refusal(f"{code.source} has no integer `{name}` for --set. It has: {choices}.")
+    axes = named or code.global_axes()
+    for name in axes.keys() & (TAKEN_NAMES | {"weight"}) if named else ():
+        raise Refusal(f"an axis cannot be called `{name}`. Rename that parameter of get_inputs().")
+    return {
+        name: value
+        for name, value in axes.items()
+        if name not in code.settings and name not in TAKEN_NAMES and value > 0 and name[0].isalpha()
+    }
+
+
+def _record_axes(signature: Signature, axes: dict[str, Axis]) -> None:
+    for name, axis in axes.items():
+        signature.axes[name] = dataclasses.asdict(axis)
+        for spec in signature.tensors:
+            if name in spec.shape and spec.is_read:
+                signature.axes[name].setdefault("from", [spec.name, spec.shape.index(name)])
+    for leaf in all_leaves({"tuple": [{"dict": signature.arguments}, signature.result]}):
+        if leaf.get("size", "").lstrip("-").isdigit():
+            leaf["constant"] = leaf.pop("size")
+
+
+def _fit_shapes(caller: _Caller, center: dict[str, int], wanted: Sequence[Size]) -> Fitter:
+    signature = caller.usual
+    # An index may point into a table that ends at the largest size that the user has named.
+    has_indices = any(spec.role == "index" for spec in signature.tensors) and not caller.resized
+    reach = 1 if has_indices or caller.device == CPU else REACH
+    most = {n: reach * max(size.get(n, 0) for size in [center, *wanted]) for n in center}
+    fitter = Fitter(caller.numbers, center)
+    axes, formulas = fitter.fit(dict(list(most.items())[:MOST_AXES]))
+    for (owner, key), formula in zip(numbers_of(signature), formulas, strict=True):
+        owner[key] = formula
+    signature.resized = caller.resized if axes else []
+    _record_axes(signature, axes)
+    return fitter
+
+
+def _take_declared_shapes(
+    signature: Signature, shapes: list[list[str]], sizes: Sequence[Size]
+) -> None:
+    for spec, shape in zip(signature.tensors, shapes, strict=True):
+        spec.shape, spec.strides = shape, dense_strides(shape)
+    values = {name: [size[name] for size in sizes] for name in sizes[0]}
+    _record_axes(
+        signature, {n: Axis(each[0], min(each), max(each), 1) for n, each in values.items()}
+    )
+    signature.only_sizes = [dict(size) for size in sizes]
+
+
+def survey(
+    code: UserCode, wanted: Sequence[Size], declared: list[list[str]] | None = None
+) -> Survey:
+    """Kernels must take the `wanted` sizes. With each tensor's `declared` shape, only those."""
+    _refuse_hidden_tensors(code)
+    center = dict(wanted[0]) if declared else _candidate_axes(code)
+    caller = _Caller(code, center)
+    signature = caller.usual
+    if len(signature.tensors) > MOST_TENSORS:
+        raise Refusal(
+            f"{code.entry} has {len(signature.tensors)} tensors, and a kernel can have "
+            f"{MOST_TENSORS}. Name a part of it."
+        )
+    if not center and not code.named_axes():
+        center = caller.vary_rows()
+        for spec in signature.tensors:
+            if center and spec.name in center:
+                raise Refusal(f"`{spec.name}` is the name of the first dimension. Rename it.")
+    signature.settings = code.settings
+    if declared:
+        _take_declared_shapes(signature, declared, wanted)
+        small = dict(min(wanted, key=lambda size: elements(signature, size)))
+        result = Survey(signature, small, _work(caller, signature, center))
+    else:
+        fitter = _fit_shapes(caller, center, wanted)
+        result = Survey(signature, {}, _work(caller, signature, center))
+        result.small_size = _small_size(result, fitter)
+    _learn_from_values(code, result)
+    return result
+
+
+def _learn_from_values(code: UserCode, result: Survey) -> None:
+    signature, size = result.signature, result.small_size
+    if (count := elements(signature, size)) > MOST_CPU_ELEMENTS:
+        raise Refusal(
+            f"the inputs are too large: even the smallest size has {count:.2g} elements. Give "
+            "get_inputs() a parameter for a length that can be cut, or lower a constant with --set."
+        )
+    real = describe_call(code, size, signature.resized, CPU)
+    for spec, seen in zip(signature.tensors, real.tensors):
+        spec.role = "in_place" if seen.role == "in_place" else spec.role
+    if not any(spec.is_written for spec in signature.tensors):
+        raise Refusal(f"{code.entry} returns no new tensor and changes none. Return its result.")
+    operation = Operation(code, signature)
+    if code.is_module:
+        given = operation.given(size)
+        signature.module = module_facts(code.function, lambda: operation.call(given))
+    require_repeatable(operation, size, 0)
+    learn_scalar_ranges(operation, size)
+    learn_values(operation, size)
+    require_repeatable(operation, size, 0)
+    require_dependence(operation, size, 0)

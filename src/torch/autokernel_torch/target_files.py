@@ -1,0 +1,258 @@
+"""Writes what a survey found as the files of an ordinary target."""
+
+import json
+import re
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from .families import FAMILIES
+from .layout import TYPE_NAMES, all_leaves, dense_strides
+from .signature import ANY_VALUES, AS_GIVEN, SAME_SIGN, Signature, Size, TensorSpec
+from .survey import Survey
+
+# What the harness may multiply a winner's inputs by. Squares must stay within fp32.
+SCALES = {"float32": [1e-6, 1e4], "bfloat16": [1e-6, 1e4], "float16": [1e-3, 1e3]}
+ROLES = {
+    "input": "read",
+    "weight": "read; a weight",
+    "index": "read",
+    "output": "written",
+    "in_place": "read, and updated in place",
+}
+VALUES = {ANY_VALUES: "any", SAME_SIGN: "signs as in the example", AS_GIVEN: "as in the example"}
+LONGEST_SHOWN_SOURCE = 40_000
+
+
+def _filled(template: str, **values: object) -> str:
+    text = (Path(__file__).parent / "templates" / template).read_text(encoding="utf-8")
+    return Template(text).substitute(values)
+
+
+def _axes(signature: Signature) -> dict[str, dict[str, Any]]:
+    """A target has at least one size field."""
+    return signature.axes or {"fixed": {"default": 1, "min": 1, "max": 1, "multiple_of": 1}}
+
+
+def _in_c(formula: str, owner: str) -> str:
+    return re.sub(r"[A-Za-z]\w*", owner + r"\g<0>", formula).replace("//", "/")
+
+
+def _is_dense(spec: TensorSpec, signature: Signature) -> bool:
+    dense = TensorSpec(spec.name, spec.dtype, spec.role, spec.shape, dense_strides(spec.shape))
+    ends = [{name: axis[end] for name, axis in signature.axes.items()} for end in ("min", "max")]
+    return all(spec.layout(size) == dense.layout(size) for size in ends)
+
+
+def _tensor_entry(spec: TensorSpec) -> dict[str, Any]:
+    entry: dict[str, Any] = {"name": spec.name, "type": TYPE_NAMES[spec.dtype], "role": spec.role}
+    if spec.is_read and spec.role != "index":
+        is_free = spec.values == ANY_VALUES and not spec.state
+        entry["scales"] = SCALES.get(spec.dtype, []) if is_free else []
+    return entry
+
+
+def _named(sizes: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """As --shape names them, unless that is too long for a column."""
+    named = {}
+    for size in sizes:
+        fields = {name: value for name, value in size.items() if name != "weight"}
+        name = "_".join(f"{name}_{value}" for name, value in fields.items()) or "example"
+        if len(name) > 40:
+            name = "x".join(map(str, fields.values()))[:40]
+        named[name] = {"name": name} | size
+    return list(named.values())
+
+
+def _off_grid(signature: Signature, size: Size) -> list[dict[str, Any]]:
+    """About three quarters of the size, and not round."""
+    other = {}
+    for name, axis in signature.axes.items():
+        step = axis["multiple_of"]
+        other[name] = max((size[name] * 3 // 4 // step | 1) * step, axis["min"])
+    return [] if other == size or signature.only_sizes else [other]
+
+
+def _size_set(signature: Signature, scored: list[dict[str, Any]]) -> dict[str, Any]:
+    largest = {name: max(size[name] for size in scored) for name in signature.axes}
+    own = _named(scored)
+    others = _named(
+        _off_grid(signature, largest if largest in scored else {n: scored[-1][n] for n in largest})
+    )
+    return {
+        "scored": own,
+        "off_grid": [s for s in others if s["name"] not in [o["name"] for o in own]],
+    }
+
+
+def _hidden_sizes(survey: Survey, largest: Size) -> dict[str, tuple[str, list[str]]]:
+    """By id: the name, and C++ that sets `size`."""
+    signature = survey.signature
+    if signature.only_sizes:
+        cases = [
+            f"if (pick == {i}) size = {{{', '.join(str(size[n]) for n in signature.axes)}}};"
+            for i, size in enumerate([survey.small_size, *signature.only_sizes])
+        ]
+        pick = f"const long long pick = small ? 0 : random.between(0, {len(cases) - 1});"
+        return {"workload": ("one of the workloads", [pick, *cases])}
+
+    def between(name: str, on_cpu: tuple[int, int], on_gpu: tuple[int, int]) -> str:
+        axis = signature.axes[name]
+        step = axis["multiple_of"]
+
+        def draw(ends: tuple[int, int]) -> str:
+            low, high = (min(max(end, axis["min"]), axis["max"]) // step for end in ends)
+            return f"random.between({low}, {high})"
+
+        factor = f" * {step}" if step > 1 else ""
+        return f"size.{name} = (small ? {draw(on_cpu)} : {draw(on_gpu)}){factor};"
+
+    small = survey.small_size
+    short = {
+        n: between(n, (small[n] // 2, small[n] + 2), (small[n], 2 * small[n] + 8)) for n in small
+    }
+    kinds = {"smallest": ("the smallest size", [between(n, (0, 0), (0, 0)) for n in small])}
+    if small:
+        kinds["all_short"] = ("every axis short", list(short.values()))
+    for index, name in enumerate(small):
+        long = between(
+            name,
+            (small[name] + 1, 2 * small[name] + 8),
+            (largest[name] // 2, largest[name] * 5 // 4),
+        )
+        kinds[f"long{index}"] = (f"a long {name}", list((short | {name: long}).values()))
+    return kinds
+
+
+def _target_json(
+    survey: Survey, name: str, scored: list[dict[str, Any]], kinds: dict[str, tuple[str, list[str]]]
+) -> str:
+    signature = survey.signature
+    axes = _axes(signature)
+    types = dict.fromkeys(TYPE_NAMES[spec.dtype] for spec in signature.tensors)
+    target = {
+        "format": 1,
+        "name": name,
+        "summary": f"{signature.entry} of {signature.source}, {', '.join(types)}",
+        "parameters": {n: {"default": v, "values": [v]} for n, v in signature.settings.items()},
+        "tensors": [_tensor_entry(spec) for spec in signature.tensors],
+        "scalars": [
+            {
+                "name": each["name"],
+                "type": "f32",
+                "default": each["example"],
+                "range": each["range"],
+            }
+            for each in signature.scalars
+        ],
+        "size_fields": {name: axis["default"] for name, axis in axes.items()},
+        "size_limits": {
+            name: {key: axis[key] for key in ("min", "max", "multiple_of")}
+            for name, axis in axes.items()
+        },
+        "gpu": _size_set(signature, scored),
+        "cpu": _size_set(signature, [survey.small_size]),
+        "families": [{"id": id, "name": name} for id, name in FAMILIES.items()],
+        "hidden_sizes": [{"id": id, "name": name} for id, (name, _) in kinds.items()],
+    }
+    return json.dumps(target, indent=1) + "\n"
+
+
+def _target_cu(survey: Survey, kinds: dict[str, tuple[str, list[str]]]) -> str:
+    signature = survey.signature
+    lines = []
+    if signature.only_sizes:
+        tests = [
+            " && ".join(f"size.{n} == {v}" for n, v in s.items()) for s in signature.only_sizes
+        ]
+        lines.append(
+            "if (!((" + ") ||\n        (".join(test or "true" for test in tests) + "))) return;"
+        )
+    lines += [f"problem.{name} = static_cast<int>(size.{name});" for name in signature.axes]
+    for spec in signature.tensors:
+        pairs = (
+            f"{{{_in_c(n, 'size.')}, {_in_c(s, 'size.')}}}"
+            for n, s in zip(spec.shape, spec.strides)
+        )
+        dimensions = ", ".join(pairs) or "{1, 1}"
+        lines.append(
+            f"add(description, ak::Tensor::{spec.name}, {spec.torch_dtype.itemsize}, {{{dimensions}}});"
+        )
+    factor, powers = survey.work
+    work = [f"{factor:e}"] + [
+        f"size.{name}" for name, power in powers.items() for _ in range(power)
+    ]
+    hidden = [
+        f"if (kind == ak::HiddenSize::{id}) {{\n    " + "\n    ".join(body) + "\n  }"
+        for id, (_, body) in kinds.items()
+    ]
+    return _filled(
+        "target.cu.in",
+        describe="\n  ".join(lines),
+        operations=" * ".join(work),
+        hidden="\n  ".join(hidden),
+    )
+
+
+def _problem_cuh(signature: Signature) -> str:
+    fields = [
+        f"int {name};  // From {axis['min']} to {axis['max']}"
+        + (f", a multiple of {axis['multiple_of']}." if axis["multiple_of"] > 1 else ".")
+        for name, axis in signature.axes.items()
+    ]
+    fields = fields or ["// Every length is a constant."]
+    return _filled("problem.cuh.in", fields="\n  ".join(fields))
+
+
+def _note(signature: Signature, sources: dict[str, str]) -> str:
+    budget = signature.budget
+    rows = []
+    for spec in signature.tensors:
+        strides = "dense" if _is_dense(spec, signature) else f"[{', '.join(spec.strides)}]"
+        origin = f" (`self.{spec.state}`)" if spec.state else ""
+        rows.append(
+            f"| `{spec.name}`{origin} | {TYPE_NAMES[spec.dtype]} | [{', '.join(spec.shape)}] | "
+            f"{strides} | {ROLES[spec.role]} | {VALUES[spec.values] if spec.is_read else ''} |"
+        )
+    facts = []
+    for name, node in signature.arguments.items():
+        if value := node.get("constant") or node.get("size"):
+            facts.append(f"The argument `{name}` is `{value}`.")
+    facts += [
+        f"`call.{each['name']}` is a float from {each['range'][0]:g} to {each['range'][1]:g}."
+        for each in signature.scalars
+    ]
+    facts += [f"`{name}` is {n}, whatever the file says." for name, n in signature.settings.items()]
+    if returned := [leaf["tensor"] for leaf in all_leaves(signature.result) if "tensor" in leaf]:
+        facts.append(f"It returns, in this order: {', '.join(f'`{name}`' for name in returned)}.")
+    code = "\n".join(f"# {name}\n{text}" for name, text in sources.items())[:LONGEST_SHOWN_SOURCE]
+    fence = "`" * max([3] + [len(run) + 1 for run in re.findall("`+", code)])
+    return _filled(
+        "note.md.in",
+        entry=signature.entry,
+        code=f"{fence}python\n{code.rstrip()}\n{fence}",
+        rows="\n".join(rows),
+        facts=" ".join(facts),
+        budget=f"\nThe user also accepts an error of {budget.atol:g} + {budget.rtol:g} * |value| in "
+        "each value, and wants it spent on speed.\n"
+        if budget
+        else "",
+    )
+
+
+def target_files(
+    survey: Survey,
+    name: str,
+    scored: list[dict[str, Any]],
+    sources: dict[str, str],
+) -> dict[str, str]:
+    """`sources` is the code that the model is shown."""
+    signature = survey.signature
+    kinds = _hidden_sizes(survey, {n: max(size[n] for size in scored) for n in signature.axes})
+    return {
+        "signature.json": signature.text(),
+        "target.json": _target_json(survey, name, scored, kinds),
+        "target.cu": _target_cu(survey, kinds),
+        "problem.cuh": _problem_cuh(signature),
+        "note.md": _note(signature, sources),
+    }
