@@ -52,8 +52,8 @@ CompileOutput compile_for_host(const CompileInput& input) {
   }
 
   const std::string root = folder.path().string() + '/';
-  std::vector<std::string> arguments = {"-std=c++20", "-O2", "-w", "-fno-strict-aliasing",
-                                        "-fno-math-errno"};
+  std::vector<std::string> arguments = {
+      "-std=c++20", "-O2", "-w", "-fno-strict-aliasing", "-fno-math-errno", "-fvisibility=hidden"};
   arguments.insert(arguments.end(),
                    {"-fPIC", "-shared", "-s", "-Wl,-z,defs", "-o", root + "library.so"});
   arguments.insert(arguments.end(), {"-I" + root, "-include", root + "autokernel/cuda_on_host.hpp",

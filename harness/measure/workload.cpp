@@ -235,6 +235,11 @@ void Workload::prepare(int count, const Trial& trial) const {
   if (trial.twist) apply(*trial.twist, count, derive_seed(trial.seed, "twist"));
   for (std::size_t i = 0; i < tensors_.size(); ++i) {
     if (target_.target().tensors[i].role != Role::in_place) continue;
+    if (trial.stale_outputs) {
+      auto [span, rows] = tensors_[i].rows(count);
+      span.dtype = target_.target().tensors[i].dtype.id;
+      target_.spread("make_nans_stale", span, rows);
+    }
     copy(tensors_[i], *tensors_[i].shadow, *tensors_[i].buffer, count);
   }
   prepare_results(count, trial.stale_outputs ? ak::kStaleByte : ak::kPoisonByte, trial);

@@ -25,7 +25,8 @@ struct Trial {
   int round = ak::kPlainRound;
   bool thorough = false;
   bool same_inputs = false;  ///< Every call gets equal inputs, and must give equal outputs.
-  /// Outputs start as finite values instead of NaN, so a kernel cannot count on either.
+  /// Outputs and unused in-place elements start as finite values instead of NaN, so a kernel cannot
+  /// count on either.
   bool stale_outputs = false;
   /// These inputs start in the L2 cache. Everything else starts outside it.
   std::vector<std::size_t> cached_inputs;

@@ -102,7 +102,12 @@ class OutputSpoiler {
   void cover_families(Coverage& coverage) const {
     for (int round = ak::kPlainRound; round < size_.described.description.hard_rounds; ++round) {
       const auto rejection = objection({.seed = seed_, .round = round, .thorough = true}, [&] {
-        for (const auto& output : right_) put(output.first, {.how = ak::Spoiling::absurd});
+        // Which part of a tensor a call may update can differ from round to round.
+        workload_.restore(1);
+        for (const auto& [tensor, right] : right_) {
+          if (is_updated_in_part(tensor)) continue;
+          put(tensor, {.how = ak::Spoiling::absurd, .which = ak::Spoiled::all});
+        }
       });
       if (rejection && !rejection->failed_families.empty()) {
         coverage.families.insert(rejection->failed_families.begin(),
@@ -187,6 +192,11 @@ class OutputSpoiler {
       if (rejection.outcome() != Outcome::incorrect) throw;
       return rejection;
     }
+  }
+
+  bool is_updated_in_part(std::size_t tensor) const {
+    return target_.target().tensors[tensor].role == Role::in_place &&
+           size_.described.description.tensors[tensor].unused_bytes > 0;
   }
 
   long long elements_of(std::size_t tensor) const {

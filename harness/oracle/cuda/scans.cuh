@@ -42,6 +42,14 @@ extern "C" __global__ void twist_values(const ak::TwistRequest request) {
   }
 }
 
+extern "C" __global__ void make_nans_stale(const ak::SpanRequest span) {
+  const ak::Elements values(span);
+  if (!values.are_floats()) return;
+  for (long long i = ak::grid_thread(); i < values.count; i += ak::grid_threads()) {
+    if (values[i] != values[i]) values.set_bits(i, values.filled_with(ak::kStaleByte));
+  }
+}
+
 // Leaves NaN in `bytes` of shared memory, for a kernel that reads what it has not written.
 extern "C" __global__ void poison_shared(const ak::SpanRequest span) {
   extern __shared__ unsigned words[];

@@ -4,8 +4,7 @@
 // few rows of weights, which it reads once and in place. Its warps take steps along k in turn, each
 // through cp.async stages of its own, so the loop has no block-wide barrier.
 //
-//   WeightStream<kShape> stream(shared, k, weight_rows, weight_row);  // Requests the first
-//   weights.
+//   WeightStream<kShape> stream(shared, k, weight_rows, weight_row);  // Requests weights.
 //   ...                                                              // Prologue.
 //   stream.multiply(input_rows, input_row);
 //   ... stream.sum_pair(input, weight) ...                           // Epilogue.
@@ -37,7 +36,7 @@ struct StepRows {
 };
 
 // A lane's share of a warp's copies from some rows in global memory.
-template <int kRows, int kColumns>
+template <int kRows, int kColumns, typename Element>
 class RowCopier {
  public:
   template <typename RowStart>
@@ -69,11 +68,18 @@ class RowCopier {
     return 32 / kChunks * copy + threadIdx.x % 32 / kChunks;
   }
 
-  const __nv_bfloat16* starts_[kCopies];
+  const Element* starts_[kCopies];
   const int rows_;
 };
 
-template <StreamShape kShape>
+// What a product does to its inputs on their way into the tensor cores: here, nothing.
+struct PlainInputs {
+  __device__ void begin_step(unsigned) {}
+  __device__ void treat(auto&, auto&, int, auto&) {}
+  __device__ void finish(auto&) {}
+};
+
+template <StreamShape kShape, typename Element = __nv_bfloat16>
 class WeightStream {
  public:
   struct Stage {
@@ -96,9 +102,9 @@ class WeightStream {
   }
 
   // Ends with a barrier, after which any thread may ask for any sum.
-  template <typename RowStart>
-  __device__ void multiply(int input_rows, RowStart input_row) {
-    const RowCopier<kShape.input_rows, kShape.step_columns> inputs(input_rows, input_row);
+  template <typename RowStart, typename Treatment = PlainInputs>
+  __device__ void multiply(int input_rows, RowStart input_row, Treatment&& treatment = {}) {
+    const RowCopier<kShape.input_rows, kShape.step_columns, Element> inputs(input_rows, input_row);
     const auto request = [&](Stage& stage, int step) {
       if (step >= kShape.early_stages) weights_.request(stage.weights, column_of(step), k_);
       inputs.request(stage.inputs, column_of(step), k_);
@@ -111,12 +117,14 @@ class WeightStream {
 #pragma unroll 1
     for (unsigned step = 0; column_of(step) < k_; ++step) {
       Stage& stage = own_.stages[step % kShape.stages];
+      treatment.begin_step(column_of(step));
       ptx::cp_async_wait_group<kShape.stages - 1>();
       __syncwarp();
-      accumulate(stage, sums);
+      accumulate(stage, sums, treatment);
       __syncwarp();
       request(stage, step + kShape.stages);
     }
+    treatment.finish(sums[0]);
     publish(sums);
     __syncthreads();
   }
@@ -142,7 +150,7 @@ class WeightStream {
     return (step * kShape.warps + threadIdx.x / 32) * kShape.step_columns;
   }
 
-  __device__ static void accumulate(const Stage& stage, Sums& sums) {
+  __device__ static void accumulate(const Stage& stage, Sums& sums, auto& treatment) {
     const unsigned lane = threadIdx.x % 32;
 #pragma unroll
     for (int chunk = 0; chunk < kShape.step_columns / 8; chunk += 4) {
@@ -158,10 +166,11 @@ class WeightStream {
         uint32_t first[4], second[4];
         ptx::ldmatrix_x4(first, stage.inputs.address(row, chunk + lane / 16));
         ptx::ldmatrix_x4(second, stage.inputs.address(row, chunk + 2 + lane / 16));
+        treatment.treat(first, second, chunk, sums[i]);
 #pragma unroll
         for (int j = 0; j < kWeightTiles; ++j) {
-          ptx::mma_m16n8k16(sums[i][j], first, weights[j][0], weights[j][1]);
-          ptx::mma_m16n8k16(sums[i][j], second, weights[j][2], weights[j][3]);
+          ptx::mma<Element>(sums[i][j], first, weights[j][0], weights[j][1]);
+          ptx::mma<Element>(sums[i][j], second, weights[j][2], weights[j][3]);
         }
       }
     }
@@ -184,5 +193,5 @@ class WeightStream {
   Shared& shared_;
   WarpMemory& own_;
   const unsigned k_;
-  const RowCopier<kShape.weight_rows, kShape.step_columns> weights_;
+  const RowCopier<kShape.weight_rows, kShape.step_columns, Element> weights_;
 };

@@ -10,17 +10,20 @@
 
 #include <autokernel/host_runtime.hpp>
 
+// All else is hidden, or the loader would give two copies of a library the same static variables.
+#define AK_VISIBLE __attribute__((visibility("default")))
+
 extern "C" {
-ak::HostRuntime* autokernel_host;
+AK_VISIBLE ak::HostRuntime* autokernel_host;
 // Shared variables are the library's thread-local ones, so they lie together, around this one.
-thread_local char autokernel_static_shared;
+AK_VISIBLE thread_local char autokernel_static_shared;
 }
 
 // libcu++ would look for the insides of the toolkit's own types.
 #define CCCL_DISABLE_FP16_SUPPORT
 #define CCCL_DISABLE_BF16_SUPPORT
 
-#define __global__
+#define __global__ AK_VISIBLE
 #define __device__
 #define __host__
 #define __constant__

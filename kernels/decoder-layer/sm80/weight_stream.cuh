@@ -1,0 +1,1 @@
+../../gemm/sm90/weight_stream.cuh

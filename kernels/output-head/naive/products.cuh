@@ -1,0 +1,1 @@
+../../decoder-layer/naive/products.cuh

@@ -1,0 +1,1 @@
+../../gemm/sm90/dynamic_shared.cuh

@@ -1,0 +1,1 @@
+../../decoder-layer/sm80/normaliser.cuh
