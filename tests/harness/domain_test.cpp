@@ -95,7 +95,7 @@ TEST(Domain, HasSizesThatFitASmallCacheAndPassThirtyTwoBits) {
   const LoadedKernel kernel(kernels, build_kernel(target, naive(), device->machine(), {}).binaries);
   const std::vector<DrawnCase> drawn =
       survey_sizes(SizeSpace(kernels, kSeed), kernel, KernelComparisons(kernel.ptx()),
-                   Effort::on({.memory_bytes = 24LL << 30}), kSeed);
+                   Effort::on({.memory_bytes = 24LL << 30}, target), kSeed);
   const auto count = [&](auto has) {
     return std::ranges::count_if(drawn, [&](const DrawnCase& next) { return has(next.size); });
   };
