@@ -11,7 +11,9 @@
 constexpr int kMostSpansToRoundFour = 16;  // knob: 0 16 32 64
 // For one vector, tiles of 8 rows end sooner, if they are large enough to keep memory busy.
 constexpr int kLeastHalfTileKiB = 24;  // knob: 16 24 64
-constexpr int kRoundingWarps = 4;      // Which divides the number of sets.
+// Whether the next call may start on its weights while this one runs, or only as it ends.
+constexpr int kInvitesNextCall = 1;  // knob: 0 1
+constexpr int kRoundingWarps = 4;    // Which divides the number of sets.
 constexpr int kMostResidentWarps = 16;
 
 struct Shared {
@@ -37,6 +39,7 @@ __host__ __device__ void plan(const ak::Problem& problem, const ak::Gpu& gpu, ak
   ak::LaunchConfig config = {.grid = ak::ceil_div(problem.rows, tiles * tile_rows),
                              .block = {32, kWarps},
                              .shared_bytes = sizeof(Shared),
+                             .dependent = true,
                              .args = {tile_rows, tiles, spans}};
   if (vector_bits == 0) return plan.launch<"matvec_1">(config);
   if (vector_bits == 1) return plan.launch<"matvec_2">(config);
@@ -47,9 +50,10 @@ __host__ __device__ void plan(const ak::Problem& problem, const ak::Gpu& gpu, ak
 
   const int sets = spans << vector_bits;
   plan.scratch_bytes = sets * sizeof(StoredSet);
-  plan.launch<"round_vectors">(
-      {.grid = sets / kRoundingWarps, .block = {32, kRoundingWarps}, .args = {vector_bits}});
-  config.dependent = gpu.capability >= 90;
+  plan.launch<"round_vectors">({.grid = sets / kRoundingWarps,
+                                .block = {32, kRoundingWarps},
+                                .dependent = true,
+                                .args = {vector_bits}});
   if (vector_bits == 2) return plan.launch<"matvec_4_rounded">(config);
   plan.launch<"matvec_8_rounded">(config);
 }
@@ -57,6 +61,7 @@ __host__ __device__ void plan(const ak::Problem& problem, const ak::Gpu& gpu, ak
 extern "C" __global__ void __launch_bounds__(kRoundingWarps * 32)
     round_vectors(const __grid_constant__ ak::Call call) {
   ptx::griddepcontrol_launch_dependents();
+  ptx::griddepcontrol_wait();
   const int set = blockIdx.x * kRoundingWarps + threadIdx.y;
   const int vector_bits = call.args[0];
   static_cast<StoredSet*>(call.scratch)[set].store(
@@ -83,7 +88,8 @@ __device__ void multiply_rows(const ak::Call& call) {
   Ring<kPanelTiles> ring(shared.ring, call, warp);
 
   // Only weights have been asked for so far, so all of the above may overlap an earlier launch.
-  if (Span<kVectors>::kIsStored) ptx::griddepcontrol_wait();
+  if (kInvitesNextCall) ptx::griddepcontrol_launch_dependents();
+  ptx::griddepcontrol_wait();
   Span<kVectors> next_x = {};
   const auto has_span = [&](int slice) { return slice + warp < call.args[kSpans]; };
   if (has_span(0)) next_x.load(call, warp);

@@ -103,8 +103,6 @@ struct Operands {
 template <int kVectors>
 class ExactSpan {
  public:
-  static constexpr bool kIsStored = false;
-
   __device__ void load(const ak::Call& call, int span) {
 #pragma unroll
     for (int set = 0; set < kVectors; ++set)
@@ -144,8 +142,6 @@ struct alignas(16) StoredSet {
 template <int kVectors>
 class StoredSpan {
  public:
-  static constexpr bool kIsStored = true;
-
   __device__ void load(const ak::Call& call, int span) {
     const auto* sets = static_cast<const StoredSet*>(call.scratch) + span * kVectors;
     figures_ = reinterpret_cast<const float4*>(sets[lane_line() % kVectors].figures)[quarter()];

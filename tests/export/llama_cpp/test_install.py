@@ -1,8 +1,10 @@
 """test_install.py AUTOKERNEL: installs an export into the made-up checkout in tree/."""
 
+import json
 import os
 import pathlib
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -190,6 +192,18 @@ class Install(unittest.TestCase):
         )
         self.assertIn("llama.cpp has changed", rebuilt.stderr)
         self.assertEqual(taken(CARD, "all")[0], set())
+
+    @unittest.skipUnless(shutil.which("nvcc"), "There is no nvcc.")
+    def test_a_cards_library_keeps_its_own_cpp_standard(self):
+        flags = "--target ggml-matvec --kernel naive --capability 86 --no-bench --out"
+        subprocess.run([AUTOKERNEL, "export", *flags.split(), self.home / "sm86"], check=True)
+        self.install("--no-build", script=self.home / "sm86/install.py")
+        build = self.home / "build"
+        listing = "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"
+        subprocess.run(["cmake", "-S", self.root, "-B", build, listing], check=True)
+        commands = json.loads((build / "compile_commands.json").read_text())
+        (command,) = (entry["command"] for entry in commands if entry["file"].endswith("api.cu"))
+        self.assertEqual(re.findall(r"-std=(\S+)", command), ["c++20"])
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(stand_in LANGUAGES CXX)
 set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
 
 add_library(ggml-base INTERFACE)
 target_include_directories(ggml-base INTERFACE ggml/include)
