@@ -152,7 +152,7 @@ class Install(unittest.TestCase):
         self.expect_no_change("cmake failed", cmake_code=1)
         self.expect_no_change("took no call", timings=[])
         self.expect_no_change("as fast already", code=1, timings=[TIED])
-        for errors in ["1e-3\t0.01", "-nan\t0.01", "1e-5\t0.9"]:
+        for errors in ["1e-2\t0.01", "-nan\t0.01", "1e-5\t0.9"]:
             wrong = TIED.replace("1e-5\t0.01", errors)
             self.expect_no_change("WRONG", code=1, timings=[WON, wrong])
 

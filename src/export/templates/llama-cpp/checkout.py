@@ -14,7 +14,8 @@ FUNCTION = "ggml_cuda_mul_mat_vec_q"
 FUSION = "ggml_cuda_mm_fusion_args_host"
 # A change to one of these may change what a call means, or how fast llama.cpp's own kernel is.
 FITTED_FILES = ["common.cuh", "ggml-cuda.cu", HOOKED_FILE, "vecdotq.cuh", "quantize.cu"]
-EXPORTED = ["hook", "kernels", "matrices.json", "install.py", "checkout.py", "timings.py"]
+# install.py goes first, since it marks the folder as ours.
+EXPORTED = ["install.py", "checkout.py", "timings.py", "matrices.json", "hook/*", "kernels/**/*"]
 
 TENSOR = "const ggml_tensor *"
 PARAMETERS = ["ggml_backend_cuda_context &", TENSOR, TENSOR, TENSOR, "ggml_tensor *"]
@@ -46,7 +47,7 @@ def read(path: Path) -> str:
 
 
 def write(path: Path, text: str) -> None:
-    """Leaves an unchanged file alone, so that it is not compiled again."""
+    """An unchanged file keeps its time, so that it is not compiled again."""
     if path.exists() and read(path) == text:
         return
     path = path.resolve()
@@ -151,8 +152,7 @@ class Checkout:
         others = other_fusions(read(self.backend / "common.cuh")) if has_fusion else []
         cmake_lists = with_cmake_line(self.stock("CMakeLists.txt"))
         try:
-            if export.resolve() != self.folder.resolve():
-                self._copy(export)
+            self._copy(export)
             self._write_own(".gitignore", ["*"])
             self._write_own(
                 "hook/other_fusions.inc",
@@ -176,17 +176,14 @@ class Checkout:
             shutil.rmtree(self.folder)
 
     def _copy(self, export: Path) -> None:
-        if self.folder.exists():
-            shutil.rmtree(self.folder)
-        self.folder.mkdir()
-        # It goes first, since it marks the folder as ours.
-        shutil.copyfile(export / "install.py", self.folder / "install.py")
-        for name in EXPORTED:
-            # Unlike copy2, this gives each file a new time, which a build goes by.
-            if (export / name).is_dir():
-                shutil.copytree(export / name, self.folder / name, copy_function=shutil.copyfile)
-            else:
-                shutil.copyfile(export / name, self.folder / name)
+        paths = [path for pattern in EXPORTED for path in export.glob(pattern) if path.is_file()]
+        copies = {self.folder / path.relative_to(export): read(path) for path in paths}
+        for earlier in list(self.folder.glob("kernels/**/*")):
+            if earlier.is_file() and earlier not in copies:
+                earlier.unlink()
+        for copy, text in copies.items():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            write(copy, text)
 
     def _record_fitted_files(self) -> None:
         paths = [self.backend / name for name in FITTED_FILES if (self.backend / name).exists()]
