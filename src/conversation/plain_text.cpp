@@ -17,14 +17,26 @@ namespace {
 using model::Json;
 using Lines = std::span<const std::string>;
 
-/// NAME, if the line is `<tag name="NAME">`.
-std::optional<std::string> opened(std::string_view line, std::string_view tag) {
+struct Tag {
+  std::string name;
+  std::string rest;        ///< Of its line, up to the closing tag.
+  bool is_closed = false;  ///< On the same line.
+};
+
+/// Set if the line starts with `<kind name="NAME">`.
+std::optional<Tag> opened(std::string_view line, std::string_view kind) {
   line = trim(line);
-  const std::string start = fmt::format("<{} name=\"", tag);
-  if (!line.starts_with(start)) return std::nullopt;
-  line.remove_prefix(start.size());
-  if (!line.ends_with("\">")) return std::nullopt;
-  return std::string(line.substr(0, line.size() - 2));
+  const std::size_t end = line.find('>');
+  if (!line.starts_with(fmt::format("<{} ", kind)) || end == std::string_view::npos) return {};
+  const std::string_view head = line.substr(0, end);
+  const std::size_t first = head.find_first_of("\"'") + 1;
+  Tag tag{std::string(head.substr(first, head.find_first_of("\"'", first) - first)),
+          std::string(line.substr(end + 1)), head.ends_with('/')};
+  if (const std::string closing = fmt::format("</{}>", kind); tag.rest.ends_with(closing)) {
+    tag.rest.resize(tag.rest.size() - closing.size());
+    tag.is_closed = true;
+  }
+  return tag;
 }
 
 std::string take_line(Lines& lines) {
@@ -45,25 +57,28 @@ std::string take_until(Lines& lines, std::string_view end) {
 }
 
 /// From after a call's first line to its last.
-std::string take_arguments(Lines& lines) {
-  std::string json;
+ToolCall take_call(const Tag& call, Lines& lines) {
+  std::string json = call.rest;
   Json texts = Json::object();
-  while (!lines.empty() && !opened(lines.front(), "call")) {
-    const std::string line = take_line(lines);
-    if (trim(line) == "</call>") {
-      Json arguments = model::parse_json(trim(json).empty() ? "{}" : json);
-      if (!arguments.is_object()) return json;
-      arguments.update(texts);
-      return model::json_text(arguments);
+  for (bool is_closed = call.is_closed; !is_closed;) {
+    // The reply may have been cut in the middle of an edit.
+    if (lines.empty() || opened(lines.front(), "call")) {
+      return {"", call.name, "{}", "Not run: a closing </text> or </call> line is missing.", true};
     }
-    if (const auto name = opened(line, "text")) {
-      texts[*name] = take_until(lines, "</text>");
+    const std::string line = take_line(lines);
+    if (const std::optional<Tag> text = opened(line, "text")) {
+      const std::string first =
+          text->is_closed || text->rest.empty() ? text->rest : text->rest + '\n';
+      texts[text->name] = first + (text->is_closed ? "" : take_until(lines, "</text>"));
     } else {
-      json += line + '\n';
+      is_closed = trim(line).ends_with("</call>");
+      json += line.substr(0, is_closed ? line.rfind("</call>") : line.size()) + '\n';
     }
   }
-  // The reply may have been cut in the middle of an edit.
-  return "(the call has no closing </call> line)";
+  Json arguments = model::parse_json(trim(json).empty() ? "{}" : json);
+  if (!arguments.is_object()) return {"", call.name, json};
+  arguments.update(texts);
+  return {"", call.name, model::json_text(arguments)};
 }
 
 std::string call_text(const ToolCall& call) {
@@ -133,8 +148,8 @@ Turn read_turn(std::string_view reply) {
   const std::vector<std::string> all = split_lines(reply);
   for (Lines lines = all; !lines.empty();) {
     const std::string line = take_line(lines);
-    if (const auto name = opened(line, "call"); name && !is_thinking) {
-      turn.calls.push_back({.name = *name, .arguments = take_arguments(lines)});
+    if (const std::optional<Tag> call = opened(line, "call"); call && !is_thinking) {
+      turn.calls.push_back(take_call(*call, lines));
       continue;
     }
     turn.text += line + '\n';

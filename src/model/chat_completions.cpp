@@ -113,7 +113,7 @@ void read_reasoning_detail(const Json& piece, Json& details) {
   for (const auto& [name, value] : piece.items()) {
     if (name == "text" || name == "summary") {
       append_field(details.back(), name.c_str(), value);
-    } else if (!value.is_null() && value != "") {
+    } else if (value.is_string() ? !value.get<std::string>().empty() : !value.is_null()) {
       details.back()[name] = value;
     }
   }

@@ -180,10 +180,11 @@ TEST_P(Calls, TheOfficialClientAgrees) {
 
   server.add(step);
   server.add_reply("Done.");
-  const ProcessResult result = run_process(
-      {.command = {test_python(), AUTOKERNEL_SOURCE_DIR "/tests/model/official_client.py",
-                   GetParam(), server.url(), kKey},
-       .input = fmt::format("[{},{}]", ours[0].body, ours[1].body)});
+  const ProcessResult result =
+      run_process({.command = {test_python(),
+                               fs::path(AUTOKERNEL_SOURCE_DIR) / "tests/model/official_client.py",
+                               GetParam(), server.url(), kKey},
+                   .input = fmt::format("[{},{}]", ours[0].body, ours[1].body)});
   ASSERT_TRUE(result.succeeded()) << result.errors;
   EXPECT_EQ(result.output, "Done.\n");
   EXPECT_EQ(server.prompts().back().binding, ours[1].binding);
@@ -328,9 +329,23 @@ TEST(PlainText, ReadsBackTheCallsThatItWrites) {
   }
 }
 
+TEST(PlainText, TakesTheShortFormsThatModelsWrite) {
+  const Turn turn = read_turn(R"(```xml
+<call name="a"/>
+  <call name='b'></call>
+<call name="c">{"x": 1}</call>
+<call name="d">
+<text name="old">x > 1</text>
+{"x": 1}</call>
+```)");
+  EXPECT_EQ(replace_all(reply_text({.calls = turn.calls}), "\n", ""),
+            R"(<call name="a"></call><call name="b"></call><call name="c">{"x":1}</call>)"
+            R"(<call name="d">{"x":1,"old":"x > 1"}</call>)");
+}
+
 TEST(PlainText, ACallThatIsCutOrOnlyThoughtOfIsNotMade) {
   const std::string call = "<call name=\"edit\">\n<text name=\"content\">\nhalf\n";
-  EXPECT_FALSE(parse_json(read_turn(call).calls.at(0).arguments).is_object());
+  EXPECT_THAT(read_turn(call).calls.at(0).result, HasSubstr("Not run"));
   const std::string whole = call + "</text>\n</call>\n";
   EXPECT_THAT(read_turn("<think>\n" + whole).calls, ElementsAre());
   EXPECT_THAT(read_turn(whole + "</think>\nNo.").calls, ElementsAre());
