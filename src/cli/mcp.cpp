@@ -1,4 +1,4 @@
-#include "autokernel/lab/lineage.hpp"
+#include "autokernel/agent/experiment.hpp"
 #include "autokernel/report/report.hpp"
 #include "autokernel/search/queue.hpp"
 #include "autokernel/search/search.hpp"
@@ -122,7 +122,12 @@ class AgentRun {
     candidate.draft.model = client.empty() ? kMcpProvider : client;
     candidate.draft.seconds = journal_.draft.seconds;
     const Prompt opening = prompt();
-    candidate.exchanges.front().prompt = opening.joined();
+    Exchange& exchange = candidate.exchanges.front();
+    exchange.prompt = opening.joined();
+    exchange.working_copy = candidate.kernel;
+    exchange.hypothesis = submission.hypothesis;
+    exchange.note = submission.note;
+    exchange.reply = describe_submission(exchange, lab_.kernel_of(candidate.origin));
     Experiment experiment = *lab_.submit(candidate);
     experiment.verdict.value().failing_case.clear();  // It may name a hidden size and a seed.
 

@@ -80,6 +80,7 @@ TEST_F(Mcp, TheWorkingCopyOutlivesTheServerAndAFailure) {
   EXPECT_THAT(mcp_text(answers["3"]), HasSubstr("has not changed"));
   EXPECT_THAT(statuses("run"), ElementsAre(Status::baseline, Status::incorrect, Status::kept));
   EXPECT_EQ(read_file(path("run/best/kernel.cu")), "// A toy.\nus = 50;\n");
+  EXPECT_THAT(read_file(path("run/experiments/0002/reply.md")), HasSubstr("+us = 50;\n"));
   EXPECT_EQ(read_run(path("run")).value().at(2).provider, "mcp");
   EXPECT_THAT(pending_slots(path("run"), ""), ElementsAre());
 

@@ -61,10 +61,10 @@ std::size_t number_of_mark(std::string_view quoted, std::vector<std::string>& ma
 std::string with_records(const std::string& source, std::vector<std::string>& marks) {
   const std::vector<std::string_view> tokens = source_tokens(source);
   std::string result;
-  const char* copied = source.data();
+  std::size_t copied = 0;
   const auto replace = [&](std::string_view from, std::string_view through, std::string_view text) {
-    result.append(copied, from.data()).append(text);
-    copied = through.data() + through.size();
+    result.append(source, copied, from.data() - source.data() - copied).append(text);
+    copied = through.data() - source.data() + through.size();
   };
   bool is_in_signature = false;
   std::string_view call;
@@ -84,7 +84,7 @@ std::string with_records(const std::string& source, std::vector<std::string>& ma
               fmt::format("AK_NUMBERED_MARK({}, ", number_of_mark(tokens[i + 4], marks)));
     }
   }
-  return result.append(copied, source.data() + source.size());
+  return result.append(source, copied);
 }
 
 }  // namespace
