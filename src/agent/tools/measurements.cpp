@@ -124,9 +124,10 @@ std::string check_tool(const ToolUse& use) {
   const Verdict verdict =
       use.lab.study({.kernel = use.kernel_to_compile(), .sizes = sizes}).verdict;
   if (verdict.outcome != Outcome::passed) return describe_fault(verdict);
-  return fmt::format("Correct at {}. The worst row's error is {:.2g}%.",
+  return fmt::format("Correct at {}. The worst row's error is {:.2g}%{}.",
                      fmt::join(sizes.empty() ? public_size_names(use) : sizes, ", "),
-                     100 * verdict.worst_error.value_or(0));
+                     100 * verdict.worst_error.value_or(0),
+                     use.lab.target().is_python() ? " of what is allowed" : "");
 }
 
 std::string bench_tool(const ToolUse& use) {
