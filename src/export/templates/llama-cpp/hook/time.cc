@@ -239,7 +239,8 @@ int main(int count, char** words) {
       const autokernel::Form matrix = {
           std::atoi(words[at]), std::atoll(words[at + 1]), std::atoll(words[at + 2]), 1, 0, 0, false};
       if (autokernel::compare_all_forms(device, matrix)) continue;
-      std::fprintf(stderr, "%s has too little free memory. Stop what is using it.\n", card);
+      std::fprintf(stderr, "%s has too little free memory. Stop what is using it, or leave it out with "
+ "CUDA_VISIBLE_DEVICES.\n", card);
       return 1;
     }
   }
