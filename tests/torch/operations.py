@@ -65,6 +65,7 @@ OPERATIONS = {
     "batched": function(
         "a, b", "return a.bmm(b)", "randn(n, 8, 32, **half), randn(n, 32, 8, **half)"
     ),
+    "fp8_product": function("a, b, s", "return torch._scaled_mm(a, b, s, s, out_dtype=torch.half)", "randn(n, 64).to(fp8), randn(32, 64).to(fp8).T, rand(()) + 1"),
     "matvec": module("nn.Linear(256, 1, **bf16)", "randn(n, 256, **bf16)"),
     "attention": function(
         "q, k, v",
@@ -96,6 +97,7 @@ OPERATIONS = {
         "randn(64, 32, **bf16), randn(n, 32, **bf16), torch.randperm(64)[:n]",
     ),
     "scale_a_slice": function("x, s", "return x.mul_(s)", "randn(n, 96)[:, 8:48], randn(40)"),
+    "into_empty": function("x, out", "torch.tanh(x, out=out)", f"{ROWS}, torch.empty(n, 96)"),
     "expanded": function("x, y", "return {'sum': x + y}", f"{ROWS}, randn(96).expand(n, 96)"),
     # Fused chains
     "conv_pool": module(

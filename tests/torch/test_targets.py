@@ -141,6 +141,11 @@ class Cheats(unittest.TestCase):
             layer.failures(lambda input, weight, bias: norm(input) * weight + bias), []
         )
 
+    def test_positions_that_are_taken_for_granted(self):
+        shift = Imported(function("x, at", "return x + at[:, None]", f"{ROWS}, torch.arange(n)"))
+        self.assertIn("either_sign", shift.failures(lambda x, at: x + at.sort().values[:, None]))
+        self.assertEqual(shift.failures(lambda x, at: x + at[:, None]), [])
+
     def test_an_fp16_sum(self):
         for kind in ("half", "bf16"):
             with self.subTest(kind):
@@ -255,10 +260,13 @@ class Signatures(unittest.TestCase):
         self.assertEqual(Imported(OPERATIONS["transposed"]).tensor("a").strides, ["1", "n"])
         norm = Imported(OPERATIONS["batch_norm_training"])
         self.assertEqual(norm.tensor("running_var").role, "in_place")
+        self.assertEqual(norm.tensor("out").strides[1], "side * side")
 
     def test_values_stay_where_the_code_needs_them(self):
         self.assertEqual(Imported(OPERATIONS["logarithm"]).tensor("x").values, "same_sign")
-        self.assertEqual(Imported(OPERATIONS["binary"]).tensor("p").values, "given")
+        self.assertEqual(Imported(OPERATIONS["binary"]).tensor("p").values, "shuffled")
+        bins = function("x, edges", "return torch.bucketize(x, edges)", f"{ROWS}, torch.arange(-2.0, 3)")
+        self.assertEqual(Imported(bins).tensor("edges").values, "given")
 
     def test_rows_vary_if_no_axis_is_named(self):
         code = "def op(x, w, k=2):\n return k * x * w\nexample_inputs = randn(8, 8), randn(8)"
@@ -355,6 +363,7 @@ class Refusals(unittest.TestCase):
             "float64 tensor": function("x", "return x.double()", ROWS),
             "global `W`": function("x", "return x * W", ROWS) + "W = randn(96)\n",
             "does not always have the shape": function("x", "return x[x > 0]", ROWS),
+            "`m` is always True": function("x, m", "return x * m", f"{ROWS}, torch.ones(96) > 0"),
             "no new tensor": function("x", "return x", ROWS),
             "too large": function("x", "return -x", "randn(1 << 20, 1 << 20).T", ""),
             "schema: 'batch' is missing": {

@@ -16,7 +16,7 @@ from .decisions import FP32_SLACK, Decisions, rounding_error
 from .families import narrowed
 from .operation import Inputs, Operation, Tensors
 from .precise import Interceptor, call_eager, call_precise, pass_on
-from .signature import AS_GIVEN, Budget
+from .signature import Budget
 
 RESAMPLINGS = 6
 # Fewer values say little about the size of an error, so shorter rows are joined.
@@ -130,15 +130,21 @@ class Allowance:
         return torch.where(is_broken.any(1), math.inf, shares)
 
 
+def _allows_tf32(backend: Any) -> bool:
+    """PyTorch 2.9 renamed the setting."""
+    return backend.fp32_precision == "tf32" if hasattr(backend, "fp32_precision") else backend.allow_tf32
+
+
 def _may_use_tf32(function: Any, args: list[Any]) -> bool:
     first = next((value for value in args if isinstance(value, torch.Tensor)), None)
     if first is None or not first.is_cuda or first.dtype != torch.float32:
         return False
     name = getattr(function, "__name__", "").strip("_")
+    backends = torch.backends
     if name.startswith(("conv", "lstm", "gru", "rnn_")):
-        is_allowed = torch.backends.cudnn.allow_tf32
+        is_allowed = _allows_tf32(getattr(backends.cudnn, "conv", backends.cudnn))
     else:
-        is_allowed = name in PRODUCTS and torch.backends.cuda.matmul.allow_tf32
+        is_allowed = name in PRODUCTS and _allows_tf32(backends.cuda.matmul)
     return is_allowed and torch.cuda.get_device_capability(first.device) >= (8, 0)
 
 
@@ -198,7 +204,7 @@ class Reference:
         moved = {}
         for spec in self.operation.read:
             tensor = self.inputs.tensors[spec.name]
-            if spec.values == AS_GIVEN or (tensor.element_size() == 1 and not is_precise):
+            if not spec.takes_new_values or (tensor.element_size() == 1 and not is_precise):
                 continue
             step = self._slack if is_precise else torch.finfo(tensor.dtype).eps
             values = torch.randn(tensor.shape, dtype=torch.float64, device=tensor.device)

@@ -4,7 +4,7 @@ never negative, and a weight of ones may as well be left out."""
 import torch
 
 from .operation import Inputs, Operation, Tensors
-from .signature import ANY_VALUES, AS_GIVEN, Size, TensorSpec
+from .signature import ANY_VALUES, SHUFFLED, Size, TensorSpec
 
 FAMILIES = {
     "example": "values like the example's",
@@ -102,9 +102,25 @@ def _harden(tensors: Tensors, specs: list[TensorSpec], family: str) -> None:
         )
 
 
+def _shuffled(given: Inputs, names: list[str]) -> Inputs:
+    """Or a kernel could take positions for 0, 1, 2 and so on, and a mask for a causal one. Tensors
+    of one length keep step, since together they may name distinct places."""
+    orders: dict[int, torch.Tensor] = {}
+    shuffled = {}
+    for name in names:
+        tensor = given.tensors[name]
+        length = tensor.shape[-1]
+        if length not in orders:
+            orders[length] = torch.randperm(length, device=tensor.device)
+        shuffled[name] = tensor[..., orders[length]]
+    return given.changed(shuffled)
+
+
 def vary(given: Inputs, specs: list[TensorSpec], family: str) -> Inputs:
     """New values of a family for those of the tensors that may take them."""
-    specs = [spec for spec in specs if spec.values != AS_GIVEN]
+    if family != "example":
+        given = _shuffled(given, [spec.name for spec in specs if spec.values == SHUFFLED])
+    specs = [spec for spec in specs if spec.takes_new_values]
     fresh = {
         spec.name: _ordinary(spec, given.tensors[spec.name], family == "example" and not spec.state)
         for spec in specs

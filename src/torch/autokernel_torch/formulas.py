@@ -6,13 +6,15 @@ once it has predicted sizes that it was not made from. An axis with no such form
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, combinations_with_replacement
 
 from .signature import Size, evaluate
 
 # The lengths, strides and integer arguments of a call; None where the code refuses the size.
 Probe = Callable[[Size], list[int] | None]
+Samples = list[tuple[dict[str, int], list[int]]]
 
 STEPS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 
@@ -38,6 +40,10 @@ class Staircase:
     shift: int
     run: int
     offset: int
+
+    def reduced(self) -> "Staircase":
+        common = math.gcd(self.rise, self.offset)
+        return replace(self, rise=self.rise // common, offset=self.offset // common)
 
     def __str__(self) -> str:
         text = f"({self.axis} + {self.shift})" if self.shift else self.axis
@@ -79,19 +85,29 @@ def _staircase(name: str, axis: Axis, at: Callable[[int], int]) -> Staircase:
     return Staircase(name, rise, shift, run, at(edges[-1]) - rise * ((edges[-1] + shift) // run))
 
 
+def _product(factors: Sequence[str], center: Size, value: int) -> str:
+    """With the constant that makes it `value` at the center."""
+    scale = value // max(math.prod(evaluate(factor, center) for factor in factors), 1)
+    terms = [factor if factor.isidentifier() else f"({factor})" for factor in factors]
+    return " * ".join(terms + [str(scale)] * (scale != 1))
+
+
 def _joined(parts: list[Staircase], center: Size, value: int) -> list[str]:
     """The candidates for a number that follows several axes: a product, and a sum."""
     if len(parts) < 2:
         return [str(parts[0] if parts else value)]
-    factors = []
-    for part in parts:
-        common = math.gcd(part.rise, part.offset)
-        factors.append(str(replace(part, rise=part.rise // common, offset=part.offset // common)))
-    scale = value // max(math.prod(evaluate(factor, center) for factor in factors), 1)
-    factors = [factor if factor.isidentifier() else f"({factor})" for factor in factors]
     offset = sum(part.offset for part in parts) - (len(parts) - 1) * value
     terms = [replace(part, offset=offset if part is parts[-1] else 0) for part in parts]
-    return [" * ".join(factors + [str(scale)] * (scale != 1)), " + ".join(map(str, terms))]
+    factors = [str(part.reduced()) for part in parts]
+    return [_product(factors, center, value), " + ".join(map(str, terms))]
+
+
+def _products(lengths: list[str], center: Size, value: int) -> Iterator[str]:
+    """The candidates for a stride over square images, which holds one axis twice."""
+    varying = list(dict.fromkeys(length for length in lengths if not length.isdigit()))
+    for count in (2, 3, 4):
+        for factors in combinations_with_replacement(varying[-8:], count):
+            yield _product(factors, center, value)
 
 
 class Fitter:
@@ -140,10 +156,13 @@ class Fitter:
                 raise NoFormula(*trial)
         trials += [{name: axis.draw(dice) for name, axis in axes.items()} for _ in range(4)]
         known = [(self.center | t, n) for t in [{}, *trials] if (n := self.numbers(t)) is not None]
-        return [self._formula(index, axes, known) for index in range(len(known[0][1]))]
+        formulas: list[str] = []
+        for index in range(len(known[0][1])):
+            formulas.append(self._formula(index, axes, known, formulas))
+        return formulas
 
     def _formula(
-        self, index: int, axes: dict[str, Axis], known: list[tuple[dict[str, int], list[int]]]
+        self, index: int, axes: dict[str, Axis], known: Samples, earlier: list[str]
     ) -> str:
         def along(name: str) -> Callable[[int], int]:
             def at(value: int) -> int:
@@ -155,7 +174,8 @@ class Fitter:
 
         names = [n for n, axis in axes.items() if along(n)(axis.min) != along(n)(axis.max)]
         parts = [_staircase(name, axes[name], along(name)) for name in names]
-        for formula in _joined(parts, self.center, known[0][1][index]):
+        value = known[0][1][index]
+        for formula in chain(_joined(parts, self.center, value), _products(earlier, self.center, value)):
             if all(evaluate(formula, size) == numbers[index] for size, numbers in known):
                 return formula
         raise NoFormula((names or list(axes))[-1])

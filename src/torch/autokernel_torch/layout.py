@@ -27,7 +27,7 @@ TYPE_NAMES = {
 }
 # What C++ or the harness's own structs have taken, and Python allows.
 TAKEN_NAMES = set(
-    "args auto before bool case catch char concept const counters default delete do double enum "
+    "INFINITY NAN NULL args auto before bool case catch char concept const counters default delete do double enum "
     "explicit export extern false findings fixed float friend goto inline int long mutable name "
     "namespace new operator private problem protected public register report requires restrict "
     "round scratch seed short signed size sizeof static struct switch template this thorough "

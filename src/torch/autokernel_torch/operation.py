@@ -59,7 +59,7 @@ class Operation:
         tensors = tensors_in({"dict": self.signature.arguments}, self._arguments(size))
         state = self.code.state()
         tensors |= {spec.name: state[spec.state] for spec in self.read if spec.state}
-        tensors = {name: tensor.detach() for name, tensor in tensors.items()}
+        tensors = {name: tensor.detach().to(self.device) for name, tensor in tensors.items()}
         self._require_shapes(tensors, size)
         return Inputs(size, tensors, self.signature.example_scalars)
 

@@ -15,7 +15,7 @@ from .channel import MEMORY_DESCRIPTOR, Message, Refusal, serve
 from .families import FAMILIES, draw
 from .operation import Inputs, Operation
 from .self_test import self_test
-from .signature import AS_GIVEN, Size, TensorSpec
+from .signature import Size, TensorSpec
 
 # The harness holds tensors of its own on the same card.
 MOST_CACHED_BYTES = 2 << 30
@@ -83,7 +83,7 @@ class Oracle:
         for spec in self.operation.read:
             values = inputs.tensors[spec.name]
             offset, span = request["inputs"][spec.name], spec.span(size)
-            if request["pool"] and spec.values != AS_GIVEN:
+            if request["pool"] and spec.takes_new_values:
                 count = min(request["pool"], span)
                 drawn = torch.randint(values.numel(), (count,), device=values.device)
                 _bits(self._shared(offset, spec, count)).copy_(_bits(values).take(drawn))

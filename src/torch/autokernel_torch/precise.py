@@ -45,6 +45,13 @@ def _reinterpreted(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     )
 
 
+def _scaled_product(
+    a: Any, b: Any, scale_a: Any, scale_b: Any, bias: Any = None, *_: Any, **__: Any
+) -> torch.Tensor:
+    """torch._scaled_mm, which takes only fp8."""
+    return (a * scale_a) @ (b * scale_b) + (0 if bias is None else bias)
+
+
 class _Intercept(TorchFunctionMode):
     def __init__(self, interceptor: Interceptor) -> None:
         super().__init__()
@@ -67,6 +74,8 @@ def call_precise(
             return _reinterpreted(*args)
         if function in NARROWING_METHODS:
             function = torch.Tensor.double
+        if function is torch._scaled_mm:
+            function = _scaled_product
         args = [_wide_argument(value) for value in args]
         kwargs = {name: _wide_argument(value) for name, value in kwargs.items()}
         if function in RMS_NORMS and len(args) < 4 and kwargs.get("eps") is None:

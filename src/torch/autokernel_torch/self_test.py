@@ -45,10 +45,20 @@ def require_dependence(operation: Operation, size: Size, seed: int) -> None:
 
     if not any(map(tells_apart, ("example", "either_sign", "large", "tiny"))):
         raise Refusal(
-            f"{operation.code.entry} is constant: apart from rounding errors, its results are the "
+            f"{operation.code.entry} is constant: apart from rounding errors and NaN, its results are the "
             "same for all inputs and weights, so a kernel could skip the work. Look for a step "
             "that cancels what came before, such as a softmax or a mean over one element."
         )
+
+
+def _require_types(operation: Operation, size: Size) -> None:
+    results = operation.call(operation.given(size))
+    for spec in operation.written:
+        if results[spec.name].dtype != spec.torch_dtype:
+            raise Refusal(
+                f"`{spec.name}` is {results[spec.name].dtype} here and {spec.dtype} on the CPU. "
+                "Cast it with .to(), in place of autocast."
+            )
 
 
 def _too_large(tensor: torch.Tensor, budget: Budget | None) -> torch.Tensor:
@@ -64,6 +74,7 @@ def _rounded(reference: Reference) -> Tensors:
 
 def self_test(operation: Operation, size: Size, seed: int) -> float:
     """Raises Refusal, or returns the largest share of the allowance that eager PyTorch uses."""
+    _require_types(operation, size)
     require_repeatable(operation, size, seed)
     budget = operation.signature.budget
     if not budget:  # Else the fault would be the budget's, which is named below.

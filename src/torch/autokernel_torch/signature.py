@@ -9,9 +9,10 @@ from typing import Any
 
 import torch
 
-# How far a float tensor's values may stray from the example's.
+# How far a tensor's values may stray from the example's.
 ANY_VALUES = "any"
 SAME_SIGN = "same_sign"
+SHUFFLED = "shuffled"  # Along the last dimension.
 AS_GIVEN = "given"
 
 # One of {"tensor": name}, {"scalar": name}, {"size": formula}, {"constant": repr},
@@ -54,6 +55,10 @@ class TensorSpec:
     @property
     def is_written(self) -> bool:
         return self.role in ("output", "in_place")
+
+    @property
+    def takes_new_values(self) -> bool:
+        return self.values in (ANY_VALUES, SAME_SIGN)
 
     def layout(self, size: Size) -> tuple[list[int], list[int]]:
         return [evaluate(n, size) for n in self.shape], [evaluate(n, size) for n in self.strides]

@@ -20,7 +20,7 @@ from .self_test import require_dependence, require_repeatable
 from .signature import Signature, Size
 from .user_code import UserCode, map_tensors
 from .user_file import global_integers
-from .value_ranges import learn_scalar_ranges, learn_values
+from .value_ranges import learn_scalar_ranges, learn_values, require_varied_integers
 
 CPU = torch.device("cpu")
 META = torch.device("meta")
@@ -244,11 +244,11 @@ def survey(
         fitter = _fit_shapes(caller, center, wanted)
         result = Survey(signature, {}, _work(caller, signature, center))
         result.small_size = _small_size(result, fitter)
-    _learn_from_values(code, result)
+    _learn_from_values(code, result, is_data_blind=caller.device == META)
     return result
 
 
-def _learn_from_values(code: UserCode, result: Survey) -> None:
+def _learn_from_values(code: UserCode, result: Survey, is_data_blind: bool) -> None:
     signature, size = result.signature, result.small_size
     if (count := elements(signature, size)) > MOST_CPU_ELEMENTS:
         raise Refusal(
@@ -266,6 +266,8 @@ def _learn_from_values(code: UserCode, result: Survey) -> None:
         signature.module = module_facts(code.function, lambda: operation.call(given))
     require_repeatable(operation, size, 0)
     learn_scalar_ranges(operation, size)
-    learn_values(operation, size)
+    if not signature.only_sizes:
+        require_varied_integers(operation, size)
+    learn_values(operation, size, is_data_blind)
     require_repeatable(operation, size, 0)
     require_dependence(operation, size, 0)

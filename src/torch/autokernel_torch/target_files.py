@@ -8,7 +8,7 @@ from typing import Any
 
 from .families import FAMILIES
 from .layout import TYPE_NAMES, all_leaves, dense_strides
-from .signature import ANY_VALUES, AS_GIVEN, SAME_SIGN, Signature, Size, TensorSpec
+from .signature import ANY_VALUES, AS_GIVEN, SAME_SIGN, SHUFFLED, Signature, Size, TensorSpec
 from .survey import Survey
 
 # What the harness may multiply a winner's inputs by. Squares must stay within fp32.
@@ -20,7 +20,12 @@ ROLES = {
     "output": "written",
     "in_place": "read, and updated in place",
 }
-VALUES = {ANY_VALUES: "any", SAME_SIGN: "signs as in the example", AS_GIVEN: "as in the example"}
+VALUES = {
+    ANY_VALUES: "any",
+    SAME_SIGN: "any, with the example's signs",
+    SHUFFLED: "any in the example's range, in any order",
+    AS_GIVEN: "any that get_inputs() could give",
+}
 LONGEST_SHOWN_SOURCE = 40_000
 
 

@@ -3,10 +3,12 @@
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from .channel import Refusal
 from .signature import Size
@@ -26,6 +28,22 @@ def map_tensors(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
     return value
 
 
+class _ZerosForEmpty(TorchFunctionMode):
+    """What memory happens to hold is no example. Zeros are replaced by random values later."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func in (torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty):
+            result.detach().zero_()
+        return result
+
+
+def _without_compiling() -> AbstractContextManager[Any]:
+    """The code may use torch.compile. If so, its slow import has been made."""
+    is_in_use = "torch._dynamo" in sys.modules
+    return torch.compiler.set_stance("force_eager") if is_in_use else nullcontext()
+
+
 class UserCode:
     """`settings` replace global integers and defaults of get_inputs(). `entry` may be empty."""
 
@@ -39,11 +57,13 @@ class UserCode:
         if str(folder) not in sys.path:
             sys.path.append(str(folder))
         torch.manual_seed(0)
-        with on_device(device):
+        with on_device(device), _ZerosForEmpty():
             self.namespace = self._execute(self.settings)
             self.entry = entry or self._only_entry()
             self.function = self._instantiate()
         self.is_module = isinstance(self.function, torch.nn.Module)
+        if self.is_module:
+            self.function.to(device)
         self.parameters = inspect.signature(
             self.function.forward if self.is_module else self.function
         )
@@ -132,7 +152,7 @@ class UserCode:
         """Fresh arguments by parameter name, with the defaults. See Signature.resized."""
         chosen = self.settings | ({} if resized else dict(size))
         named = {name: n for name, n in chosen.items() if name in self.named_axes()}
-        with on_device(device):
+        with on_device(device), _ZerosForEmpty():
             is_changed = chosen.keys() - named.keys() - self.settings.keys()
             namespace = self._execute(chosen) if is_changed else self.namespace
             if "get_inputs" in namespace:
@@ -165,7 +185,7 @@ class UserCode:
         self, arguments: Mapping[str, Any], state: dict[str, torch.Tensor], device: torch.device
     ) -> Any:
         args, kwargs = self.spread(arguments)
-        with torch.no_grad(), on_device(device):
+        with torch.no_grad(), on_device(device), _without_compiling():
             if self.is_module:
                 return torch.func.functional_call(self.function, state, args, kwargs)
             return self.function(*args, **kwargs)

@@ -22,7 +22,7 @@ class _Redirect(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
-        if func in (torch.Tensor.cuda, torch.Tensor.cpu):
+        if func is torch.Tensor.cuda:
             return args[0].to(self.device)
         if kwargs.get("device") is not None:
             kwargs["device"] = self.device

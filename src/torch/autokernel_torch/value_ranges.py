@@ -1,13 +1,16 @@
 """Finds out how far from the example's values the user's code still means something."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 
+from .channel import Refusal
 from .families import vary
 from .layout import all_leaves
 from .operation import Inputs, Operation
-from .signature import ANY_VALUES, AS_GIVEN, SAME_SIGN, Size, TensorSpec
+from .precise import call_eager, pass_on
+from .signature import ANY_VALUES, AS_GIVEN, SAME_SIGN, SHUFFLED, Size, TensorSpec
 
 
 def _count_not_finite(operation: Operation, inputs: Inputs) -> float:
@@ -44,15 +47,43 @@ def learn_scalar_ranges(operation: Operation, size: Size) -> None:
 def _choices(operation: Operation, spec: TensorSpec, given: torch.Tensor) -> list[str]:
     if not given.is_floating_point():
         return []
-    if given.element_size() > 1 and not (given.abs() < torch.finfo(given.dtype).max / 2).all():
+    if not (given.float().abs() < torch.finfo(given.dtype).max / 2).all() and given.itemsize > 1:
         return []  # A mask.
     is_parameter = spec.state and isinstance(operation.code.state()[spec.state], torch.nn.Parameter)
     # A buffer is a variance, a table or a mask as often as not.
     return [ANY_VALUES, SAME_SIGN] if is_parameter or not spec.state else [SAME_SIGN]
 
 
-def learn_values(operation: Operation, size: Size) -> None:
-    """A logarithm needs the example's signs, and a probability its very values."""
+def _searched_tensors(operation: Operation, given: Inputs) -> list[str]:
+    """Those that must stay sorted."""
+    searched = set()
+
+    def watch(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if function in (torch.searchsorted, torch.bucketize):
+            table = [*args, *kwargs.values()][function is torch.bucketize]
+            searched.add(table.untyped_storage().data_ptr())
+        return pass_on(function, args, kwargs)
+
+    call_eager(operation, given, watch)
+    return [n for n, tensor in given.tensors.items() if tensor.untyped_storage().data_ptr() in searched]
+
+
+def require_varied_integers(operation: Operation, size: Size) -> None:
+    """Nothing says which other values an integer may take, so the example must show them."""
+    for spec in operation.read:
+        if spec.state or spec.torch_dtype.is_floating_point:
+            continue
+        first = operation.given(size).tensors[spec.name].reshape(-1)[0]
+        if all((operation.given(size).tensors[spec.name] == first).all() for _ in range(32)):
+            raise Refusal(
+                f"`{spec.name}` is always {first.item()} in the example, so a kernel could ignore "
+                "it. Draw it at random in get_inputs(), over all that it can be."
+            )
+
+
+def learn_values(operation: Operation, size: Size, is_data_blind: bool) -> None:
+    """A logarithm needs the example's signs, and a probability its very values. Code that takes
+    numbers out of a tensor, such as offsets, is not data-blind and may rely on their order."""
     given = operation.given(size)
     usual = _count_not_finite(operation, given)
 
@@ -67,6 +98,8 @@ def learn_values(operation: Operation, size: Size) -> None:
             operation, vary(given, [spec], "large")
         ) < float("inf")
 
-    for spec in operation.read:
+    searched = _searched_tensors(operation, given)
+    for spec in (spec for spec in operation.read if spec.name not in searched):
         choices = _choices(operation, spec, given.tensors[spec.name])
+        choices += [SHUFFLED] if is_data_blind and spec.shape else []
         spec.values = next((c for c in choices if bears(replace(spec, values=c))), AS_GIVEN)
