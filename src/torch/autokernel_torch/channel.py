@@ -57,6 +57,8 @@ def serve(handle: Callable[[Message], Message]) -> None:
 
 def main(module: str) -> None:
     """Runs a module of this package as a program."""
+    # Threads that spin would slow a busy machine, and the harness's own work, many times over.
+    os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
     try:
         importlib.import_module("torch")
     except (ImportError, OSError) as error:

@@ -9,18 +9,20 @@ from .channel import Refusal
 from .decisions import rounding_error
 from .families import FAMILIES, draw, narrowed
 from .operation import Operation, Tensors
+from .precise import call_precise
 from .signature import Budget, Size
 
 TOO_LARGE = 0.05
 
 
-def _differ(one: torch.Tensor, other: torch.Tensor) -> bool:
-    """By more than the order of an atomic sum explains."""
-    if not one.is_floating_point():
-        return not torch.equal(one, other)
-    allowed = 4 * rounding_error(one.dtype)
-    one, other = one.double().nan_to_num(0, 0, 0), other.double().nan_to_num(0, 0, 0)
-    return bool((one - other).norm() > allowed * one.norm())
+def _distance(one: torch.Tensor, other: torch.Tensor) -> float:
+    return float((one.double() - other.double()).nan_to_num(0, 0, 0).norm())
+
+
+def _rounding(tensor: torch.Tensor, dtype: torch.dtype) -> float:
+    """As a distance."""
+    size = _distance(tensor, torch.zeros_like(tensor))
+    return size * rounding_error(dtype) if dtype.is_floating_point else 0
 
 
 def require_repeatable(operation: Operation, size: Size, seed: int) -> None:
@@ -28,7 +30,8 @@ def require_repeatable(operation: Operation, size: Size, seed: int) -> None:
         inputs = draw(operation, size, family, seed)
         first, second = operation.call(inputs), operation.call(inputs)
         for name in first:
-            if _differ(first[name], second[name]):
+            # The order of an atomic sum may differ.
+            if _distance(first[name], second[name]) > 4 * _rounding(first[name], first[name].dtype):
                 raise Refusal(
                     f"{operation.code.entry} is random: two calls on the same inputs give "
                     f"different values of `{name}`, so no kernel can match it. If it has dropout, "
@@ -37,11 +40,14 @@ def require_repeatable(operation: Operation, size: Size, seed: int) -> None:
 
 
 def require_dependence(operation: Operation, size: Size, seed: int) -> None:
-    """Results of other inputs must fail."""
-
     def tells_apart(family: str) -> bool:
-        one, other = (Reference(operation, draw(operation, size, family, seed + i)) for i in (0, 2))
-        return one.judge(_rounded(other)).wrong_rows > 0
+        inputs, others = (draw(operation, size, family, seed + i) for i in (0, 2))
+        eager, precise = operation.call(inputs), call_precise(operation, inputs)
+        return any(
+            _distance(other, precise[name])
+            > 4 * (_distance(eager[name], precise[name]) + _rounding(other, eager[name].dtype))
+            for name, other in call_precise(operation, others).items()
+        )
 
     if not any(map(tells_apart, ("example", "either_sign", "large", "tiny"))):
         raise Refusal(
@@ -76,9 +82,8 @@ def self_test(operation: Operation, size: Size, seed: int) -> float:
     """Raises Refusal, or returns the largest share of the allowance that eager PyTorch uses."""
     _require_types(operation, size)
     require_repeatable(operation, size, seed)
+    require_dependence(operation, size, seed)
     budget = operation.signature.budget
-    if not budget:  # Else the fault would be the budget's, which is named below.
-        require_dependence(operation, size, seed)
     spoilers: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
         "is all zeros": torch.zeros_like,
         "is too large everywhere": lambda tensor: _too_large(tensor, budget),

@@ -264,7 +264,6 @@ def _learn_from_values(code: UserCode, result: Survey, is_data_blind: bool) -> N
     if code.is_module:
         given = operation.given(size)
         signature.module = module_facts(code.function, lambda: operation.call(given))
-    require_repeatable(operation, size, 0)
     learn_scalar_ranges(operation, size)
     if not signature.only_sizes:
         require_varied_integers(operation, size)
