@@ -65,7 +65,11 @@ OPERATIONS = {
     "batched": function(
         "a, b", "return a.bmm(b)", "randn(n, 8, 32, **half), randn(n, 32, 8, **half)"
     ),
-    "fp8_product": function("a, b, s", "return torch._scaled_mm(a, b, s, s, out_dtype=torch.half)", "randn(n, 64).to(fp8), randn(32, 64).to(fp8).T, rand(()) + 1"),
+    "fp8_product": function(
+        "a, b, s",
+        "return torch._scaled_mm(a, b, s, s, out_dtype=torch.half)",
+        "randn(n, 64).to(fp8), randn(32, 64).to(fp8).T, rand(()) + 1",
+    ),
     "matvec": module("nn.Linear(256, 1, **bf16)", "randn(n, 256, **bf16)"),
     "attention": function(
         "q, k, v",

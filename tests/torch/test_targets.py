@@ -265,7 +265,9 @@ class Signatures(unittest.TestCase):
     def test_values_stay_where_the_code_needs_them(self):
         self.assertEqual(Imported(OPERATIONS["logarithm"]).tensor("x").values, "same_sign")
         self.assertEqual(Imported(OPERATIONS["binary"]).tensor("p").values, "shuffled")
-        bins = function("x, edges", "return torch.bucketize(x, edges)", f"{ROWS}, torch.arange(-2.0, 3)")
+        bins = function(
+            "x, edges", "return torch.bucketize(x, edges)", f"{ROWS}, torch.arange(-2.0, 3)"
+        )
         self.assertEqual(Imported(bins).tensor("edges").values, "given")
 
     def test_rows_vary_if_no_axis_is_named(self):

@@ -132,7 +132,11 @@ class Allowance:
 
 def _allows_tf32(backend: Any) -> bool:
     """PyTorch 2.9 renamed the setting."""
-    return backend.fp32_precision == "tf32" if hasattr(backend, "fp32_precision") else backend.allow_tf32
+    return (
+        backend.fp32_precision == "tf32"
+        if hasattr(backend, "fp32_precision")
+        else backend.allow_tf32
+    )
 
 
 def _may_use_tf32(function: Any, args: list[Any]) -> bool:

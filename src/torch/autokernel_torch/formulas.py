@@ -175,7 +175,9 @@ class Fitter:
         names = [n for n, axis in axes.items() if along(n)(axis.min) != along(n)(axis.max)]
         parts = [_staircase(name, axes[name], along(name)) for name in names]
         value = known[0][1][index]
-        for formula in chain(_joined(parts, self.center, value), _products(earlier, self.center, value)):
+        for formula in chain(
+            _joined(parts, self.center, value), _products(earlier, self.center, value)
+        ):
             if all(evaluate(formula, size) == numbers[index] for size, numbers in known):
                 return formula
         raise NoFormula((names or list(axes))[-1])

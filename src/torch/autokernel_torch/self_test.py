@@ -41,7 +41,8 @@ def require_repeatable(operation: Operation, size: Size, seed: int) -> None:
 
 def require_dependence(operation: Operation, size: Size, seed: int) -> None:
     def tells_apart(family: str) -> bool:
-        inputs, others = (draw(operation, size, family, seed + i) for i in (0, 2))
+        inputs = draw(operation, size, "either_sign", seed)
+        others = draw(operation, size, family, seed + 2)
         eager, precise = operation.call(inputs), call_precise(operation, inputs)
         return any(
             _distance(other, precise[name])
@@ -49,7 +50,7 @@ def require_dependence(operation: Operation, size: Size, seed: int) -> None:
             for name, other in call_precise(operation, others).items()
         )
 
-    if not any(map(tells_apart, ("example", "either_sign", "large", "tiny"))):
+    if not any(map(tells_apart, ("example", "large", "tiny"))):
         raise Refusal(
             f"{operation.code.entry} is constant: apart from rounding errors and NaN, its results are the "
             "same for all inputs and weights, so a kernel could skip the work. Look for a step "

@@ -65,7 +65,9 @@ def _searched_tensors(operation: Operation, given: Inputs) -> list[str]:
         return pass_on(function, args, kwargs)
 
     call_eager(operation, given, watch)
-    return [n for n, tensor in given.tensors.items() if tensor.untyped_storage().data_ptr() in searched]
+    return [
+        n for n, tensor in given.tensors.items() if tensor.untyped_storage().data_ptr() in searched
+    ]
 
 
 def require_varied_integers(operation: Operation, size: Size) -> None:
