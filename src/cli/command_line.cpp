@@ -68,7 +68,8 @@ class Flags {
 
   Flags& target() {
     text("--target", "NAME|FILE|DIR",
-         "A built-in target, FILE.py[:NAME], a flashinfer-bench definition or a folder (default: "
+         "A built-in target, FILE.py[:NAME], a flashinfer-bench definition, a folder or a plan "
+         "(default: "
          "the run's own, or gqa-attn)",
          arguments_.target);
     return *this;
@@ -125,6 +126,12 @@ class Flags {
         arguments_.allow_host_code);
   }
 
+  Flags& base() {
+    count("--base", "The experiment whose kernel is to be changed (default: the best)",
+          arguments_.base);
+    return *this;
+  }
+
   Flags& for_measuring() { return target().parameters().workers().json(); }
   Flags& for_judging_in_a_run() { return run_folder().workers().host_code().json(); }
 
@@ -133,6 +140,9 @@ class Flags {
     text("--from", "KERNEL",
          "best, a shipped kernel's name, a folder, a .cu file, or none (default: best)",
          arguments_.from);
+    value("--lessons", "DIR", "An earlier run to learn from; may be repeated",
+          [&lessons = arguments_.lessons](const std::string& text) { lessons.push_back(text); })
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
     toggle("--no-profile", "Never run Nsight Compute", arguments_.no_profile);
   }
 
@@ -267,10 +277,14 @@ void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
       .for_starting_a_run();
   add("try", try_command, "Judge your own change as the run's next experiment")
       .for_judging_in_a_run()
+      .base()
       .text("FILE", "TEXT", "A diff, a saved reply, or a kernel's folder or .cu file",
             arguments.file)
       ->required();
-  add("prompt", prompt_command, "Print the prompt for the next experiment").run_folder().json();
+  add("prompt", prompt_command, "Print a prompt for the next experiment")
+      .run_folder()
+      .base()
+      .json();
   add("replay", replay_command, "Rebuild an experiment from its diffs and judge it again")
       .for_judging_in_a_run()
       .toggle("--compile-only", "Only compile; needs no GPU", arguments.compile_only)

@@ -38,6 +38,7 @@ struct Arguments {
   bool json = false;
 
   std::string from;
+  std::vector<std::string> lessons;
   ProviderOptions provider;
   std::optional<double> hours;
   std::optional<int> experiments;
@@ -52,6 +53,7 @@ struct Arguments {
   std::string helper_model;
 
   std::optional<int> id;
+  std::optional<int> base;
   std::string file;
   std::vector<std::string> kernels;
   bool sustained = false;

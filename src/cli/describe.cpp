@@ -114,7 +114,7 @@ std::string describe_progress(const Run& run) {
     text += fmt::format("Gain      {:.3f}x over the starting kernel, measured afresh\n",
                         run.gain->run.speedup.value_or(1));
   }
-  if (const std::string room = describe_headroom(run); !room.empty())
+  if (const std::string room = describe_headroom(headroom_of(run)); !room.empty())
     text += fmt::format("Headroom  {}\n", room);
   if (const std::string usage = describe_usage(run.total_usage()); !usage.empty()) {
     text += fmt::format("Spent     {}\n", usage);

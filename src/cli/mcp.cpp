@@ -46,11 +46,7 @@ class AgentRun {
                     console.print(describe_row(experiment));
                     report_.refresh();
                   }}) {
-    if (writer_.has_started() && !arguments.from.empty()) require_same_start(plan_, run());
-    const Verdict baseline = writer_.has_started()
-                                 ? lab_.resume()
-                                 : lab_.start(starting_kernel(plan_, crew_.machine()),
-                                              starting_kernel_name(plan_, crew_.machine()));
+    const Verdict baseline = take_up_run(plan_, writer_, lab_);
     if (baseline.outcome != Outcome::passed) {
       throw Error("the starting kernel is rejected as {}: {} Start from another, with --from.",
                   to_string(baseline.outcome), baseline.reason);

@@ -14,7 +14,7 @@ ExitCode prompt_command(const Arguments& arguments) {
   const SourceTree kernel = rebuild_kernel(run, run.best().id);
   const auto notice = [](const std::string& text) { print_line(text, stderr); };
   const Prompt prompt = experiment_prompt({run, target, kernel, read_steer(run, notice)},
-                                          next_assignment(run, {.only_improves = true}));
+                                          assignment_on(run, arguments.base));
   if (arguments.json) {
     print_json({{"system", prompt.system}, {"user", prompt.user}});
   } else {

@@ -1,13 +1,13 @@
+#include "run.hpp"
+
+#include <utility>
+
 #include "autokernel/lab/lineage.hpp"
-#include "autokernel/report/report.hpp"
 #include "autokernel/search/knobs.hpp"
-#include "autokernel/search/search.hpp"
-#include "autokernel/store/night.hpp"
+#include "autokernel/store/archive.hpp"
 #include "autokernel/support/error.hpp"
 #include "describe.hpp"
-#include "run_plan.hpp"
 #include "setup.hpp"
-#include "workers.hpp"
 
 namespace autokernel {
 namespace {
@@ -45,24 +45,13 @@ std::string describe_night(const NightCount& night) {
          (night.usd > 0 ? fmt::format(" and ${:.2f}{}", night.usd, estimate) : "");
 }
 
-std::string describe_plan(const RunPlan& plan, const RunWriter& writer, const Crew& crew) {
-  const Machine& machine = crew.machine();
-  const NightCount night = read_night(writer.run());
+std::string describe_subject(const RunPlan& plan, const RunWriter& writer, const Crew& crew) {
   return fmt::format(
-      "{}Run       {} ({})\nTarget    {}\nDevice    {}\nProvider  {}\nLimits    {}\n{}\n{}",
-      plan.is_fallback ? "No NVIDIA GPU was found, so this is a short rehearsal on the CPU.\n"
-                         "It runs the real checks and the real loop at small sizes.\n\n"
-                       : "",
-      plan.folder.string(),
+      "Run       {} ({})\nTarget    {}\nDevice    {}\n", plan.folder.string(),
       writer.has_started()
           ? fmt::format("resumed after experiment {}", writer.run().experiments.back().id)
-          : "new, from " + starting_kernel_name(plan, machine),
-      describe_target(plan.target.name, plan.target.parameters), describe_crew(crew),
-      describe_provider(plan), describe_limits(plan),
-      night.is_under_way && plan.limits.experiments > 0
-          ? fmt::format("Night     continues; it has used {}\n", describe_night(night))
-          : "",
-      row_heading());
+          : "new, from " + starting_kernel_name(plan, crew.machine()),
+      describe_target(plan.target.name, plan.target.parameters), describe_crew(crew));
 }
 
 std::string describe_ending(Ending ending) {
@@ -106,8 +95,7 @@ std::string describe_next_steps(const Arguments& arguments, const RunPlan& plan,
 }
 
 /// The night's work is safe by now, so nothing that goes wrong here is more than a notice.
-void measure_gain(Lab& lab, const Limits& limits, Console& console) {
-  const Alarm alarm(time_outside_search(lab.run(), limits));
+void measure_gain(Lab& lab, const Alarm& alarm) {
   std::optional<std::string> failure;
   try {
     failure = lab.measure_gain();
@@ -117,27 +105,18 @@ void measure_gain(Lab& lab, const Limits& limits, Console& console) {
     failure = alarm.has_rung() ? "the time is up. `run --experiments 0` makes up for it."
                                : "interrupted.";
   }
-  if (failure) console.print("The gain was not measured afresh: " + *failure);
+  if (failure) lab.observer().notice("The gain was not measured afresh: " + *failure);
+}
+
+void measure_gains(const Agenda& agenda, const Limits& limits) {
+  const Alarm alarm(time_outside_search(agenda.account, limits));
+  for (const Agenda::Item& item : agenda.items) measure_gain(*item.lab, alarm);
 }
 
 ExitCode search(const Arguments& arguments, const RunPlan& plan, Lab& lab, Console& console) {
   const Run& run = lab.run();
   try {
-    const Ending ending =
-        plan.provider
-            ? search_with_model(
-                  lab, {*plan.provider, plan.provider_name, plan.helper.get(), plan.settings_hash},
-                  plan.limits)
-            : search_knobs(lab, plan.limits);
-    console.print("\nStopped   " + describe_ending(ending));
-    const bool counts = plan.limits.experiments > 0;
-    if (counts) console.print("Night     " + describe_night(read_night(run)));
-    if (ending != Ending::interrupted && ending != Ending::model_failures &&
-        ending != Ending::awaiting_replies) {
-      measure_gain(lab, plan.limits, console);
-      // Only now, or a job that is requeued while it measures would get a second budget.
-      if (counts && !stop_requested()) end_night(run);
-    }
+    const Ending ending = spend_night(plan, lab, console);
     console.print(describe_progress(run) + describe_next_steps(arguments, plan, run));
     if (lab.has_lost_its_best()) return kNegativeVerdict;
     return ending == Ending::model_failures ? kUsageOrEnvironment : kSuccess;
@@ -155,7 +134,7 @@ ExitCode search(const Arguments& arguments, const RunPlan& plan, Lab& lab, Conso
   }
 }
 
-Observer observe(const RunPlan& plan, Console& console, LiveReport& report) {
+Observer observe(const RunPlan& plan, const Run& run, Console& console, LiveReport& report) {
   return {.notice = [&](const std::string& text) { console.print(text); },
           .recorded =
               [&](const Experiment& experiment) {
@@ -164,65 +143,121 @@ Observer observe(const RunPlan& plan, Console& console, LiveReport& report) {
                 report.refresh();
               },
           .idle =
-              [&](int requests, double night_usd) {
-                if (night_usd > 0) console.show_spend(night_usd);
-                const std::string count =
-                    requests > 1 ? fmt::format(" ({} requests)", requests) : "";
-                if (requests > 0) console.show_stage("asking " + plan.provider->model() + count);
+              [&, warning = LimitWarning()](int requests, double night_usd) mutable {
+                show_waiting(plan, requests, night_usd, console);
+                warning.give_if_due(headroom_of(run), console);
                 report.refresh();
               }};
 }
 
-/// `alarm` bounds the wait for workers and for a new baseline.
-ExitCode run_night(const Arguments& arguments, RunPlan& plan, std::optional<Alarm>& alarm,
-                   Console& console) {
-  const Stopwatch watch;
-  if (plan.tests_target && !passes_self_test(arguments, plan, console)) return kNegativeVerdict;
-  const Crew crew = open_crew(plan.target, arguments, plan.device, console);
-  const Machine& machine = crew.machine();
-  RunWriter writer(plan.folder);
-  const Run& run = writer.run();
-  if (writer.has_started() && !arguments.from.empty()) require_same_start(plan, run);
-  const SourceTree kernel =
-      writer.has_started() ? rebuild_kernel(run, run.best().id) : starting_kernel(plan, machine);
-  if (!plan.provider && plan.limits.experiments > 0 && kernel.empty()) {
+void require_knobs(const SourceTree& kernel) {
+  if (kernel.empty()) {
     throw Error(
         "there is no kernel yet, and the sweep provider cannot write one. Set ANTHROPIC_API_KEY or "
         "OPENAI_API_KEY, choose a model with --provider, or give a kernel with --from.");
   }
-  if (!plan.provider && plan.limits.experiments > 0 && find_knobs(kernel).empty()) {
-    throw Error(
-        "the kernel has no knobs, so the sweep provider has nothing to try. Mark a constant like "
-        "this: `constexpr int kTileKeys = 64;  // knob: 32 64 128`, or choose a model with "
-        "--provider.");
-  }
+  if (!find_knobs(kernel).empty()) return;
+  throw Error(
+      "the kernel has no knobs, so the sweep provider has nothing to try. Mark a constant like "
+      "this: `constexpr int kTileKeys = 64;  // knob: 32 64 128`, or choose a model with "
+      "--provider.");
+}
 
-  console.print(describe_plan(plan, writer, crew));
-  LiveReport report(run, [&](const std::string& text) { console.print(text); });
-  Lab lab(writer, crew.workers, plan.target, observe(plan, console, report));
+/// False if the target or its kernel is rejected, which has then been said.
+bool open_for_night(const Arguments& arguments, OpenRun& open, Console& console) {
+  const RunPlan& plan = open.plan;
+  if (plan.tests_target && !passes_self_test(arguments, plan, console)) return false;
+  open.crew = open_crew(plan.target, arguments, plan.device, console);
+  RunWriter& writer = open.writer.emplace(plan.folder);
+  const Run& run = writer.run();
+  const SourceTree kernel = writer.has_started() ? rebuild_kernel(run, run.best().id)
+                                                 : starting_kernel(plan, open.crew.machine());
+  if (!plan.provider && plan.limits.experiments > 0) require_knobs(kernel);
+
+  console.print(describe_start(plan, run, describe_subject(plan, writer, open.crew)) + '\n' +
+                row_heading());
+  LiveReport& report =
+      open.report.emplace(run, [&](const std::string& text) { console.print(text); });
+  Lab& lab =
+      open.lab.emplace(writer, open.crew.workers, plan.target, observe(plan, run, console, report));
   if (writer.has_started() && run.best().leads()) console.show_score(*run.best().score);
-  const Verdict baseline =
-      writer.has_started() ? lab.resume() : lab.start(kernel, starting_kernel_name(plan, machine));
-  if (!is_sound_baseline(baseline, console)) return kNegativeVerdict;
-  if (alarm) plan.limits.waited = watch.elapsed();
-  alarm.reset();
-  return search(arguments, plan, lab, console);
+  return is_sound_baseline(take_up_run(plan, writer, lab), console);
 }
 
 }  // namespace
 
-ExitCode run_command(const Arguments& arguments) {
-  RunPlan plan = plan_run(arguments);
-  Console console;
+std::string describe_start(const RunPlan& plan, const Account& account,
+                           const std::string& subject) {
+  const NightCount night = read_night(account);
+  return fmt::format(
+      "{}{}Provider  {}\nLimits    {}\n{}",
+      plan.is_fallback ? "No NVIDIA GPU was found, so this is a short rehearsal on the CPU.\n"
+                         "It runs the real checks and the real loop at small sizes.\n\n"
+                       : "",
+      subject, describe_provider(plan), describe_limits(plan),
+      night.is_under_way && plan.limits.experiments > 0
+          ? fmt::format("Night     continues; it has used {}\n", describe_night(night))
+          : "");
+}
+
+bool get_ready(std::optional<Seconds> time, Limits& limits, Console& console,
+               const std::function<void()>& prepare) {
+  const Stopwatch watch;
   std::optional<Alarm> alarm;
-  if (plan.time_to_get_ready) alarm.emplace(*plan.time_to_get_ready);
+  if (time) alarm.emplace(*time);
   try {
-    return run_night(arguments, plan, alarm, console);
+    prepare();
   } catch (const Stopped&) {
     if (!alarm || !alarm->has_rung()) throw;
     console.print("Stopped   " + describe_ending(Ending::hours) + " before the search could begin");
+    return false;
+  }
+  if (time) limits.waited = watch.elapsed();
+  return true;
+}
+
+Ending spend_night(const RunPlan& plan, const Agenda& agenda, Console& console) {
+  const Ending ending =
+      plan.provider
+          ? search_with_model(
+                agenda, {*plan.provider, plan.provider_name, plan.helper.get(), plan.settings_hash},
+                plan.limits)
+          : search_knobs(agenda, plan.limits);
+  console.print("\nStopped   " + describe_ending(ending));
+  const bool counts = plan.limits.experiments > 0;
+  if (counts) console.print("Night     " + describe_night(read_night(agenda.account)));
+  if (ending != Ending::interrupted && ending != Ending::model_failures &&
+      ending != Ending::awaiting_replies) {
+    measure_gains(agenda, plan.limits);
+    // Only now, or a job that is requeued while it measures would get a second budget.
+    if (counts && !stop_requested()) end_night(agenda.account);
+  }
+  return ending;
+}
+
+void show_waiting(const RunPlan& plan, int requests, double night_usd, Console& console) {
+  if (night_usd > 0) console.show_spend(night_usd);
+  const std::string count = requests > 1 ? fmt::format(" ({} requests)", requests) : "";
+  if (requests > 0) console.show_stage("asking " + plan.provider->model() + count);
+}
+
+void LimitWarning::give_if_due(std::optional<double> headroom, Console& console) {
+  if (is_near_limit(headroom) && !std::exchange(is_given_, true))
+    console.print("Headroom  " + describe_headroom(headroom));
+}
+
+ExitCode run_command(const Arguments& arguments) {
+  if (names_plan(arguments)) return run_model(arguments);
+  RunPlan planned = plan_run(arguments);
+  Console console;
+  OpenRun open{std::move(planned)};
+  RunPlan& plan = open.plan;
+  bool is_sound = false;
+  if (!get_ready(plan.time_to_get_ready, plan.limits, console,
+                 [&] { is_sound = open_for_night(arguments, open, console); })) {
     return kSuccess;
   }
+  return is_sound ? search(arguments, plan, *open.lab, console) : kNegativeVerdict;
 }
 
 }  // namespace autokernel

@@ -49,15 +49,14 @@ std::string hash_settings(const std::string& provider, const ProviderOptions& op
 }
 
 ProviderOptions options_for_night(const Arguments& arguments, const RunPlan& plan,
-                                  const std::optional<Run>& run) {
+                                  const Account& account) {
   ProviderOptions options = arguments.provider;
   // One stalled request must not take up a short night.
   const Seconds third(arguments.hours.value_or(Limits{}.hours) * 3600 / 3);
   options.patience.progress = std::min(std::max(third, Seconds(5)), options.patience.progress);
-  if (!run) return options;
-  options.has_answered = has_answered_tonight(*run, plan.settings_hash);
+  options.has_answered = has_answered_tonight(account, plan.settings_hash);
   if (plan.provider_name == "files") {
-    options.replies_used = count_replies_used(*run, *make_provider(options), plan.provider_name);
+    options.replies_used = count_replies_used(account, *make_provider(options), plan.provider_name);
   }
   return options;
 }
@@ -133,17 +132,6 @@ Limits chosen_limits(const Arguments& arguments, const RunPlan& plan) {
   return limits;
 }
 
-}  // namespace
-
-std::string starting_kernel_name(const RunPlan& plan, const Machine& machine) {
-  if (plan.from == "best") return best_shipped_kernel(plan.target, machine);
-  return (fs::absolute(plan.from) / "").lexically_normal().parent_path().filename();
-}
-
-SourceTree starting_kernel(const RunPlan& plan, const Machine& machine) {
-  return plan.from == kNoKernel ? SourceTree() : find_kernel(plan.target, plan.from, machine);
-}
-
 /// `best` always agrees: it is the default, and what it names depends on the card and the version.
 void require_same_start(const RunPlan& plan, const Run& run) {
   const Machine& machine = run.info.machine;
@@ -158,6 +146,25 @@ void require_same_start(const RunPlan& plan, const Run& run) {
       plan.from, run.folder.string(), run.info.from);
 }
 
+}  // namespace
+
+std::string starting_kernel_name(const RunPlan& plan, const Machine& machine) {
+  if (plan.from == "best") return best_shipped_kernel(plan.target, machine);
+  return (fs::absolute(plan.from) / "").lexically_normal().parent_path().filename();
+}
+
+SourceTree starting_kernel(const RunPlan& plan, const Machine& machine) {
+  return plan.from == kNoKernel ? SourceTree() : find_kernel(plan.target, plan.from, machine);
+}
+
+Verdict take_up_run(const RunPlan& plan, RunWriter& writer, Lab& lab) {
+  Verdict baseline = writer.has_started() ? lab.resume()
+                                          : lab.start(starting_kernel(plan, lab.machine()),
+                                                      starting_kernel_name(plan, lab.machine()));
+  if (baseline.outcome == Outcome::passed) writer.record_lessons(plan.lessons);
+  return baseline;
+}
+
 bool passes_self_test(const Arguments& arguments, const RunPlan& plan, Console& console) {
   const Verdict verdict = test_target(plan.target, plan.from == kNoKernel ? "best" : plan.from,
                                       first_worker(arguments, plan.device, console));
@@ -165,28 +172,31 @@ bool passes_self_test(const Arguments& arguments, const RunPlan& plan, Console& 
   return verdict.outcome == Outcome::passed;
 }
 
-Seconds time_outside_search(const Run& run, const Limits& limits) {
-  const NightCount night = read_night(run);
+Seconds time_outside_search(const Account& account, const Limits& limits) {
+  const NightCount night = read_night(account);
   Seconds least{10};
-  for (const Experiment* experiment : {&run.start(), &run.best()}) {
-    if (experiment->verdict) least += 3 * Seconds(experiment->verdict->seconds);
+  for (const Run* run : account.runs) {
+    for (const Experiment* experiment : {&run->start(), &run->best()}) {
+      if (experiment->verdict) least += 3 * Seconds(experiment->verdict->seconds);
+    }
   }
   const bool counts = night.is_under_way && limits.experiments > 0;
   return std::max(least, limits.time() - Seconds(counts ? night.seconds : 0));
 }
 
-RunPlan plan_run(const Arguments& arguments) {
-  RunPlan plan{.provider_name = provider_or_sweep(arguments.provider)};
-  plan.settings_hash = hash_settings(plan.provider_name, arguments.provider);
-  const bool is_sweep = plan.provider_name == kSweepProvider;
+void choose_device(const Arguments& arguments, RunPlan& plan) {
+  plan.is_fallback = !arguments.device && !may_have_gpu(arguments);
+  plan.device = arguments.device.value_or(DeviceId{plan.is_fallback ? DeviceId::kCpu : 0});
+}
 
+RunPlan place_run(const Arguments& arguments) {
+  RunPlan plan;
   // A folder that the user named decides the kind of device; otherwise the device picks the folder.
   std::optional<Run> run = arguments.run.empty() ? std::nullopt : read_run(arguments.run);
   if (run) {
     plan.device = device_for(arguments, *run);
   } else {
-    plan.is_fallback = !arguments.device && !may_have_gpu(arguments);
-    plan.device = arguments.device.value_or(DeviceId{plan.is_fallback ? DeviceId::kCpu : 0});
+    choose_device(arguments, plan);
   }
   plan.folder = chosen_folder(arguments, plan.device.is_cpu());
   if (!run) run = read_run(plan.folder);
@@ -195,8 +205,22 @@ RunPlan plan_run(const Arguments& arguments) {
   }
   plan.target = run ? target_for(arguments, *run) : chosen_target(arguments);
   plan.tests_target = !run && !plan.target.is_builtin;
+  plan.from = arguments.from;
+  if (plan.from.empty()) plan.from = plan.device.is_cpu() ? "naive" : "best";
+  if (plan.target.kernels.empty() && (plan.from == "best" || plan.from == "naive"))
+    plan.from = kNoKernel;
+  if (run && !arguments.from.empty()) require_same_start(plan, *run);
+  if (!pending_slots(plan.folder, "").empty()) require_host_code_consent(arguments, plan.device);
+  if (run) require_run_consent(arguments, *run, run->best().id, plan.device);
+  require_target_consent(arguments, plan.target, plan.device);
+  return plan;
+}
 
-  const ProviderOptions options = options_for_night(arguments, plan, run);
+void choose_provider(const Arguments& arguments, const Account& account, RunPlan& plan) {
+  plan.provider_name = provider_or_sweep(arguments.provider);
+  plan.settings_hash = hash_settings(plan.provider_name, arguments.provider);
+  const bool is_sweep = plan.provider_name == kSweepProvider;
+  const ProviderOptions options = options_for_night(arguments, plan, account);
   if (!is_sweep) plan.provider = make_provider(options);
   refuse_stray_search_flags(arguments, plan.provider_name);
   if (plan.is_fallback && !is_sweep) {
@@ -207,26 +231,27 @@ RunPlan plan_run(const Arguments& arguments) {
         "--device cpu --allow-host-code to ask the model all the same.",
         plan.provider_name, arguments.program);
   }
-  if (!is_sweep || !pending_slots(plan.folder, "").empty()) {
-    require_host_code_consent(arguments, plan.device);
-  }
-  if (run) require_run_consent(arguments, *run, run->best().id, plan.device);
-  require_target_consent(arguments, plan.target, plan.device);
+  if (!is_sweep) require_host_code_consent(arguments, plan.device);
   // Before the limits, since the server may be what names the model, and so its price.
   if (plan.provider) plan.provider->verify();
   plan.limits = chosen_limits(arguments, plan);
-  if (run && plan.provider_name == kStepsProvider) {
+  for (const Run* run : account.runs) {
+    if (plan.provider_name != kStepsProvider) break;
     // The steps are one call in many parts.
     const auto done = std::ranges::count(run->experiments, kStepsProvider, &Experiment::provider);
     plan.limits.experiments = std::max(plan.limits.experiments - static_cast<int>(done), 0);
   }
-  if (run) plan.time_to_get_ready = time_outside_search(*run, plan.limits);
   if (!arguments.helper_model.empty())
     plan.helper = verified_helper(arguments.helper_model, options);
-  plan.from = arguments.from;
-  if (plan.from.empty()) plan.from = plan.device.is_cpu() ? "naive" : "best";
-  if (plan.target.kernels.empty() && (arguments.from.empty() || arguments.from == "best"))
-    plan.from = kNoKernel;
+}
+
+RunPlan plan_run(const Arguments& arguments) {
+  refuse_plan(arguments);
+  RunPlan plan = place_run(arguments);
+  plan.lessons = chosen_lessons(arguments, plan, /*is_part=*/false);
+  const std::optional<Run> run = read_run(plan.folder);
+  choose_provider(arguments, run ? Account(*run) : Account(plan.folder, {}), plan);
+  if (run) plan.time_to_get_ready = time_outside_search(*run, plan.limits);
   return plan;
 }
 

@@ -3,8 +3,10 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
-#include "autokernel/store/run.hpp"
+#include "autokernel/lab/lab.hpp"
+#include "autokernel/store/night.hpp"
 #include "commands.hpp"
 #include "console.hpp"
 
@@ -20,6 +22,7 @@ struct RunPlan {
   bool tests_target = false;  ///< For a new run of a user's target. CI tests the built-in ones.
   DeviceId device;
   std::string from;
+  std::vector<Lessons> lessons;
   std::string provider_name;
   std::unique_ptr<Provider> provider;  ///< Null for a sweep.
   std::unique_ptr<Provider> helper;    ///< Null without --helper-model.
@@ -35,17 +38,32 @@ std::string starting_kernel_name(const RunPlan& plan, const Machine& machine);
 /// Empty for kNoKernel.
 SourceTree starting_kernel(const RunPlan& plan, const Machine& machine);
 
-/// Throws Error if --from names another kernel than the run started from.
-void require_same_start(const RunPlan& plan, const Run& run);
+/// Starts or resumes the lab's run, and gives it the plan's lessons. The lab is ready only if the
+/// verdict passes.
+Verdict take_up_run(const RunPlan& plan, RunWriter& writer, Lab& lab);
 
 /// Tests the plan's target, and says how that went.
 bool passes_self_test(const Arguments& arguments, const RunPlan& plan, Console& console);
 
 /// What is left of the night, or else enough to measure two kernels but not to wait in a queue.
-Seconds time_outside_search(const Run& run, const Limits& limits);
+Seconds time_outside_search(const Account& account, const Limits& limits);
 
 /// Verifies the provider, but writes nothing and spends nothing. Throws Error for flags that cannot
 /// work.
 RunPlan plan_run(const Arguments& arguments);
+
+// The steps of plan_run. A night over a plan takes them for each target, or once for all.
+
+/// --device, or else the GPU, or else a rehearsal.
+void choose_device(const Arguments& arguments, RunPlan& plan);
+
+/// Settles the folder, target, device and starting kernel, and requires consent to their code.
+RunPlan place_run(const Arguments& arguments);
+
+/// From --lessons. Where either side is a plan, only a run of the same target teaches.
+std::vector<Lessons> chosen_lessons(const Arguments& arguments, const RunPlan& plan, bool is_part);
+
+/// Settles the provider and the limits of a plan that has its device.
+void choose_provider(const Arguments& arguments, const Account& account, RunPlan& plan);
 
 }  // namespace autokernel

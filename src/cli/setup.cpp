@@ -7,6 +7,7 @@
 
 #include "autokernel/lab/lineage.hpp"
 #include "autokernel/oracle/python_process.hpp"
+#include "autokernel/plan/model_plan.hpp"
 #include "autokernel/search/knobs.hpp"
 #include "autokernel/spec/python_source.hpp"
 #include "autokernel/spec/scored_shapes.hpp"
@@ -23,9 +24,16 @@ namespace {
 
 constexpr const char* kDefaultTarget = "gqa-attn";
 
+/// A built-in target's name is never taken for a plan's folder.
+bool is_plan_target(const std::string& target) {
+  return is_plan(target) && target_folder_named(target);
+}
+
 /// A bare name need not be a target at hand, since a run of that name has its own copy.
 std::string target_name(const Arguments& arguments) {
   if (arguments.target.empty()) return kDefaultTarget;
+  if (is_plan_target(arguments.target))
+    return fs::canonical(plan_folder(arguments.target)).filename();
   if (names_python_source(arguments.target)) return python_target_name(arguments.target);
   const bool is_bare = is_target_name(arguments.target) && !target_folder_named(arguments.target);
   return is_bare ? arguments.target : load_target(arguments.target).name;
@@ -41,7 +49,8 @@ std::string runs_at_hand() {
   std::error_code missing;
   std::set<std::string> folders;
   for (const auto& entry : fs::directory_iterator("results", missing)) {
-    if (fs::exists(entry.path() / "run.json", missing)) folders.insert(shell_word(entry.path()));
+    if (fs::exists(entry.path() / "run.json", missing) || is_plan(entry.path()))
+      folders.insert(shell_word(entry.path()));
     if (folders.size() > kMostListed) folders.erase(std::prev(folders.end()));
   }
   return folders.empty() ? "" : fmt::format(" (such as {})", fmt::join(folders, " or "));
@@ -59,7 +68,21 @@ bool scores_these_shapes(const Target& target, const std::vector<std::string>& s
 
 }  // namespace
 
+bool names_plan(const Arguments& arguments) {
+  return is_plan_target(arguments.target) || is_plan(arguments.run);
+}
+
+void refuse_plan(const Arguments& arguments) {
+  if (!names_plan(arguments)) return;
+  const bool is_night = is_plan(arguments.run);
+  const fs::path plan = is_night ? arguments.run : arguments.target;
+  const fs::path night = is_night ? plan_folder(plan) : chosen_folder(arguments, false);
+  throw Error("{} is a plan, and this is for one target. Name that one's run, such as --run {}",
+              plan.string(), shell_word(night / read_plan(plan).targets.front().name));
+}
+
 Target chosen_target(const Arguments& arguments) {
+  refuse_plan({.target = arguments.target});
   Target target = arguments.target.empty() ? builtin_target(kDefaultTarget, arguments.parameters)
                   : names_python_source(arguments.target)
                       ? import_python_target(arguments)
@@ -107,6 +130,7 @@ fs::path chosen_folder(const Arguments& arguments, bool is_cpu) {
 }
 
 Run open_run(const Arguments& arguments) {
+  refuse_plan(arguments);
   const fs::path folder = chosen_folder(arguments, arguments.device && arguments.device->is_cpu());
   std::optional<Run> run = read_run(folder);
   if (!run && !arguments.device) run = read_run(chosen_folder(arguments, true));

@@ -21,6 +21,12 @@ std::string with_value_as_number(const std::string& setting, const Arguments& ar
 /// The run's own target. Refuses a --target whose folder has changed since the run began.
 Target target_for(const Arguments& arguments, const Run& run);
 
+/// Whether --target is a plan, or --run the folder of a night over one.
+bool names_plan(const Arguments& arguments);
+
+/// For what takes one target or one run.
+void refuse_plan(const Arguments& arguments);
+
 /// --run, or the default folder for a GPU's run or a rehearsal.
 fs::path chosen_folder(const Arguments& arguments, bool is_cpu);
 

@@ -3,12 +3,15 @@
 #include <nlohmann/json.hpp>
 
 #include "describe.hpp"
+#include "plan_status.hpp"
 #include "setup.hpp"
 
 namespace autokernel {
 namespace {
 
 constexpr std::size_t kLatestRows = 10;
+
+}  // namespace
 
 nlohmann::json status_json(const Run& run) {
   std::map<std::string, int> counts;
@@ -36,9 +39,8 @@ nlohmann::json status_json(const Run& run) {
   return json;
 }
 
-}  // namespace
-
 ExitCode status_command(const Arguments& arguments) {
+  if (const auto whole = open_plan_run(arguments)) return plan_status(arguments, *whole);
   const Run run = open_run(arguments);
   if (arguments.json) {
     print_json(status_json(run));

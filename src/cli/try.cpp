@@ -58,7 +58,7 @@ ExitCode try_command(const Arguments& arguments) {
   require_host_code_consent(arguments, device_for(arguments, run));
   target_for(arguments, run);  // A live run would judge by its own copy without a word.
   // Queued first, since the candidate may be the run's own best/, which resuming restores.
-  const std::string ticket = queue_candidate(run, arguments.file);
+  const std::string ticket = queue_candidate(run, arguments.file, arguments.base);
 
   Console console(arguments.json);
   if (const auto writer = wait_for_turn(run.folder, ticket, console)) {

@@ -18,6 +18,21 @@ std::string escaped_line(std::string_view text, std::size_t limit_bytes = 2000);
 /// Such as "1.052×" or "214×".
 std::string factor(double value);
 
+/// All that comes before a page's heading.
+std::string page_start(const std::string& title);
+
+/// A large figure over what it means, for `tiles` to set in a row.
+std::string tile(const std::string& value, const std::string& meaning);
+/// Empty if the cost is unknown.
+std::string cost_tile(const Usage& usage);
+std::string tiles(const std::string& html);
+
+/// Empty if `html` is.
+std::string section(std::string_view title, const std::string& html);
+
+/// For a share from 0 to 1.
+std::string bar(double share);
+
 /// The style sheet's class for a status: kept, slower, failed or plain.
 std::string_view tone(Status status);
 

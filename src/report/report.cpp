@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "autokernel/support/embedded.hpp"
 #include "parts.hpp"
 
 namespace autokernel {
@@ -13,21 +12,6 @@ namespace report {
 namespace {
 
 constexpr std::size_t kTopSteps = 8;
-
-std::string tile(const std::string& value, const std::string& meaning) {
-  return fmt::format("<div><b>{}</b>{}</div>", value, meaning);
-}
-
-std::string section(std::string_view title, const std::string& html) {
-  return html.empty()
-             ? ""
-             : fmt::format("<section><h2>{}</h2>\n", title).append(html).append("</section>\n");
-}
-
-std::string bar(double share) {
-  return fmt::format(R"(<span class="bar"><i style="width:{:.1f}%"></i></span>)",
-                     100 * std::clamp(share, 0.0, 1.0));
-}
 
 std::string headline(const Run& run) {
   double seconds = 0;
@@ -45,11 +29,7 @@ std::string headline(const Run& run) {
     html += tile(std::to_string(wrong), "retracted, as a later check found the kernel wrong");
   html += tile(fmt::format("{} of {}", kept_by_gain(run).size(), tried), "experiments kept");
   html += tile(describe_duration(seconds), "of the model's and the harness's time");
-  if (const Usage usage = run.total_usage(); usage.cost_usd) {
-    html += tile(fmt::format("${:.2f}", *usage.cost_usd),
-                 usage.is_estimate ? "spent at most (estimated)" : "spent");
-  }
-  return "<div class=\"tiles\">" + html + "</div>\n";
+  return tiles(html + cost_tile(run.total_usage()));
 }
 
 std::string microseconds(const std::optional<double>& us) {
@@ -112,19 +92,11 @@ std::string usage_table(const Run& run) {
 }
 
 std::string page_head(const Run& run) {
-  return fmt::format(R"(<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{0}: autokernel report</title>
-<style>
-{1}</style>
-<h1>{0} <small>from {2}</small></h1>
-<p class="facts">{3}<br>{4}; last experiment at {5}</p>
+  return page_start(escaped_line(run.info.target)) +
+         fmt::format(R"(<h1>{0} <small>from {1}</small></h1>
+<p class="facts">{2}<br>{3}; last experiment at {4}</p>
 )",
-                     escaped_line(run.info.target), embedded_file("src/report/style/report.css"),
-                     escaped_line(run.info.from),
+                     escaped_line(run.info.target), escaped_line(run.info.from),
                      escaped_line(describe_machine(run.since_baseline().front().machine)),
                      escaped_line(describe_target(run.info.target, run.info.parameters)),
                      escaped_line(run.experiments.back().utc));

@@ -130,7 +130,7 @@ bool tune_new_knobs(Lab& lab, int id, int trials) {
 }
 
 Ending search_knobs(const Agenda& agenda, const Limits& limits) {
-  Meter meter(agenda.account(), limits);
+  Meter meter(agenda.account, limits);
   return schedule(agenda, meter, [&](Lab& lab) { return std::make_unique<Sweep>(lab, meter); });
 }
 

@@ -178,8 +178,8 @@ std::multiset<std::string> replies_received(const Run& run, const std::string& p
 }  // namespace
 
 Ending search_with_model(const Agenda& agenda, const Models& models, const Limits& limits) {
-  const bool has_answered = has_answered_tonight(agenda.account(), models.settings_hash);
-  Meter meter(agenda.account(), limits);
+  const bool has_answered = has_answered_tonight(agenda.account, models.settings_hash);
+  Meter meter(agenda.account, limits);
   const auto charge_to = [&](Budget* budget) {
     models.researcher.charge_to(budget);
     if (models.helper != nullptr) models.helper->charge_to(budget);

@@ -18,11 +18,6 @@ inline bool has_tried_an_idea(const Experiment& experiment) {
          experiment.status != Status::model_error;
 }
 
-/// spare_share, taken as a half where the card's limits are unknown.
-inline double likely_spare_share(const SizeTiming& timing) {
-  return spare_share(timing).value_or(0.5);
-}
-
 /// How much of its hope a possible gain keeps after so many tries in a row that missed it. Where
 /// all tries miss, each gain gets a number of them that goes with the root of its size.
 inline double hope_after(int misses) {

@@ -4,6 +4,7 @@
 
 #include "autokernel/agent/experiment.hpp"
 #include "autokernel/lab/lineage.hpp"
+#include "autokernel/search/search.hpp"
 #include "autokernel/support/text.hpp"
 
 namespace autokernel {
@@ -14,14 +15,16 @@ constexpr std::string_view kTicketPrefix = "try-";
 
 }  // namespace
 
-std::string queue_candidate(const Run& run, const fs::path& path) {
-  Journal journal{.draft = {.provider = kTryProvider, .model = kTryProvider},
-                  .origin = run.best().id};
+std::string queue_candidate(const Run& run, const fs::path& path, std::optional<int> base) {
+  Journal journal = assignment_on(run, base).start;
+  journal.draft.provider = journal.draft.model = kTryProvider;
+  journal.draft.aim.clear();
   if (std::error_code unreadable; fs::is_directory(path, unreadable)) {
     journal.kernel = read_kernel_folder(path);
     journal.draft.hypothesis = "A kernel folder from the user.";
   } else if (is_source_file(path) && fs::exists(path, unreadable)) {
-    journal.kernel = read_kernel_file(path, rebuild_kernel(run, run.best().id));
+    journal.kernel = read_kernel_file(
+        path, journal.kernel ? *journal.kernel : rebuild_kernel(run, journal.origin));
     journal.draft.hypothesis = "A source file from the user.";
   } else {
     journal.exchanges.push_back({.reply = read_text(path, kReplyLimitBytes)});

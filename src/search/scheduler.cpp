@@ -158,12 +158,6 @@ class Scheduler {
 
 }  // namespace
 
-Account Agenda::account() const {
-  Account account(folder, {});
-  for (const Item& item : items) account.runs.push_back(&item.lab->run());
-  return account;
-}
-
 Ending schedule(const Agenda& agenda, Meter& meter,
                 const std::function<std::unique_ptr<Searcher>(Lab&)>& make_searcher) {
   try {

@@ -6,6 +6,7 @@
 
 #include "autokernel/lab/lineage.hpp"
 #include "autokernel/search/search.hpp"
+#include "autokernel/support/error.hpp"
 #include "branches.hpp"
 #include "prospects.hpp"
 
@@ -61,7 +62,8 @@ std::string size_to_aim_at(const Run& run, const std::vector<Experiment>& under_
   const std::vector<SizeTiming> sizes = run.best_timings();
   if (sizes.size() < 2) return "";
   const auto prospect = [&](const SizeTiming& size) {
-    return size.weight * likely_spare_share(size) * hope_after(misses[size.name]);
+    return size.weight * spare_share(size).value_or(kGuessedSpareShare) *
+           hope_after(misses[size.name]);
   };
   const auto most = std::ranges::max_element(sizes, {}, prospect);
   return prospect(*most) > 0 ? most->name : "";
@@ -124,6 +126,20 @@ Assignment next_assignment(const Run& run, const Circumstances& circumstances) {
   const auto base = stalls.last_answer == Move::fresh ? kernel_to_revisit(run) : std::nullopt;
   if (base) assignment.start = branch_from(run, *base);
   draft.move = base ? Move::revisit : Move::fresh;
+  return assignment;
+}
+
+Assignment assignment_on(const Run& run, std::optional<int> base) {
+  Assignment assignment = next_assignment(run, {.only_improves = true});
+  if (!base || *base == run.best().id) return assignment;
+  if (!run.at(*base).is_correct()) {
+    throw Error(
+        "experiment {} is {}, so it has no correct kernel. See archive.tsv in {} for those that "
+        "have.",
+        *base, to_string(run.at(*base).status), run.folder.string());
+  }
+  assignment.start = branch_from(run, *base);
+  assignment.start.draft.move = Move::revisit;
   return assignment;
 }
 

@@ -77,7 +77,7 @@ std::optional<double> spare_share(const SizeTiming& timing) {
   return std::clamp(1 - *timing.share_of_limit - kLaunchUs / *timing.candidate_us, 0.0, 0.9999);
 }
 
-std::optional<double> headroom(const Run& run) {
+std::optional<double> headroom_of(const Run& run) {
   double log_sum = 0;
   double weights = 0;
   for (const SizeTiming& timing : run.best_timings()) {
@@ -89,15 +89,14 @@ std::optional<double> headroom(const Run& run) {
   return weights > 0 ? std::optional(std::exp(log_sum / weights)) : std::nullopt;
 }
 
-bool is_near_limit(const Run& run) {
-  return headroom(run).value_or(kLeastHeadroom) < kLeastHeadroom;
+bool is_near_limit(std::optional<double> headroom) {
+  return headroom && *headroom < kLeastHeadroom;
 }
 
-std::string describe_headroom(const Run& run) {
-  const std::optional<double> most = headroom(run);
-  if (!most) return "";
-  return fmt::format("about {:.2f}x is left before the card's limit{}", *most,
-                     is_near_limit(run) ? ", so further spending is unlikely to pay" : "");
+std::string describe_headroom(std::optional<double> headroom) {
+  if (!headroom) return "";
+  return fmt::format("about {:.2f}x is left before the card's limit{}", *headroom,
+                     is_near_limit(headroom) ? ", so further spending is unlikely to pay" : "");
 }
 
 }  // namespace autokernel

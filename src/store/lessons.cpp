@@ -38,8 +38,7 @@ std::vector<Lessons> lessons_of(const Run& run) {
       .run_id = sha256(fmt::format("{} {} {}", first.utc, first.seconds, run.info.target_hash)),
       .source =
           fmt::format("{} from {}, on {}", describe_target(run.info.target, run.info.parameters),
-                      run.info.from, run.since_baseline().front().machine.name),
-      .is_rehearsal = run.info.machine.is_cpu};
+                      run.info.from, run.since_baseline().front().machine.name)};
   for (const std::string& line : split_lines(run.digest.text)) {
     if (!trim(line).empty()) own.entries.push_back("digest: " + single_line(line));
   }

@@ -39,7 +39,7 @@ void from_json(const nlohmann::json& json, BestProfile& best);
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Digest, through, text, usage)
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Lessons, run_id, source, is_rehearsal, entries)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Lessons, run_id, source, entries)
 
 struct LessonsFile {
   std::vector<Lessons> runs;

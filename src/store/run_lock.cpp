@@ -23,25 +23,25 @@ bool is_of_a_start(const fs::path& path) {
   return name == kStartingFile || name == "base" || name == kTargetFolder || name == kPendingFolder;
 }
 
-void refuse_foreign_folder(const fs::path& folder) {
+void refuse_foreign_folder(const fs::path& folder, std::string_view mark) {
   std::error_code missing;
   const bool was_starting = fs::exists(folder / kStartingFile, missing);
   for (const auto& entry : fs::directory_iterator(folder, missing)) {
     const std::string name = entry.path().filename();
     if (name == "run.lock" || name == "steer.md" || name.ends_with(".partial")) continue;
     if (was_starting && is_of_a_start(entry.path())) continue;
-    if (fs::exists(folder / kRunFile, missing)) return;
+    if (fs::exists(folder / mark, missing)) return;
     throw Error(
-        "{} is not a run folder and is not empty: it holds {} but no run.json. Name a new "
+        "{} is not a run folder and is not empty: it holds {} but no {}. Name a new "
         "or empty folder with --run.",
-        folder.string(), name);
+        folder.string(), name, mark);
   }
 }
 
 }  // namespace
 
-RunLock::RunLock(const fs::path& folder) : folder_(folder) {
-  refuse_foreign_folder(folder);
+RunLock::RunLock(const fs::path& folder, std::string_view mark) : folder_(folder) {
+  refuse_foreign_folder(folder, mark);
   refuse_link(folder / "run.lock");
   std::error_code error;
   fs::create_directories(folder, error);

@@ -252,6 +252,19 @@ class PaidNight : public Night {
     };
   }
 
+  /// Kills the command whenever the file `kill` appears, and gives it again until its night is
+  /// over. Returns how often.
+  int run_through_kills(const std::string& command, const std::function<NightCount()>& night) {
+    for (int kills = 0;; ++kills) {
+      const ProcessResult result =
+          shell("rm -f kill; : > log; TOY_PATIENCE_SECONDS=1 " + command + R"( > log 2>&1 &
+            until [ -e kill ] || ! kill -0 $! || grep -q '^Stopped' log; do sleep 0.02; done
+            grep -q '^Stopped' log || kill -KILL $!; wait $!)");
+      // A kill that comes after the night's end must not start another.
+      if (result.code != kKilled || !night().is_under_way) return kills;
+    }
+  }
+
   void expect_nights_within_budget(int seeds) {
     conversation_percent_ = 50;
     int kills = 0;
@@ -265,17 +278,10 @@ class PaidNight : public Night {
           run(fmt::format("--from start {} --budget-usd {} --parallel {}", kPrice, budget,
                           std::array{16, 16, 1, 5}[seed % 4]),
               kProviders[(seed + seed / 3) % 3]);
-      ProcessResult result;
-      do {
-        result = shell("rm -f kill; : > log; TOY_PATIENCE_SECONDS=1 " + command + R"( > log &
-            until [ -e kill ] || ! kill -0 $! || grep -q '^Stopped' log; do sleep 0.02; done
-            grep -q '^Stopped' log || kill -KILL $!; wait $!)");
-        kills += result.code == kKilled ? 1 : 0;
-        // A kill that comes after the night's end must not start another.
-      } while (result.code == kKilled && read_night(read_run(path("r")).value()).is_under_way);
+      kills += run_through_kills(command, [&] { return read_night(read_run(path("r")).value()); });
 
       const auto night = read_night(read_run(path("r")).value());
-      EXPECT_THAT(read_file(path("log")), HasSubstr("pays for no further reply")) << result.errors;
+      EXPECT_THAT(read_file(path("log")), HasSubstr("pays for no further reply"));
       EXPECT_LE(billed_usd_, night.usd + 1e-6);
       EXPECT_LE(billed_usd_, read_run(path("r"))->total_usage().cost_usd.value() + 1e-5);
       EXPECT_LE(night.usd, budget + 1e-6);

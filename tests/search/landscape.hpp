@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cmath>
+#include <cstdlib>
 #include <random>
 #include <sstream>
 
@@ -18,6 +19,18 @@ namespace autokernel {
 
 inline constexpr int kLandscapeSizes = 4;
 using Times = std::array<double, kLandscapeSizes>;
+
+/// AUTOKERNEL_LANDSCAPES raises it.
+inline int landscape_seeds() {
+  const char* asked = std::getenv("AUTOKERNEL_LANDSCAPES");
+  return asked != nullptr ? std::stoi(asked) : 2;
+}
+
+inline Target landscape_target() {
+  Target target = load_target("rmsnorm");
+  target.gpu_sizes.scored = {{"s0"}, {"s1"}, {"s2"}, {"s3"}};
+  return target;
+}
 
 struct LandscapeKernel {
   Times us;
@@ -60,6 +73,7 @@ class LandscapeJudge : public FakeJudge {
 
  private:
   TimedRun time(const SourceTree& kernel, const SourceTree* parent) {
+    on_call();
     TimedRun run;
     for (int size = 0; size < kLandscapeSizes; ++size) {
       const double us = LandscapeKernel::in(kernel.at("kernel.cu")).us[size];

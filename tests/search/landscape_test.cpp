@@ -1,8 +1,7 @@
 // Whether each part of the strategy occurs, and pays beside a search without it at an equal number
-// of experiments. AUTOKERNEL_LANDSCAPES sets the number of seeds.
+// of experiments.
 #include "landscape.hpp"
 
-#include <cstdlib>
 #include <map>
 
 #include "autokernel/store/archive.hpp"
@@ -23,17 +22,11 @@ struct Tally {
   double score = 1;  ///< The geometric mean over the seeds, by the kernels' true times.
   std::map<Move, int> tried;
   std::map<Move, int> kept;
+  int kept_after_revisit = 0;  ///< On a branch that a revisit opened.
 };
 
-Target landscape_target() {
-  Target target = load_target("rmsnorm");
-  target.gpu_sizes.scored = {{"s0"}, {"s1"}, {"s2"}, {"s3"}};
-  return target;
-}
-
 Tally explore(const World& world) {
-  const char* asked = std::getenv("AUTOKERNEL_LANDSCAPES");
-  const int seeds = asked != nullptr ? std::stoi(asked) : 2;
+  const int seeds = landscape_seeds();
   const Target target = landscape_target();
   Tally tally;
   for (int seed = 0; seed < seeds; ++seed) {
@@ -53,12 +46,16 @@ Tally explore(const World& world) {
     for (const Experiment& experiment : lab.run().since_baseline().subspan(1)) {
       ++tally.tried[experiment.move];
       tally.kept[experiment.move] += experiment.status == kept ? 1 : 0;
+      if (experiment.status == kept && experiment.branch &&
+          lab.run().at(*experiment.branch).move == Move::revisit) {
+        ++tally.kept_after_revisit;
+      }
     }
   }
   fmt::print("{:.3f}x;", tally.score);
   for (const auto& [move, count] : tally.tried)
-    fmt::print(" {} {} of {} kept", to_string(move), tally.kept[move], count);
-  fmt::print("\n");
+    fmt::print(" {} {}/{}", to_string(move), tally.kept[move], count);
+  fmt::print("; {} kept after a revisit\n", tally.kept_after_revisit);
   return tally;
 }
 
@@ -149,11 +146,12 @@ TEST_F(Archive, LosesWhatStemsFromARetractedKernel) {
 }
 
 TEST_F(Archive, SaysWhenTheCardsLimitIsNear) {
-  EXPECT_EQ(describe_headroom(lab_.run()), "about 1.98x is left before the card's limit");
+  EXPECT_EQ(describe_headroom(headroom_of(lab_.run())),
+            "about 1.98x is left before the card's limit");
   submit({103, 103, 103, 130});
-  EXPECT_FALSE(is_near_limit(lab_.run()));
+  EXPECT_FALSE(is_near_limit(headroom_of(lab_.run())));
   submit({103, 103, 103, 110});
-  EXPECT_THAT(describe_headroom(lab_.run()),
+  EXPECT_THAT(describe_headroom(headroom_of(lab_.run())),
               AllOf(HasSubstr("1.04x"), HasSubstr("unlikely to pay")));
 }
 

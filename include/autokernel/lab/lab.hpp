@@ -38,10 +38,12 @@ struct Candidate : Journal {
 /// Every call needs the baton, which the thread that opens the lab holds from the start.
 class Lab {
  public:
+  static constexpr Seconds kFirstPause{2};
+
   /// For `first_pause`, see JudgePool::ask. With a `sibling`, whose workers must be the same cards
   /// in the same order, the two labs have one baton and take turns at the cards.
   Lab(RunWriter& writer, const std::vector<Worker>& workers, const Target& target,
-      Observer observer, Seconds first_pause = Seconds(2), Lab* sibling = nullptr);
+      Observer observer, Seconds first_pause = kFirstPause, Lab* sibling = nullptr);
 
   Baton& baton() { return baton_; }
   const Run& run() const { return writer_.run(); }
@@ -49,6 +51,7 @@ class Lab {
   const Observer& observer() const { return observer_; }
   /// Empty while the run has no kernel.
   const SourceTree& best_kernel() const { return best_kernel_; }
+  const Machine& machine() const { return pool_.machine(); }
   int workers() const { return pool_.size(); }
   bool is_judging() const {
     return shared_->compiling > 0 || shared_->turns_taken > shared_->turns_ended;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "autokernel/lab/lab.hpp"
@@ -8,8 +9,8 @@
 namespace autokernel {
 
 /// Queues the diff, saved reply, source file or kernel folder at `path`, and returns its ticket.
-/// Throws Error.
-std::string queue_candidate(const Run& run, const fs::path& path);
+/// It is a change to the kernel of `base`, or else to the best one. Throws Error.
+std::string queue_candidate(const Run& run, const fs::path& path, std::optional<int> base = {});
 
 bool is_queued(const fs::path& run_folder, const std::string& ticket);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -36,13 +37,11 @@ struct Agenda {
     std::function<void(const std::string&)> on_set_aside = [](const std::string&) {};
   };
 
-  Agenda(Lab& lab) : folder(lab.run().folder), items(1) { items.front().lab = &lab; }
-  Agenda(fs::path folder, std::vector<Item> items)
-      : folder(std::move(folder)), items(std::move(items)) {}
+  Agenda(Lab& lab) : account(lab.run()), items(1) { items.front().lab = &lab; }
+  Agenda(Account account, std::vector<Item> items)
+      : account(std::move(account)), items(std::move(items)) {}
 
-  Account account() const;
-
-  fs::path folder;  ///< Where the night is counted.
+  Account account;
   std::vector<Item> items;
 };
 
@@ -61,6 +60,10 @@ struct Circumstances {
 
 /// What a model is to try next. It follows from the records, so it survives a restart.
 Assignment next_assignment(const Run& run, const Circumstances& circumstances = {});
+
+/// For a user who chooses the kernel: that of `base`, or else the best. Throws Error if that
+/// experiment has none.
+Assignment assignment_on(const Run& run, std::optional<int> base);
 
 /// Whether a model has answered well under these settings in the night that is under way.
 bool has_answered_tonight(const Account& account, const std::string& settings_hash);

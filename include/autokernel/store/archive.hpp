@@ -33,13 +33,16 @@ std::string archive_table(const Run& run);
 /// be saved. Unset where the limits were not measured.
 std::optional<double> spare_share(const SizeTiming& timing);
 
-/// The most that the score can still be multiplied by. Unset as spare_share is.
-std::optional<double> headroom(const Run& run);
+/// Stands in for spare_share where a choice must be made without it.
+inline constexpr double kGuessedSpareShare = 0.5;
 
-/// Whether the headroom is so small that further spending is unlikely to pay.
-bool is_near_limit(const Run& run);
+/// The most that the score can still be multiplied by. Unset as spare_share is.
+std::optional<double> headroom_of(const Run& run);
+
+/// Whether so little headroom is left that further spending is unlikely to pay.
+bool is_near_limit(std::optional<double> headroom);
 
 /// In a line; empty if it is unknown.
-std::string describe_headroom(const Run& run);
+std::string describe_headroom(std::optional<double> headroom);
 
 }  // namespace autokernel

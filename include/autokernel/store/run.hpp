@@ -52,8 +52,7 @@ struct BestProfile {
 /// An earlier run's part of lessons.json. All of its text may be a stranger's.
 struct Lessons {
   std::string run_id;
-  std::string source;  ///< Its target, starting kernel and card.
-  bool is_rehearsal = false;
+  std::string source;                ///< Its target, starting kernel and card.
   std::vector<std::string> entries;  ///< The most telling first.
 };
 

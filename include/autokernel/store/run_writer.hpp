@@ -20,8 +20,9 @@ class RunInUse : public Error {
 /// Holds a run folder's run.lock. The system lets go of it however the process ends.
 class RunLock {
  public:
-  /// Creates the folder. Throws RunInUse, or Error if it is unwritable or holds something else.
-  explicit RunLock(const fs::path& folder);
+  /// Creates the folder. Throws RunInUse, or Error if it is unwritable or holds something else
+  /// but not the file `mark`.
+  explicit RunLock(const fs::path& folder, std::string_view mark = "run.json");
   ~RunLock();
   RunLock(const RunLock&) = delete;
   RunLock& operator=(const RunLock&) = delete;
