@@ -1,11 +1,12 @@
 #pragma once
 
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "autokernel/store/run.hpp"
+#include "autokernel/support/files.hpp"
 #include "autokernel/support/text.hpp"
 #include "test_python.hpp"
 
@@ -86,7 +87,7 @@ inline void expect_every_tool_to_work(const std::string& flags, int shuffles) {
   EXPECT_THAT(texts[6], AnyOf(HasSubstr("| rows_1 | `rmsnorm` |"), HasSubstr("CPU device has none"),
                               HasSubstr("not installed"), HasSubstr("ERR_NVGPUCTRPERM")));
   EXPECT_THAT(texts[9], HasSubstr("Experiment 1: not_faster"));
-  EXPECT_EQ(read_run(folder.path() / "run").value().experiments.size(), 2);
+  EXPECT_THAT(read_file(folder.path() / "run/results.tsv"), HasSubstr("\tShuffle for nothing.\t"));
   if (texts[7].find("nvdisasm is not installed") != std::string::npos)
     GTEST_SKIP() << "All but `disassemble` works, which needs nvdisasm.";
   EXPECT_THAT(texts[7], AllOf(ContainsRegex("loop .*kernel.cu:2[34].* LDG"),
