@@ -363,7 +363,11 @@ ExitCode parse_and_run(int argc, const char* const* argv, JudgeFactory judge_fac
     parse_parameter(with_value_as_number(setting, arguments), arguments.parameters);
   }
   if (!arguments.model_config.empty()) {
-    apply_model_config(arguments.model_config, chosen_target({.target = arguments.target}),
+    const std::optional<Run> run = arguments.run.empty() ? std::nullopt : read_run(arguments.run);
+    if (!run && arguments.target.empty())
+      arguments.target = target_for_model(arguments.model_config);
+    apply_model_config(arguments.model_config,
+                       run ? run->target() : chosen_target({.target = arguments.target}),
                        arguments.parameters);
   }
   return chosen(arguments);

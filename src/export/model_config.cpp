@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "autokernel/spec/target_folder.hpp"
 #include "autokernel/support/embedded.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/text.hpp"
@@ -22,6 +23,7 @@ using Keys = std::initializer_list<const char*>;
 
 constexpr std::size_t kConfigLimitBytes = 4 << 20;
 constexpr int kDeepestNesting = 32;
+constexpr const char* kSlidingLayer = "sliding_attention";
 
 // Each family of models has its own word for the same thing.
 constexpr Keys kHeadKeys = {"num_attention_heads", "n_head", "n_heads", "num_heads"};
@@ -137,11 +139,15 @@ std::int64_t head_dim_of(const Section& model, std::int64_t q_heads) {
       model.file(), q_heads);
 }
 
+bool is_full_layer(const Json& type) {
+  return type == "full_attention" || type == "attention";
+}
+
 /// Layers with no softmax may stand between those with plain attention.
-bool has_other_layers(const Json& types) {
+bool has_other_layers(const Json& types, Attention attention) {
   if (types.is_null()) return false;
-  const auto is_plain = [](const Json& type) {
-    return type == "full_attention" || type == "attention";
+  const auto is_plain = [attention](const Json& type) {
+    return is_full_layer(type) || (attention == Attention::paged && type == kSlidingLayer);
   };
   const auto is_known = [&](const Json& type) {
     return is_plain(type) || is_listed("layers_without_softmax", type);
@@ -173,6 +179,7 @@ struct Feature {
   const char* key;
   const char* name;
   bool is_used;
+  bool needs_only_paged = false;
 };
 
 /// Keys of which this much is known get a reason of their own.
@@ -183,7 +190,7 @@ std::vector<Feature> features_of(const Section& model, double head_dim) {
   constexpr const char* kScale = "a scale other than 1 / sqrt(head_dim)";
   return {
       flag("kv_lora_rank", "multi-head latent attention"),
-      flag("attn_logit_softcapping", "logit soft-capping"),
+      {"attn_logit_softcapping", "logit soft-capping", model.is_on("attn_logit_softcapping"), true},
       flag("is_encoder_decoder", "cross-attention"),
       flag("use_bidirectional_attention", "attention that is not causal"),
       {"is_causal", "attention that is not causal", model["is_causal"] == false},
@@ -192,18 +199,21 @@ std::vector<Feature> features_of(const Section& model, double head_dim) {
       {"attn_config", "ALiBi", Section(model["attn_config"], model.file()).is_on("alibi")},
       {"model_type", "ALiBi", model["model_type"] == "bloom"},
       {"model_type", "state-space layers", model["model_type"] == "mamba2"},
-      {"model_type", "attention sinks", model["model_type"] == "gpt_oss"},
-      {"layer_types", "sliding or chunked windows, or layers of another kind",
-       has_other_layers(model["layer_types"])},
+      {"model_type", "attention sinks", model["model_type"] == "gpt_oss", true},
+      {"layer_types", "chunked windows, or layers of another kind",
+       has_other_layers(model["layer_types"], Attention::paged)},
+      {"layer_types", "a sliding window in some layers",
+       has_other_layers(model["layer_types"], Attention::dense), true},
       flag("attention_layers", "a sliding window in some layers"),
-      {"sliding_window", "a sliding window", has_window(model, "sliding_window")},
+      {"sliding_window", "a sliding window", has_window(model, "sliding_window"), true},
       {"attention_chunk_size", "chunked windows", has_window(model, "attention_chunk_size")},
       {"v_head_dim", "values of another size than keys", differs(model["v_head_dim"], head_dim)},
-      {"query_pre_attn_scalar", kScale, differs(model["query_pre_attn_scalar"], head_dim)},
+      {"query_pre_attn_scalar", kScale, differs(model["query_pre_attn_scalar"], head_dim), true},
       {"attention_multiplier", kScale,
-       differs(model["attention_multiplier"], 1 / std::sqrt(head_dim))},
-      {"scale_attn_weights", kScale, model["scale_attn_weights"] == false},
-      flag("scale_attn_by_inverse_layer_idx", kScale),
+       differs(model["attention_multiplier"], 1 / std::sqrt(head_dim)), true},
+      {"scale_attn_weights", kScale, model["scale_attn_weights"] == false, true},
+      {"scale_attn_by_inverse_layer_idx", kScale, model.is_on("scale_attn_by_inverse_layer_idx"),
+       true},
   };
 }
 
@@ -228,7 +238,7 @@ const char* unknown_key(const Section& model, const std::vector<Feature>& featur
   return nullptr;
 }
 
-void refuse_other_attention(const Section& model, const Parameters& found) {
+void refuse_other_attention(const Section& model, const Parameters& found, Attention attention) {
   constexpr const char* kUnknown = "autokernel does not know what that does to attention";
   const auto refuse = [&](const char* key, const std::string& cause) {
     throw Error(
@@ -238,9 +248,11 @@ void refuse_other_attention(const Section& model, const Parameters& found) {
         found.at("head_dim"));
   };
   const std::vector<Feature> features = features_of(model, found.at("head_dim"));
-  for (const auto& [key, name, is_used] : features) {
-    if (is_used)
-      refuse(key, fmt::format("the model needs {}, which the kernels do not compute", name));
+  for (const auto& [key, name, is_used, needs_only_paged] : features) {
+    if (!is_used || (needs_only_paged && attention == Attention::paged)) continue;
+    refuse(key, fmt::format("the model needs {}, which {}", name,
+                            needs_only_paged ? "only --target paged-attn computes"
+                                             : "the kernels do not compute"));
   }
   if (const char* key = unknown_key(model, features)) refuse(key, kUnknown);
   if (!std::ranges::all_of(model["architectures"], is_causal_architecture)) {
@@ -258,9 +270,50 @@ void refuse_other_attention(const Section& model, const Parameters& found) {
   }
 }
 
+/// What paged-attn is to time: the model's window, in all layers or only some, and its other
+/// features.
+Parameters timed_features_of(const Section& model) {
+  const Json& types = model["layer_types"];
+  bool slides = has_window(model, "sliding_window");
+  bool has_full_layers = false;
+  if (types.is_array()) {
+    slides = std::ranges::count(types, Json(kSlidingLayer)) != 0;
+    has_full_layers = std::ranges::any_of(types, is_full_layer);
+  } else if (model.is_on("use_sliding_window") && model.is_on("max_window_layers")) {
+    // Qwen's first layers have none.
+    has_full_layers = true;
+    slides &= model.count({"max_window_layers"}) < model.count({"num_hidden_layers"});
+  }
+  if (slides && !model.is_on("sliding_window")) {
+    throw Error("{} has sliding layers and no sliding_window. Mend it, or use --set.",
+                model.file());
+  }
+  const Json& cap = model["attn_logit_softcapping"];
+  if (!cap.is_null() && (!cap.is_number() || cap < 0 || cap > 1e6)) {
+    throw Error("{} has {}, which is no cap. Mend it, or use --set.", model.file(),
+                model.quote("attn_logit_softcapping"));
+  }
+  return {{"window", slides ? model.count({"sliding_window"}).value_or(0) : 0},
+          {"full_layers", slides && has_full_layers},
+          {"softcap", cap.is_null() ? 0 : static_cast<std::int64_t>(std::ceil(cap.get<double>()))},
+          {"sinks", model["model_type"] == "gpt_oss"}};
+}
+
+struct ConfigFile {
+  explicit ConfigFile(const fs::path& path) {
+    std::error_code ignored;
+    name = (fs::is_directory(path, ignored) ? path / "config.json" : path).string();
+    text = read_text(name, kConfigLimitBytes);
+  }
+
+  std::string name;
+  std::string text;
+};
+
 }  // namespace
 
-ModelConfig parse_model_config(std::string_view text, const std::string& name) {
+ModelConfig parse_model_config(std::string_view text, const std::string& name,
+                               Attention attention) {
   const std::vector<Json> levels = nested_models(parse_json(text, name));
   const Json nothing;
   const Section model(levels.empty() ? nothing : levels.back(), name);
@@ -274,34 +327,54 @@ ModelConfig parse_model_config(std::string_view text, const std::string& name) {
                                     {"head_dim", head_dim_of(model, *q_heads)}}};
   for (const Json& level : levels) {
     const Section section(level, name);
-    refuse_other_attention(section, config.parameters);
+    refuse_other_attention(section, config.parameters, attention);
     for (const char* key : {"torch_dtype", "dtype"}) {
       if (section[key].is_string()) config.dtype = section[key];
     }
   }
+  if (attention == Attention::paged) {
+    config.parameters.merge(timed_features_of(model));
+    config.parameters["fp16"] = config.dtype == "float16" ? 1 : 0;
+  }
   return config;
 }
 
+std::string target_for_model(const fs::path& path) {
+  const ConfigFile file(path);
+  try {
+    const ModelConfig config = parse_model_config(file.text, file.name, Attention::dense);
+    load_target("gqa-attn", config.parameters);
+    if (config.dtype != "float16") return "gqa-attn";
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): paged-attn takes it, or says why not.
+  }
+  return "paged-attn";
+}
+
 void apply_model_config(const fs::path& path, const Target& target, Parameters& parameters) {
-  std::error_code ignored;
-  const fs::path file = fs::is_directory(path, ignored) ? path / "config.json" : path;
-  const auto [found, dtype] = parse_model_config(read_text(file, kConfigLimitBytes), file.string());
+  const ConfigFile file(path);
+  const bool is_paged = target.parameters.contains("full_layers");
+  auto [found, dtype] =
+      parse_model_config(file.text, file.name, is_paged ? Attention::paged : Attention::dense);
+  // A model may be loaded in another dtype than it was saved in.
+  const bool is_dtype_chosen = is_paged && parameters.contains("fp16");
+  if (is_dtype_chosen) found.erase("fp16");
   for (const auto& [name, value] : found) {
     if (const auto given = parameters.try_emplace(name, value).first->second; given != value) {
       throw Error("--set {}={} contradicts {}, which gives {}. Leave one of them out.", name, given,
-                  file.string(), value);
+                  file.name, value);
     }
   }
   try {
     parse_target(target.files, found);
   } catch (const Error& error) {
-    throw Error("{} does not fit {}: {}", file.string(), target.name, error.what());
+    throw Error("{} does not fit {}: {}", file.name, target.name, error.what());
   }
-  if (dtype.empty() || dtype == "bfloat16") return;
+  if (dtype.empty() || dtype == "bfloat16" || is_dtype_chosen || (is_paged && dtype == "float16"))
+    return;
   fmt::print(stderr,
-             "{} is a {} model, and the kernels take bfloat16 only. Load it with "
+             "{} is a {} model, and these kernels will take bfloat16. Load it with "
              "dtype=torch.bfloat16, which changes its rounding, or an export will not be used.\n",
-             printable(file.string()), shorten(single_line(dtype), 40));
+             printable(file.name), shorten(single_line(dtype), 40));
 }
 
 }  // namespace autokernel

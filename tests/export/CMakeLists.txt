@@ -27,3 +27,14 @@ add_client_test(WorksInTransformers gpu ${python} test_transformers.py)
 add_test(NAME Exported.InstallsIntoLlamaCpp
   COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/llama_cpp/test_install.py $<TARGET_FILE:autokernel>)
 set_tests_properties(Exported.InstallsIntoLlamaCpp PROPERTIES LABELS export TIMEOUT 600)
+
+function(add_paged_test name label)
+  add_test(NAME PagedExport.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/paged/run.sh
+    $<TARGET_FILE:autokernel> ${CMAKE_CURRENT_BINARY_DIR}/paged_${name} ${ARGN})
+  set_tests_properties(PagedExport.${name} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 900)
+endfunction()
+add_paged_test(Rehearsed export --rehearsal --set q_heads=4 --set kv_heads=2 --set head_dim=64)
+add_paged_test(OnTheGpu gpu)
+add_paged_test(Sanitized gpu)
+set_tests_properties(PagedExport.OnTheGpu PagedExport.Sanitized PROPERTIES RUN_SERIAL ON)
+set_tests_properties(PagedExport.Sanitized PROPERTIES ENVIRONMENT PAGED_SANITIZE=1)

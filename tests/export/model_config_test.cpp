@@ -23,9 +23,9 @@ Parameters heads(int q_heads, int kv_heads, int head_dim) {
   return {{"q_heads", q_heads}, {"kv_heads", kv_heads}, {"head_dim", head_dim}};
 }
 
-std::string refusal_of(const std::string& text) {
+std::string refusal_of(const std::string& text, Attention attention = Attention::dense) {
   try {
-    parse_model_config(text, "config.json");
+    parse_model_config(text, "config.json", attention);
   } catch (const Error& error) {
     return error.what();
   }
@@ -112,12 +112,53 @@ TEST(ModelConfig, RefusesOtherAttentionByName) {
   }
 }
 
+TEST(ModelConfig, FindsEachKindOfLayerForPagedAttention) {
+  // fp16, window, full_layers, softcap and sinks.
+  const std::pair<const char*, std::array<int, 5>> cases[] = {
+      {R"("model_type": "llama", "torch_dtype": "float16")", {1, 0, 0, 0, 0}},
+      {R"("model_type": "mistral")", {0, 4096, 0, 0, 0}},
+      {R"("model_type": "mistral", "sliding_window": null)", {0, 0, 0, 0, 0}},
+      {R"("model_type": "phi3", "sliding_window": 2047, "max_position_embeddings": 4096)",
+       {0, 2047, 0, 0, 0}},
+      {R"("model_type": "qwen2", "use_sliding_window": true, "max_window_layers": 21, "num_hidden_layers": 28)",
+       {0, 4096, 1, 0, 0}},
+      {R"("model_type": "qwen2", "use_sliding_window": true, "max_window_layers": 28, "num_hidden_layers": 28)",
+       {0, 0, 0, 0, 0}},
+      {R"("model_type": "gemma2", "query_pre_attn_scalar": 144, "final_logit_softcapping": 30.0)",
+       {0, 4096, 1, 50, 0}},
+      {R"("model_type": "gemma3", "text_config": {"model_type": "gemma3_text", "sliding_window": 1024})",
+       {0, 1024, 1, 0, 0}},
+      {R"("model_type": "gpt_oss", "dtype": "bfloat16")", {0, 128, 1, 0, 1}},
+      {R"("model_type": "granite")", {0, 0, 0, 0, 0}},
+  };
+  for (const auto& [setting, expected] : cases) {
+    const Parameters found =
+        parse_model_config(config_with(setting), "config.json", Attention::paged).parameters;
+    EXPECT_THAT(expected,
+                testing::ElementsAre(found.at("fp16"), found.at("window"), found.at("full_layers"),
+                                     found.at("softcap"), found.at("sinks")))
+        << setting;
+    EXPECT_NO_THROW(load_target("paged-attn", found)) << setting;
+  }
+  for (const auto& [setting, message] : {
+           std::pair{R"("layer_types": ["sliding_attention"])", "no sliding_window"},
+           {R"("layer_types": ["sliding_attention", "chunked_attention"])", "chunked windows"},
+           {R"("attn_logit_softcapping": "50")", "no cap"},
+           {R"("model_type": "gemma3_text", "use_bidirectional_attention": true)", "not causal"},
+           {R"("model_type": "gemma3n_text")", "does not know"},
+           {R"("kv_lora_rank": 512)", "latent attention"},
+       }) {
+    EXPECT_THAT(refusal_of(config_with(setting), Attention::paged), HasSubstr(message));
+  }
+}
+
 TEST(ModelConfig, RefusesRealModelsThatAreNotPlain) {
   for (const auto& [file, cause] : {std::pair{"bert-ner", "not causal"},
                                     {"minimax-m3", "sparse_attention_config"},
                                     {"nemotron-super-49b", "block_configs"}}) {
     const auto path = fmt::format(AUTOKERNEL_SOURCE_DIR "/tests/export/configs/{}.json", file);
     EXPECT_THAT(refusal_of(read_text(path)), HasSubstr(cause));
+    EXPECT_THAT(refusal_of(read_text(path), Attention::paged), HasSubstr(cause));
   }
 }
 
@@ -138,9 +179,19 @@ TEST(ModelConfig, RefusesWhatIsNotAConfig) {
 }
 
 TEST(ModelConfig, AnyValueOfAnyKeyGivesParametersOrAnError) {
-  const std::vector<const char*> keys = {
-      "text_config", "attn_config", "head_dim",   "layer_types",   "sliding_window",
-      "multi_query", "v_head_dim",  "model_type", "architectures", "max_position_embeddings"};
+  const std::vector<const char*> keys = {"text_config",
+                                         "attn_config",
+                                         "head_dim",
+                                         "layer_types",
+                                         "sliding_window",
+                                         "multi_query",
+                                         "v_head_dim",
+                                         "model_type",
+                                         "architectures",
+                                         "max_position_embeddings",
+                                         "attn_logit_softcapping",
+                                         "use_sliding_window",
+                                         "max_window_layers"};
   const std::vector<const char*> values = {"null", "true", "-1",   "0",        "7",
                                            "1e99", "[]",   "[{}]", R"("a\n")", "{}"};
   std::mt19937 random(1);
@@ -151,6 +202,7 @@ TEST(ModelConfig, AnyValueOfAnyKeyGivesParametersOrAnError) {
   for (int i = 0; i < 500; ++i) {
     const std::string text = config_with(setting() + ", " + setting());
     EXPECT_NO_THROW(refusal_of(text)) << text;
+    EXPECT_NO_THROW(refusal_of(text, Attention::paged)) << text;
   }
 }
 
@@ -160,14 +212,19 @@ TEST_F(ModelConfigFlag, TakesAFileOrItsFolderAndMustAgreeWithSet) {
   write_file(path("my mod\xC3\xA8le/config.json"),
              "\xEF\xBB\xBF" + replace_all(config_with(R"("dtype": "float16")"), "\n", "\r\n"));
   write_file(path("wide.json"), config_with(R"("head_dim": 256)"));
-  const ProcessResult result =
-      shell("autokernel export --kernel naive --no-bench --out a --model-config my*");
+  const ProcessResult result = shell(
+      "autokernel export --kernel naive --no-bench --out a --target gqa-attn --model-config my*");
   EXPECT_THAT(result.output, HasSubstr("head_dim=128 kv_heads=4 q_heads=28"));
-  EXPECT_THAT(result.errors, HasSubstr("is a float16 model, and the kernels take bfloat16 only"));
+  EXPECT_THAT(result.errors, HasSubstr("is a float16 model, and these kernels will take bfloat16"));
   expect_refusal("autokernel check naive --model-config my*/config.json --set kv_heads=7",
                  "--set kv_heads=7 contradicts");
-  expect_refusal("autokernel run --model-config wide.json",
+  expect_refusal("autokernel run --target gqa-attn --model-config wide.json",
                  "wide.json does not fit gqa-attn: head_dim=256 is not supported");
+  EXPECT_EQ(target_for_model(path("wide.json")), "paged-attn");
+  EXPECT_THAT(output_of("autokernel export --kernel naive --no-bench --out b --model-config my*"),
+              HasSubstr("paged-attn fp16=1 full_layers=0 head_dim=128"));
+  write_file(path("plain.json"), config_with(""));
+  EXPECT_EQ(target_for_model(path("plain.json")), "gqa-attn");
   expect_refusal("autokernel bench naive --model-config missing.json", "missing.json");
 }
 

@@ -3,7 +3,7 @@
 // Decode's arithmetic: 16 rows against 16 keys at a time.
 
 #include "decode_merge.cuh"
-#include "matrix.cuh"
+#include "query_tile.cuh"
 
 namespace decode {
 

@@ -4,7 +4,7 @@
 // and the last to arrive merges them, so there is no second launch.
 
 #include "decode_merge.cuh"
-#include "matrix.cuh"
+#include "query_tile.cuh"
 
 namespace decode {
 

@@ -43,7 +43,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     __syncthreads();
     tile.copy_keys<kThreads>(shared.keys, call.k, call.k_strides, key - kBlockKeys);
     if (tile.keys_seen_by(0) < key + kBlockKeys) accumulator.mask(tile, key);
-    accumulator.compute_p();
+    accumulator.compute_p(kLogitScale);
     accumulator.add_pv(shared.values);
   }
   accumulator.store(tile, shared.q);

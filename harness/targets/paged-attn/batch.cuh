@@ -1,0 +1,114 @@
+#pragma once
+
+// What a size stands for: its sequences' lengths, its features, and the shape of its cache.
+
+#include <autokernel/target.cuh>
+
+namespace paged {
+
+struct Lengths {
+  int q;
+  int kv;
+};
+
+enum Pattern { kEqual, kEvenSteps, kGeometricSteps, kMixed, kFirstDrawn };
+
+// Lengths repeat after this many sequences, so that a sum over a large batch is quick.
+constexpr int kPeriod = 256;
+
+__device__ inline Lengths drawn_lengths(const ak::Size& size, ak::Random random) {
+  const long long q_kind = random.between(0, 7);
+  const long long q = q_kind == 0   ? 0
+                      : q_kind < 4  ? 1
+                      : q_kind == 4 ? random.between(2, 9)
+                                    : random.between(1, size.q_len);
+  const long long any = random.between(1, size.kv_len);
+  const long long kinds[] = {
+      0, q, q, any / 64 * 64 + random.between(0, 1), any / 16 * 16, random.between(1, 20)};
+  const long long kv_kind = random.between(0, 11);
+  return {static_cast<int>(min(q, size.q_len)),
+          static_cast<int>(min(kv_kind < 6 ? kinds[kv_kind] : any, size.kv_len))};
+}
+
+// The last of a period is the longest.
+__device__ inline Lengths lengths_of(const ak::Size& size, int index) {
+  const int last = min(static_cast<int>(size.batch), kPeriod) - 1;
+  index %= kPeriod;
+  if (size.lengths == kEqual || index == last) {
+    return {static_cast<int>(size.q_len), static_cast<int>(size.kv_len)};
+  }
+  if (size.lengths >= kFirstDrawn) {
+    return drawn_lengths(size, ak::Random(ak::random_bits(size.lengths, index)));
+  }
+  const long long shortest = min(size.shortest, size.kv_len);
+  long long kv = shortest + (size.kv_len - shortest) * index / last;
+  if (size.lengths == kGeometricSteps) {
+    const double growth = pow(1.0 * size.kv_len / shortest, 1.0 * index / last);
+    kv = min(static_cast<long long>(shortest * growth + 0.5), size.kv_len);
+  }
+  const bool is_decode = size.lengths == kMixed && index % 8 != 7;
+  return {is_decode ? 1 : static_cast<int>(min(size.q_len, kv)), static_cast<int>(kv)};
+}
+
+// Size::features, modulo kKinds.
+enum FeatureKind { kAllFeatures = 1, kNotCausal, kKinds = 8 };
+
+__device__ inline void set_features(const ak::Size& size, ak::Problem& problem) {
+  const bool slides = ak::kWindow > 0 && !(ak::kFullLayers && size.full_layer);
+  problem.window_left = slides ? ak::kWindow - 1 : ak::kUnlimited;
+  problem.window_right = 0;
+  problem.has_sinks = ak::kSinks;
+  problem.scale = 1 / sqrtf(ak::kHeadDim);
+  problem.softcap = ak::kSoftcap;
+  if (size.features == 0) return;
+
+  ak::Random random(size.features);
+  const long long kind = size.features % kKinds;
+  const auto is_on = [&] { return random.between(0, 1) == 0 || kind == kAllFeatures; };
+  const auto width = [&] {
+    const long long widest = kind == kAllFeatures ? size.kv_len * 3 / 4 : size.kv_len;
+    const bool is_narrow = random.between(0, 2) == 0 && kind != kAllFeatures;
+    return static_cast<int>(is_narrow ? random.between(0, 20) : random.between(widest / 2, widest));
+  };
+  problem.window_left = is_on() ? width() : ak::kUnlimited;
+  if (kind == kNotCausal) problem.window_right = is_on() ? width() + 1 : ak::kUnlimited;
+  problem.has_sinks = is_on();
+  if (is_on()) problem.scale *= random.between(0, 1) ? random.between(3, 8) * 0.1f : 2.3f;
+  problem.softcap = is_on() ? random.between(20, 500) * 0.1f : 0;
+}
+
+// The first key that any of a sequence's queries sees.
+__device__ inline int first_used_key(const ak::Problem& problem, Lengths lengths) {
+  return lengths.q == 0 ? lengths.kv : max(lengths.kv - lengths.q - problem.window_left, 0);
+}
+
+// Each sequence has room for `width` pages, which a trial shuffles.
+struct Cache {
+  enum Kind {
+    kPool,    // As in vLLM and SGLang. Shared pages come on top.
+    kOwn,     // Each sequence has its own pages, as in transformers.
+    kPacked,  // Sequences follow each other, and a page's number is its first slot.
+  };
+
+  __device__ explicit Cache(const ak::Size& size) {
+    const uint64_t draw = size.layout == 0 ? 7 : ak::random_bits(size.layout, 0) % 8;
+    kind = size.shared_pages > 0 || size.far || draw > 1 ? kPool : draw == 0 ? kOwn : kPacked;
+    page_slots = static_cast<int>(kind == kPacked ? size.kv_len : size.page_size);
+    width = static_cast<int>(ak::ceil_div(size.kv_len, page_slots));
+    shared_pages = min(static_cast<int>(size.shared_pages), width);
+    pages = size.batch * width + shared_pages;
+  }
+
+  Kind kind;
+  int page_slots;
+  int width;
+  int shared_pages;
+  long long pages;
+};
+
+// Of a graph that was captured for more.
+__device__ inline int padding_tokens(const ak::Size& size) {
+  return size.lengths < kFirstDrawn ? 0 : static_cast<int>(size.lengths % 4);
+}
+
+}  // namespace paged

@@ -1,0 +1,1 @@
+../gqa-attn/families.cuh

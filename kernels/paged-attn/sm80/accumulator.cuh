@@ -1,0 +1,104 @@
+#pragma once
+
+// What paged attention adds to WarpRows: soft-capping, a mask with two edges, and two ways out.
+
+#include "partial.cuh"
+
+template <int kRows, int kKeys>
+class Accumulator : public WarpRows<Element, kRows, kKeys> {
+  using Base = WarpRows<Element, kRows, kKeys>;
+  using Base::first_row_;
+  using Base::kSlabs;
+  using Base::lane_;
+  using Base::row_of;
+  using Base::slabs_;
+
+ public:
+  __device__ explicit Accumulator(int first_row) : Base(first_row) {}
+
+  // Turns the scores of the keys from `first_key` on into P. `is_clear` says that all rows see all.
+  __device__ void softmax(const ak::Call& call, const Tile& tile, int first_key, bool is_clear) {
+    if (call.softcap > 0) cap(2 * kLog2E * __fdividef(call.scale, call.softcap));
+    if (!is_clear) mask(call, tile, first_key);
+    this->compute_p((call.softcap > 0 ? call.softcap : call.scale) * kLog2E);
+  }
+
+  __device__ void store(Partial* partials, int rows) const {
+#pragma unroll
+    for (int s = 0; s < kSlabs; ++s) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const auto& slab = slabs_[s];
+        const int row = row_of(s, half);
+        const float sum = ptx::quad_sum(slab.sum[half]);
+        if (row >= rows) continue;
+        auto* const pairs = reinterpret_cast<float2*>(partials[row].o) + lane_ % 4;
+#pragma unroll
+        for (int i = 0; i < ak::kHeadDim / 2; i += 4) {
+          pairs[i] = {slab.o[i + 2 * half], slab.o[i + 2 * half + 1]};
+        }
+        if (lane_ % 4 == 0) partials[row].max_and_sum = {slab.max[half], sum};
+      }
+    }
+  }
+
+  // Goes through the warp's own rows of `staging`, so that global memory gets 16 bytes a lane.
+  template <int kTileRows>
+  __device__ void write_out(const ak::Call& call, const Tile& tile,
+                            Matrix<kTileRows>& staging) const {
+    const Rows rows = tile.rows;
+    __syncwarp();
+#pragma unroll
+    for (int s = 0; s < kSlabs; ++s) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const auto& slab = slabs_[s];
+        const int row = row_of(s, half);
+        const float scale =
+            finish_row(call, rows.token(row), rows.head(tile.kv_head, row), slab.max[half],
+                       ptx::quad_sum(slab.sum[half]), lane_ % 4 == 0 && row < rows.count);
+#pragma unroll
+        for (int i = 2 * half; i < ak::kHeadDim / 2; i += 4) {
+          reinterpret_cast<uint32_t*>(&staging.chunks[staging.place(row, i / 4)])[lane_ % 4] =
+              ptx::pack<Element>(slab.o[i] * scale, slab.o[i + 1] * scale);
+        }
+      }
+    }
+    __syncwarp();
+    const int end = min(first_row_ + kRows, rows.count) * kDataChunks;
+    for (int i = first_row_ * kDataChunks + lane_; i < end; i += 32) {
+      const int row = i / kDataChunks;
+      const int chunk = i % kDataChunks;
+      reinterpret_cast<uint4*>(
+          out_row(call, rows.token(row), rows.head(tile.kv_head, row)))[chunk] =
+          staging.chunks[staging.place(row, chunk)];
+    }
+  }
+
+ private:
+  // tanh through 2^x. tanh.approx is off by 0.05%, which at a cap of 50 is 2.5% of P.
+  __device__ void cap(float to_exponent) {
+#pragma unroll
+    for (auto& slab : slabs_) {
+#pragma unroll
+      for (float& score : slab.scores) score = 1 - 2 * ptx::rcp(1 + ptx::ex2(score * to_exponent));
+    }
+  }
+
+  __device__ void mask(const ak::Call& call, const Tile& tile, int first_key) {
+    const int own_key = first_key + lane_ % 4 * 2;
+#pragma unroll
+    for (int s = 0; s < kSlabs; ++s) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const int first = tile.first_key(call, row_of(s, half)) - own_key;
+        const int end = tile.end_key(call, row_of(s, half)) - own_key;
+#pragma unroll
+        for (int i = 0; i < kKeys / 2; ++i) {
+          const bool is_hidden = ptx::column_of(i) < first || ptx::column_of(i) >= end;
+          if (ptx::half_of(i) == half && is_hidden) slabs_[s].scores[i] = -INFINITY;
+        }
+      }
+    }
+  }
+};

@@ -1,0 +1,166 @@
+#pragma once
+
+// Sequences with many query rows, which are bound by the tensor cores. Blocks stay resident, and
+// draw tiles from a counter.
+
+#include "accumulator.cuh"
+#include "prefill_schedule.cuh"
+
+namespace prefill {
+
+constexpr int kWarps = 4;           // knob: 4 8
+constexpr int kMostWarpRows = 32;   // knob: 16 32
+constexpr int kMostBlockKeys = 64;  // knob: 32 64
+
+constexpr int kThreads = kWarps * 32;
+// Heads of 256 fill the registers and the shared memory with half as much.
+constexpr int kBlockKeys = ak::kHeadDim > 128 ? 32 : kMostBlockKeys;
+constexpr int kTallRows = kWarps * (ak::kHeadDim > 128 ? 16 : kMostWarpRows);
+// If no sequence has more rows than this, smaller tiles let more blocks read at once.
+constexpr int kShortRows = kWarps * 16;
+
+template <int kTileRows>
+struct Shared {
+  // What the registers allow.
+  static constexpr int kMostBlocks =
+      larger((kTileRows == kShortRows && ak::kHeadDim <= 128 ? 384 : 256) / kThreads, 1);
+
+  __host__ __device__ static int blocks(const ak::Gpu& gpu) {
+    return resident_blocks(gpu, sizeof(Shared), kMostBlocks);
+  }
+
+  Matrix<kTileRows> q;
+  Matrix<kBlockKeys> keys;
+  Matrix<kBlockKeys> values;
+  // Of two blocks of keys in turn: the rows of K, then those of V.
+  const Element* addresses[2][2 * kBlockKeys];
+  Schedule<kTileRows, kBlockKeys> schedule;
+  Work work;
+};
+
+__host__ __device__ inline int count_blocks(const ak::Gpu& gpu, int tile_rows) {
+  return tile_rows == kShortRows ? Shared<kShortRows>::blocks(gpu) : Shared<kTallRows>::blocks(gpu);
+}
+
+__host__ __device__ inline long long most_items(const ak::Problem& problem,
+                                                const Division& division) {
+  const int rows = division.prefill_rows;
+  return division.most_parts *
+         smaller(1LL * problem.batch * ak::ceil_div(problem.max_q_len * ak::kGroup, rows),
+                 1LL * problem.tokens * ak::kGroup / rows + problem.batch);
+}
+
+__host__ __device__ inline void divide(const ak::Problem& problem, const ak::Gpu& gpu,
+                                       Division& division) {
+  division.prefill_rows = problem.max_q_len * ak::kGroup <= kShortRows ? kShortRows : kTallRows;
+  division.prefill_teams = larger(count_blocks(gpu, division.prefill_rows) / ak::kKvHeads, 1);
+  const int slots = kFineness * division.prefill_teams;
+  division.most_parts = larger(smaller(problem.max_kv_len / kLeastPartKeys, slots), 1);
+  if (division.most_parts == 1) return;
+  division.prefill_slots = smaller<long long>(slots, most_items(problem, division));
+}
+
+__host__ __device__ inline void launch(const ak::Problem& problem, const ak::Gpu& gpu,
+                                       const Division& division, ak::Plan& plan) {
+  const int blocks = smaller<long long>(count_blocks(gpu, division.prefill_rows),
+                                        most_items(problem, division) * ak::kKvHeads);
+  if (division.prefill_rows == kShortRows) {
+    plan.launch<"short_tiles">(division.config(blocks, kThreads, sizeof(Shared<kShortRows>)));
+  } else {
+    plan.launch<"tall_tiles">(division.config(blocks, kThreads, sizeof(Shared<kTallRows>)));
+  }
+}
+
+// The work stays in shared memory, since the registers are full.
+template <int kTileRows>
+__device__ void attend(const ak::Call& call, Shared<kTileRows>& shared) {
+  const Work& work = shared.work;
+  const Tile& tile = work.tile;
+  constexpr int kWarpRows = kTileRows / kWarps;
+  const int first_row = ptx::warp_index() * kWarpRows;
+  const int begin = uniform(work.begin);
+  const int end = uniform(work.end);
+  const int first_clear_key = uniform(tile.first_key(call, first_row + kWarpRows - 1));
+  const int last_clear_key = uniform(tile.end_key(call, first_row) - kBlockKeys);
+  Accumulator<kWarpRows, kBlockKeys> accumulator(first_row);
+
+  // A thread finds one row of K or V in each block. Past the last key it finds that one again,
+  // which the mask then hides. The table is read two blocks ahead.
+  const auto look_up = [&](int key) {
+    return tile.look_up(call, min(key + static_cast<int>(threadIdx.x % kBlockKeys), end - 1));
+  };
+  const auto publish = [&](int turn, KeyPlace place) {
+    if (threadIdx.x >= 2 * kBlockKeys) return;
+    shared.addresses[turn][threadIdx.x] = tile.cache_row(call, threadIdx.x >= kBlockKeys, place);
+  };
+  const auto copy = [&](Matrix<kBlockKeys>& to, const Element* const* addresses) {
+    gather_rows<kThreads>(to, [&](int row) { return addresses[row]; });
+    ptx::cp_async_commit_group();
+  };
+
+  KeyPlace next_place = {};
+  if (begin < end) {
+    const KeyPlace place = look_up(begin);
+    next_place = look_up(begin + kBlockKeys);
+    tile.copy_queries<kThreads>(call, shared.q);
+    publish(0, place);
+    __syncthreads();
+    copy(shared.keys, shared.addresses[0]);
+  }
+
+  // V arrives during S = Q K^T, and the next K during O += P V.
+  int turn = 0;
+#pragma unroll 1
+  for (int key = begin; key < end; key += kBlockKeys) {
+    ptx::cp_async_wait_group<0>();
+    __syncthreads();
+    copy(shared.values, shared.addresses[turn] + kBlockKeys);
+    turn ^= 1;
+    publish(turn, next_place);
+    next_place = look_up(key + 2 * kBlockKeys);
+    accumulator.compute_scores(shared.q, shared.keys);
+    ptx::cp_async_wait_group<0>();
+    __syncthreads();
+    if (key + kBlockKeys < end) copy(shared.keys, shared.addresses[turn]);
+    accumulator.softmax(call, tile, key, key >= first_clear_key && key <= last_clear_key);
+    accumulator.add_pv(shared.values);
+  }
+
+  if (uniform(work.parts) == 1) return accumulator.write_out(call, tile, shared.q);
+  accumulator.store(Division::of(call).for_prefill(call).rows_of(work.slot, tile.kv_head),
+                    tile.rows.count);
+}
+
+// `combine` puts the counter back to zero.
+template <int kTileRows>
+__device__ void serve(const ak::Call& call) {
+  extern __shared__ __align__(128) uint8_t prefill_memory[];
+  auto& shared = *reinterpret_cast<Shared<kTileRows>*>(prefill_memory);
+  follow_previous_launch();
+  if (ptx::warp_index() == 0) {
+    shared.schedule.open(call);
+    shared.schedule.take(call, blockIdx.x, shared.work);
+  }
+  __syncthreads();
+  while (uniform(shared.work.parts) > 0) {
+    attend(call, shared);
+    __syncthreads();
+    if (ptx::warp_index() == 0) {
+      const unsigned drawn = threadIdx.x == 0 ? atomicAdd(call.counters, 1U) : 0;
+      shared.schedule.take(call, gridDim.x + __shfl_sync(~0U, drawn, 0), shared.work);
+    }
+    __syncthreads();
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(kThreads, Shared<kShortRows>::kMostBlocks)
+    short_tiles(const __grid_constant__ ak::Call call) {
+  serve<kShortRows>(call);
+}
+
+extern "C" __global__ void __launch_bounds__(kThreads, Shared<kTallRows>::kMostBlocks)
+    tall_tiles(const __grid_constant__ ak::Call call) {
+  serve<kTallRows>(call);
+}
+
+}  // namespace prefill

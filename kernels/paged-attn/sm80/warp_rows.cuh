@@ -1,0 +1,1 @@
+../../gqa-attn/sm80/warp_rows.cuh

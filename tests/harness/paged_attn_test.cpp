@@ -1,0 +1,44 @@
+// paged-attn on the CPU device, with few heads. tests/export/paged runs its tuned kernel too.
+#include "harness/paged_cases.hpp"
+
+namespace autokernel {
+namespace {
+
+TEST(PagedAttention, PassesItsKernelsAndRefusesMistakes) {
+  const Target target =
+      load_target("paged-attn", {{"q_heads", 10}, {"kv_heads", 5}, {"head_dim", 96}, {"fp16", 1}});
+  const auto judge = make_judge(target, {.device = {DeviceId::kCpu}});
+  // Emulated tensor cores lose the first timed run, which spares the dear part of the check.
+  const Verdict verdict =
+      judge->compare(target.kernels.at("sm80"), target.kernels.at("naive"), kSeed, {});
+  EXPECT_EQ(to_string(verdict.outcome), "not_faster") << verdict.reason;
+  expect_paged_mistakes_to_be_refused(*judge);
+}
+
+void expect_no_spill(int capability, const Parameters& parameters) {
+  const Target target = load_target("paged-attn", parameters);
+  const Verdict verdict = compile_only(target, target.kernels.at("sm80"), capability);
+  EXPECT_THAT(
+      verdict.compiler_log,
+      testing::AllOf(testing::HasSubstr(" 0 bytes spill"),
+                     testing::Not(testing::ContainsRegex("[1-9][0-9]* bytes (spill|stack)"))))
+      << capability << testing::PrintToString(parameters) << verdict.reason;
+}
+
+TEST(PagedAttention, CompilesForHopperWithNoSpill) {
+  expect_no_spill(90, {});
+}
+
+// It takes a minute and a half: give --gtest_also_run_disabled_tests.
+TEST(PagedAttention, DISABLED_CompilesForEveryCardWithNoSpill) {
+  for (const int capability : {80, 86, 89, 90, 120}) {
+    expect_no_spill(capability, {});
+    expect_no_spill(capability, {{"q_heads", 64}, {"head_dim", 64}});
+    expect_no_spill(capability, {{"kv_heads", 32}, {"head_dim", 96}, {"fp16", 1}});
+    expect_no_spill(capability, {{"q_heads", 28}, {"kv_heads", 4}, {"fp16", 1}});
+    expect_no_spill(capability, {{"q_heads", 16}, {"head_dim", 256}});
+  }
+}
+
+}  // namespace
+}  // namespace autokernel
