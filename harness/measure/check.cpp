@@ -170,9 +170,10 @@ class Checker {
     }
   }
 
-  /// With room for a copy of what is updated in place.
   bool has_room_for(const Case& size) const {
-    return allocated_bytes(size) < 0.4 * static_cast<double>(target_.device().free_bytes());
+    const int copies = std::ranges::any_of(target_.target().tensors, Workload::has_shadow) ? 2 : 1;
+    return copies * allocated_bytes(size) <
+           0.5 * static_cast<double>(target_.device().free_bytes());
   }
 
   const SizeSpace& space() {

@@ -58,10 +58,9 @@ Workload::Workload(const TargetKernels& target, Case size, int copies, long long
       counters_(allocate({kCounterBytes}, 1, kScratchAlignment)),
       findings_(device_.allocate({kFindingsBytes})) {
   for (std::size_t i = 0; i < target.target().tensors.size(); ++i) {
-    const TensorInfo& info = target.target().tensors[i];
     const ak::Extent& extent = size_.described.description.tensors[i];
     tensors_.push_back(allocate(extent, copies, kTensorAlignment));
-    if (info.role != Role::in_place && !is_integer_output(info)) continue;
+    if (!has_shadow(target.target().tensors[i])) continue;
     tensors_.back().shadow = allocate(extent, copies, kTensorAlignment).buffer;
   }
   device_.set_bytes(counters_.buffer->address, 0, kCounterBytes);
@@ -84,6 +83,10 @@ int Workload::possible_copies(const Case& size, int wanted) {
   const auto& tensors = size.described.description.tensors;
   const auto is_in_pieces = [](const ak::Extent& extent) { return extent.pieces > 1; };
   return std::any_of(std::begin(tensors), std::end(tensors), is_in_pieces) ? 1 : wanted;
+}
+
+bool Workload::has_shadow(const TensorInfo& tensor) {
+  return tensor.role == Role::in_place || is_integer_output(tensor);
 }
 
 ak::Address Workload::kernel_address(std::size_t tensor, int copy) const {

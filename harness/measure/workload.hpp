@@ -60,6 +60,9 @@ class Workload {
 
   std::vector<KernelLaunch> launches_of(const LoadedKernel& kernel, const ak::Plan& plan,
                                         int count) const;
+  /// Whether the tensor takes twice its memory.
+  static bool has_shadow(const TensorInfo& tensor);
+
   Calls record(const LoadedKernel& kernel, const ak::Plan& plan, int count) const;
 
   /// One call, behind a launch that delivers all but its weights late. No tensor may be in pieces.

@@ -8,7 +8,10 @@ namespace {
 using Roles = Gpu;
 
 TEST_F(Roles, PassTheSelfTestAndABench) {
-  expect_every_role_to_pass(kGpu);
+  const Target target = every_role();
+  const Verdict verdict =
+      make_judge(target, {.self_test = true})->bench(target.kernels.at("naive"), kSeed, true);
+  EXPECT_EQ(to_string(verdict.outcome), "passed") << verdict.reason;
 }
 
 TEST_F(Roles, EachFaultIsRefused) {

@@ -10,7 +10,8 @@ namespace autokernel {
 /// judge's.
 class InProcess {
  public:
-  explicit InProcess(Target target) : target_(std::move(target)) {}
+  explicit InProcess(Target target, bool self_test = false)
+      : target_(std::move(target)), options_{.self_test = self_test} {}
 
   const TargetKernels& kernels() const { return kernels_; }
 
@@ -28,9 +29,10 @@ class InProcess {
 
  private:
   Target target_;
+  JudgeOptions options_;
   std::unique_ptr<Device> device_ = open_cpu();
   TargetKernels kernels_{*device_, target_,
-                         build_target(target_, device_->machine(), {}).runnable()};
+                         build_target(target_, device_->machine(), options_).runnable()};
 };
 
 }  // namespace autokernel

@@ -10,16 +10,6 @@ inline Target every_role(const Parameters& parameters = {}) {
   return load_target(source_folder() / "tests/harness/data/every-role", parameters);
 }
 
-inline void expect_every_role_to_pass(DeviceId device) {
-  const Target target = every_role();
-  const SourceTree& kernel = target.kernels.at("naive");
-  const Verdict tested =
-      make_judge(target, {.device = device, .self_test = true})->check(kernel, kSeed);
-  EXPECT_EQ(to_string(tested.outcome), "passed") << tested.reason;
-  const Verdict timed = make_judge(target, {.device = device})->bench(kernel, kSeed, false);
-  EXPECT_EQ(to_string(timed.outcome), "passed") << timed.reason;
-}
-
 /// In the order of the target's ak::Fault.
 inline void expect_each_role_fault_to_be_refused(DeviceId device, bool can_overlap) {
   constexpr std::size_t kFirstOfOverlap = 10;

@@ -1,11 +1,41 @@
 // Types, roles, scalars and overlap, on the CPU device.
+#include "autokernel/core/rejection.hpp"
+#include "autokernel/measure/self_test.hpp"
+#include "harness/in_process.hpp"
+#include "harness/measure/domain/twists.hpp"
 #include "harness/role_cases.hpp"
 
 namespace autokernel {
 namespace {
 
-TEST(Roles, PassTheSelfTestAndABench) {
-  expect_every_role_to_pass({DeviceId::kCpu});
+TEST(Roles, PassTheSelfTestTheChecksAndTiming) {
+  const InProcess judge(every_role(), true);
+  const LoadedKernel kernel = judge.load(every_role().kernels.at("naive"));
+  const auto quietly = [](const Stage&) {};
+  self_test(judge.kernels(), kernel, kSeed, quietly);
+  EXPECT_LT(judge.check_listed_sizes(kernel), 0.001);
+  EXPECT_GT(time_kernels(judge.kernels(), {.candidate = &kernel}, quietly).sizes.at(0).candidate_us,
+            0);
+}
+
+TEST(Roles, TwistsPassARightKernelAndFindAWrongOne) {
+  const Target target = every_role();
+  const InProcess judge(target, true);
+  const LoadedKernel kernel = judge.load(target.kernels.at("naive"));
+  const auto deal_every_twist = [&](std::int64_t fault) {
+    const Case size = judge.kernels().public_case({"probe", {9, 48, fault}});
+    const ak::Plan plan = kernel.plan_for(size);
+    const Workload workload(judge.kernels(), size, 1, plan.scratch_bytes);
+    const Workload::Calls calls = workload.record(kernel, plan, 1);
+    for (TwistDeck deck(target, {}, kSeed); !deck.has_dealt_all();) {
+      const Twist twist = deck.deal(size, 1).front();
+      EXPECT_THAT(describe_twist(twist, target), testing::Not(testing::HasSubstr("slots")));
+      run_twisted(workload, calls, {.seed = kSeed, .thorough = true, .twist = twist}, target);
+    }
+  };
+  deal_every_twist(0);
+  constexpr int kClampsLargeValues = 16;
+  EXPECT_THROW(deal_every_twist(kClampsLargeValues), Rejection);
 }
 
 TEST(Roles, EachFaultIsRefused) {
@@ -28,10 +58,6 @@ TEST(Roles, ASelfTestFindsWhatATargetOverlooks) {
 TEST(Roles, AParameterChoosesAType) {
   EXPECT_EQ(every_role({{"fp16", 0}}).tensors.front().dtype.name, "bf16");
   EXPECT_EQ(every_role({{"fp16", 1}}).tensors.front().dtype.name, "f16");
-}
-
-TEST(Roles, AnIndexIsNeverTwisted) {
-  EXPECT_FALSE(every_role().tensors.at(2).scales);
 }
 
 TEST(Roles, MistakesInTheSignatureAreNamed) {

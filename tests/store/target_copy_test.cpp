@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "autokernel/spec/scored_shapes.hpp"
 #include "autokernel/spec/target_folder.hpp"
 #include "autokernel/store/run_writer.hpp"
 #include "autokernel/support/text.hpp"
@@ -31,6 +32,17 @@ TEST_F(TargetCopy, OutlivesTheUsersFolderAndAMove) {
   write_file(folder_ / "target/target.cu", replace_all(mine.files.at("target.cu"), "\n", "\r\n"));
   EXPECT_EQ(reopened().files, mine.files);
   EXPECT_FALSE(reopened().is_builtin);
+}
+
+TEST_F(TargetCopy, KeepsTheUsersShapesAndStaysBuiltIn) {
+  Target target = builtin_target("rmsnorm");
+  set_shapes(target, {"rows=5,width=1536,weight=3"});
+  start_run(target);
+  const Target own = reopened();
+  EXPECT_TRUE(own.is_builtin);
+  ASSERT_EQ(own.gpu_sizes.scored.size(), 1);
+  EXPECT_EQ(own.gpu_sizes.scored[0].name, "rows_5_width_1536");
+  EXPECT_EQ(own.gpu_sizes.scored[0].weight, 3);
 }
 
 TEST_F(TargetCopy, IsNoticedWhenChangedOrGone) {

@@ -20,6 +20,7 @@ enum class Fault : long long {
   reads_the_index_early,
   writes_scratch_early,
   second_launch_does_not_wait,
+  clamps_large_values,
 };
 
 struct Problem {

@@ -22,6 +22,7 @@ extern "C" __global__ void scale(const __grid_constant__ ak::Call call) {
   if (call.fault == writes_scratch_early) ys[i] = 0;
   ptx::griddepcontrol_wait();
   if (call.fault != reads_x_early && x != x) x = call.x[at];
+  if (call.fault == clamps_large_values) x = fminf(x, 20);
   if (slot == -2) slot = call.slots[row];
   const float y =
       call.fault == ignores_the_scalars ? x * gain : fmaf(x * gain, call.factor, call.bias);

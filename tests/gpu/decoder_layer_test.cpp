@@ -1,0 +1,37 @@
+// decoder-layer and output-head, on a GPU.
+#include "autokernel/spec/scored_shapes.hpp"
+#include "gpu_fixture.hpp"
+#include "harness/kernel_cases.hpp"
+
+namespace autokernel {
+namespace {
+
+class Decoder : public Gpu {
+ protected:
+  /// With the self-test. No shape means the target's own.
+  static void expect_tuned_kernel_to_pass(Target target,
+                                          const std::vector<std::string>& shapes = {}) {
+    if (probe_machine({}).capability < 80) GTEST_SKIP() << "The tuned kernel needs Ampere.";
+    set_shapes(target, shapes);
+    const Verdict verdict =
+        make_judge(target, {.self_test = true})->check(target.kernels.at("sm80"), kSeed);
+    EXPECT_EQ(to_string(verdict.outcome), "passed") << verdict.reason;
+  }
+};
+
+TEST_F(Decoder, PassesAsLlama) {
+  expect_tuned_kernel_to_pass(load_target("decoder-layer"));
+}
+
+TEST_F(Decoder, PassesInFp16WithBiasesAndHeadNorms) {
+  const Parameters all = {{"fp16", 1}, {"head_dim", 64}, {"group", 7}, {"bias", 1}, {"qk_norm", 1}};
+  expect_tuned_kernel_to_pass(load_target("decoder-layer", all),
+                              {"batch=2,hidden=896,intermediate=4864,kv_heads=2"});
+}
+
+TEST_F(Decoder, PassesWithItsOutputHead) {
+  expect_tuned_kernel_to_pass(load_target("output-head"));
+}
+
+}  // namespace
+}  // namespace autokernel
