@@ -114,8 +114,9 @@ std::string size_with_fields(const PromptSources& sources, const std::string& na
   const Target& target = sources.target;
   const std::vector<NamedSize>& sizes = target.sizes(sources.run.info.machine.is_cpu).scored;
   const auto size = std::ranges::find(sizes, name, &NamedSize::name);
-  if (target.is_builtin || size == sizes.end()) return name;
-  std::string text = name;
+  if (size == sizes.end()) return name;
+  std::string text = size->weight == 1 ? name : fmt::format("{} (weight {:g})", name, size->weight);
+  if (target.is_builtin && target.gpu_sizes.replaced.empty()) return text;
   for (std::size_t i = 0; i < size->fields.size(); ++i) {
     text += fmt::format("{} {} = {}", i == 0 ? ':' : ',', target.size_fields[i], size->fields[i]);
   }
