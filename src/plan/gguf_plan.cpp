@@ -136,6 +136,7 @@ class TokenReads {
       return leave(what, "there is no kernel for this type", bytes);
     }
     std::vector<std::int64_t> fields;
+    fields.reserve(size.size());
     for (const std::string& field : matvec_.size_fields) fields.push_back(size.at(field));
     if (const auto limit = broken_size_limit(matvec_, fields)) return leave(what, *limit, bytes);
     Reads& reads = products[tensor.type][size];
