@@ -26,5 +26,17 @@ TEST(GgmlMatvec, CompilesTheOtherTypesEachForAnotherCard) {
   }
 }
 
+TEST(GgmlMatvec, ReadsOnlyWeightsBeforeThePreviousLaunchHasEnded) {
+  const Target target = load_target("ggml-matvec");
+  const auto outcome_of = [&](const SourceTree& kernel) {
+    const JudgeOptions cpu{.device = {DeviceId::kCpu}};
+    return to_string(
+        time_repeatedly(target, kernel, target.kernels.at("naive"), 1, kSeed, cpu).outcome);
+  };
+  const SourceTree& kernel = target.kernels.at("sm80");
+  EXPECT_EQ(outcome_of(kernel), "passed");
+  EXPECT_EQ(outcome_of(edited(kernel, "ptx::griddepcontrol_wait();\n  Span", "Span")), "incorrect");
+}
+
 }  // namespace
 }  // namespace autokernel
