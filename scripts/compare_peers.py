@@ -2,7 +2,8 @@
 """Times an exported kernel beside its peers, and prints a table.
 
 The peers are FlashAttention-2 and cuDNN for gqa-attn, cuBLAS for gemm, torch.compile for rmsnorm,
-and a kernel that only reads the weights for q4k-matvec.
+FlashInfer and FlashAttention-3 for paged-attn, and a kernel that only reads the weights
+for q4k-matvec.
 
 Needs PyTorch and a GPU; building the export needs CMake and nvcc. Exits with 1 if the outputs
 disagree, and with 2 for a usage or environment error.
@@ -11,23 +12,23 @@ disagree, and with 2 for a usage or environment error.
 from __future__ import annotations
 
 import argparse
-import importlib
+import functools
 import json
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from peers.tools import ROOT, fail, read_sizes, run_tool
+from peers.tools import ROOT, fail, import_export, read_sizes, run_tool
 
 try:
     import torch
-    from peers import attention, operations, table
+    from peers import attention, operations, paged, table
 except ImportError:
     fail("PyTorch 2.5 or later is needed: pip install torch")
 
-ATTENTION = "gqa-attn"
-TARGETS = [ATTENTION, *operations.OPERATIONS]
+ATTENTION, PAGED = "gqa-attn", "paged-attn"
+TARGETS = [ATTENTION, PAGED, *operations.OPERATIONS]
 
 
 def stored_target(path: Path, advice: str) -> str:
@@ -64,16 +65,6 @@ def export_kernel(arguments: argparse.Namespace, folder: Path) -> Path:
     return folder
 
 
-def import_export(folder: Path) -> tuple[Any, dict[str, Any]]:
-    """The export's package and its card. Builds the library if that has not been done."""
-    card = json.loads((folder / "card.json").read_text(encoding="utf-8-sig"))
-    if not (folder / "build" / f"lib{card['name']}.so").exists():
-        run_tool("cmake", "-S", folder, "-B", folder / "build")
-        run_tool("cmake", "--build", folder / "build", "--parallel")
-    sys.path.insert(0, str(folder.resolve()))
-    return importlib.import_module(card["name"]), card
-
-
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", choices=TARGETS, help=f"the run's or export's, or {ATTENTION}")
@@ -86,6 +77,9 @@ def parse_arguments() -> argparse.Namespace:
     sizes = parser.add_mutually_exclusive_group()
     sizes.add_argument("--sizes", nargs="+", default=[], metavar="NAME", help="only these")
     sizes.add_argument("--sweep", action="store_true", help="attention, between its own sizes")
+    parser.add_argument(
+        "--peers", nargs="*", choices=paged.PEERS, default=[*paged.PEERS], help=f"only these of {PAGED}'s"
+    )
     parser.add_argument("--sustained", action="store_true", help="no rests: at the power limit")
     parser.add_argument("--autokernel", metavar="PATH", default=ROOT / "build/autokernel")
     arguments = parser.parse_args()
@@ -104,7 +98,11 @@ def main() -> int:
         if arguments.sweep
         else read_sizes(arguments.target, arguments.sizes)
     )
-    compare = attention.compare if arguments.target == ATTENTION else table.compare
+    comparisons: dict[str, Callable[..., bool]] = {
+        ATTENTION: attention.compare,
+        PAGED: functools.partial(paged.compare, peers=arguments.peers),
+    }
+    compare = comparisons.get(arguments.target, table.compare)
     if not torch.cuda.is_available():
         fail("PyTorch sees no GPU. Check nvidia-smi, and that PyTorch was built for CUDA.")
     with tempfile.TemporaryDirectory() as scratch:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -13,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 def fail(message: str) -> NoReturn:
-    print(f"compare_peers: {message}", file=sys.stderr)
+    print(f"{Path(sys.argv[0]).stem}: {message}", file=sys.stderr)
     sys.exit(2)
 
 
@@ -24,6 +26,16 @@ def run_tool(*command: str | Path) -> None:
         fail(f"cannot run {command[0]}: {error.strerror}. Build or install it first.")
     if done.returncode != 0:
         fail(f"{command[0]} failed:\n{done.stdout}{done.stderr}")
+
+
+def import_export(folder: Path) -> tuple[Any, dict[str, Any]]:
+    """The export's package and its card. Builds the library if that has not been done."""
+    card = json.loads((folder / "card.json").read_text(encoding="utf-8-sig"))
+    if not (folder / "build" / f"lib{card['name']}.so").exists():
+        run_tool("cmake", "-S", folder, "-B", folder / "build")
+        run_tool("cmake", "--build", folder / "build", "--parallel")
+    sys.path.insert(0, str(folder.resolve()))
+    return importlib.import_module(card["name"]), card
 
 
 def build_probes(folder: Path, capability: int) -> Path:
@@ -43,7 +55,8 @@ def build_probes(folder: Path, capability: int) -> Path:
 
 def read_sizes(target: str, names: list[str]) -> list[dict[str, Any]]:
     """The target's timed sizes, or only those named, each with "is_scored" and every field."""
-    description = json.loads((ROOT / "harness/targets" / target / "target.json").read_text())
+    text = (ROOT / "harness/targets" / target / "target.json").read_text()
+    description = json.loads(re.sub(r"^\s*//.*", "", text, flags=re.MULTILINE))
     sizes = [
         {"is_scored": kind == "scored", **description["size_fields"], **size}
         for kind, listed in description["gpu"].items()

@@ -151,9 +151,9 @@ def make_mask(**arguments: Any) -> Tensor | None:
     # transformers allows the skip only if it has laid nothing over the causal mask.
     has_no_overlay = is_window_known and arguments.get("allow_is_causal_skip", False)
     is_unpadded = arguments.get("attention_mask") is None
-    if (has_no_overlay or function is causal_mask_function) and (q_len > 1 or is_unpadded):
-        if (described := _describe_causal(arguments, window)) is not None:
-            return described
+    is_causal = (has_no_overlay or function is causal_mask_function) and (q_len > 1 or is_unpadded)
+    if is_causal and (described := _describe_causal(arguments, window)) is not None:
+        return described
 
     mask = sdpa_mask(**{**arguments, "allow_is_causal_skip": False})
     if q_len == 1:
@@ -165,10 +165,10 @@ def make_mask(**arguments: Any) -> Tensor | None:
     may_be_packed = _can_read(mask) or not (
         arguments.get("use_vmap") or function.__name__ == "or_mask"
     )
-    if is_window_known and is_unpadded and q_len == arguments["kv_length"] and may_be_packed:
-        if (described := _describe_packed(mask, window)) is not None:
-            return described
-    return mask
+    if not (is_window_known and is_unpadded and q_len == arguments["kv_length"] and may_be_packed):
+        return mask
+    described = _describe_packed(mask, window)
+    return mask if described is None else described
 
 
 def mask_of_offsets(
