@@ -78,7 +78,11 @@ def parse_arguments() -> argparse.Namespace:
     sizes.add_argument("--sizes", nargs="+", default=[], metavar="NAME", help="only these")
     sizes.add_argument("--sweep", action="store_true", help="attention, between its own sizes")
     parser.add_argument(
-        "--peers", nargs="*", choices=paged.PEERS, default=[*paged.PEERS], help=f"only these of {PAGED}'s"
+        "--peers",
+        nargs="*",
+        choices=paged.PEERS,
+        default=[*paged.PEERS],
+        help=f"only these of {PAGED}'s",
     )
     parser.add_argument("--sustained", action="store_true", help="no rests: at the power limit")
     parser.add_argument("--autokernel", metavar="PATH", default=ROOT / "build/autokernel")

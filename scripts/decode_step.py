@@ -106,14 +106,18 @@ def main() -> int:
         results = []
         for implementation in "sdpa", ours:
             model.set_attn_implementation(implementation)
-            call = torch.compile(model, fullgraph=True) if arguments.compile and is_static else model
+            call = (
+                torch.compile(model, fullgraph=True) if arguments.compile and is_static else model
+            )
             with torch.no_grad():
                 cache = filled_cache(model, kernel, is_static, lengths)
                 results.append(time_steps(model, call, cache, lengths))
         (sdpa_us, expected), (us, logits) = results
         difference = float((logits - expected).norm() / expected.norm())
         agrees &= difference <= TOLERANCE
-        print(f"| {case} | {sdpa_us / 1e3:.2f} | {us / 1e3:.2f} | {us / sdpa_us:.2f} | {difference:.1%} |")
+        print(
+            f"| {case} | {sdpa_us / 1e3:.2f} | {us / 1e3:.2f} | {us / sdpa_us:.2f} | {difference:.1%} |"
+        )
     print(f"\n{kernel.usage()}")
     return 0 if agrees and not kernel.usage().fallbacks else 1
 

@@ -36,7 +36,9 @@ def lengths_of(size: dict[str, Any]) -> tuple[list[int], list[int]]:
         keys = [round(low * (high / low) ** (i / last)) for i in range(last + 1)]
     else:
         keys = [low + (high - low) * i // last for i in range(last + 1)]
-    queries = [1 if pattern == 3 and i % 8 != 7 else min(size["q_len"], n) for i, n in enumerate(keys)]
+    queries = [
+        1 if pattern == 3 and i % 8 != 7 else min(size["q_len"], n) for i, n in enumerate(keys)
+    ]
     return queries, keys
 
 
@@ -100,7 +102,9 @@ class Batch:
     def flash_attention(self) -> Attention:
         attend = importlib.import_module("flash_attn_interface").flash_attn_with_kvcache
         settings = {"cu_seqlens_q": self.q_starts, "max_seqlen_q": self.max_q_len, "causal": True}
-        return lambda q, k, v: attend(q, k, v, cache_seqlens=self.kv_lens, page_table=self.table, **settings)
+        return lambda q, k, v: attend(
+            q, k, v, cache_seqlens=self.kv_lens, page_table=self.table, **settings
+        )
 
 
 PEERS: dict[str, Callable[[Batch], Attention]] = {
@@ -136,13 +140,21 @@ def scaled_flash_us(kernel: Any, size_name: str, times: dict[str, float]) -> flo
     record = json.loads(Path(__file__).with_name("paged_recorded.json").read_text())
     setting = [kernel.Q_HEADS, kernel.KV_HEADS, kernel.HEAD_DIM]
     row = record["us"].get(size_name)
-    if row is None or setting != record["heads"] or record["card"] not in torch.cuda.get_device_name():
+    if (
+        row is None
+        or setting != record["heads"]
+        or record["card"] not in torch.cuda.get_device_name()
+    ):
         return None
     return float(row[FLASH] * times["FI fa2"] / row["FI fa2"]) if "FI fa2" in times else None
 
 
 def compare(
-    kernel: Any, card: dict[str, Any], sizes: list[dict[str, Any]], is_sustained: bool, peers: list[str]
+    kernel: Any,
+    card: dict[str, Any],
+    sizes: list[dict[str, Any]],
+    is_sustained: bool,
+    peers: list[str],
 ) -> bool:
     """Prints the table, and returns whether the outputs agree."""
     print(
@@ -163,7 +175,9 @@ def compare(
         if times and size["is_scored"]:
             ratios[size["name"]] = min(times.values()) / ours
         if not difference <= TOLERANCE:
-            wrong.append(f"WRONG: at {size['name']}, a row differs from a peer's by {difference:.1%}.")
+            wrong.append(
+                f"WRONG: at {size['name']}, a row differs from a peer's by {difference:.1%}."
+            )
         row = [size["name"], *(cells.get(name, "n/a") for name in (OURS, *PEERS)), ratio]
         print(f"| {' | '.join(row)} |", flush=True)
         torch.cuda.empty_cache()
