@@ -316,7 +316,9 @@ def workloads(inputs, *batches):
 class Definitions(unittest.TestCase):
     def test_its_workloads_are_scored(self):
         lines = workloads(lambda n: {"scale": {"type": "scalar", "value": 1}}, 70, 2)
-        target = Imported({"definition.json": json.dumps(definition()), "workloads.jsonl": lines})
+        target = Imported(
+            {"definition.json": json.dumps(definition(), sort_keys=True), "workloads.jsonl": lines}
+        )
         self.assertEqual([size["batch"] for size in target.target["gpu"]["scored"]], [2, 70])
         self.assertEqual(target.signature.axes["batch"]["min"], 1)
         self.assertEqual(target.signature.example_scalars, {"scale": 1})

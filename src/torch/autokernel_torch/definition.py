@@ -1,10 +1,12 @@
 """Turns a flashinfer-bench definition and its workloads into a Python file like any other."""
 
+import ast
 import base64
 import json
 import math
 import struct
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,13 +80,30 @@ def _stored_tensor(blobs: dict[str, str], spec: dict[str, str]) -> tuple[str, st
     return STORED_TYPES[entry["dtype"]], base64.b64encode(packed).decode()
 
 
+def _whole(value: Any, dtype: str) -> int:
+    return bool(value) if dtype == "bool" else int(value)
+
+
+def _in_call_order(definition: Any) -> dict[str, Any]:
+    """The keys' order is the arguments', but a tool may have sorted them."""
+    inputs = definition["inputs"]
+    for statement in ast.parse(definition["reference"], "reference.py").body:
+        if isinstance(statement, ast.FunctionDef) and statement.name == "run":
+            names = [parameter.arg for parameter in statement.args.args]
+            if set(names) == set(inputs):
+                return {name: inputs[name] for name in names}
+    return inputs
+
+
 def _given(definition: Any, workload: Any, blobs: dict[str, str]) -> dict[str, Any]:
     values = {}
     for name, declared in definition["inputs"].items():
         spec = workload["inputs"].get(name, {"type": "random"})
         is_float = "float" in declared["dtype"]
         if spec["type"] == "scalar":
-            values[name] = float(spec["value"]) if is_float else spec["value"]
+            values[name] = (
+                float(spec["value"]) if is_float else _whole(spec["value"], declared["dtype"])
+            )
         elif spec["type"] == "safetensors" and not is_float:
             values[name] = _stored_tensor(blobs, spec)
         elif spec["type"] not in ("random", "safetensors") or declared["shape"] is None:
@@ -111,6 +130,7 @@ def _spread(items: list[Any], most: int) -> list[Any]:
 
 
 def _convert(definition: Any, workloads: list[Any], blobs: dict[str, str]) -> Converted:
+    definition["inputs"] = _in_call_order(definition)
     axes = [name for name, axis in definition["axes"].items() if axis["type"] == "var"]
     tensors = {**definition["inputs"], **definition["outputs"]}
     for name in axes:
@@ -157,11 +177,22 @@ def _convert(definition: Any, workloads: list[Any], blobs: dict[str, str]) -> Co
     )
 
 
+def _workloads(text: str) -> Iterator[Any]:
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            trace = json.loads(line) if line.strip() else None
+        except json.JSONDecodeError as error:
+            raise Refusal(
+                f"line {number} of the workloads is no JSON: {error.msg}. Mend it."
+            ) from None
+        if trace is not None:
+            yield trace.get("workload", trace)
+
+
 def convert(source: str, files: dict[str, str]) -> Converted:
     """`files` has definition.json, workloads.jsonl and, in base64, the files that those name."""
     try:
-        lines = [json.loads(line) for line in files["workloads.jsonl"].split("\n") if line.strip()]
-        workloads = [line.get("workload", line) for line in lines]
+        workloads = list(_workloads(files["workloads.jsonl"]))
         if not workloads:
             raise Refusal(f"{source} has no workloads, which give the sizes. Add one.")
         return _convert(json.loads(files["definition.json"]), workloads, files)

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from torch.overrides import TorchFunctionMode
-
 import torch
+from torch.overrides import TorchFunctionMode
 
 from .channel import Refusal
 from .operation import Inputs, Operation, Tensors

@@ -7,9 +7,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from torch.utils.flop_counter import FlopCounterMode
-
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from .channel import Refusal
 from .formulas import Axis, Fitter
