@@ -65,7 +65,7 @@ class PythonOracle : public Oracle {
     auto findings = read_value<ak::Findings>(device_, trial.findings);
     for (const int copy : judged_copies(trial, copies)) {
       const nlohmann::json answer = is_declined_ ? nlohmann::json() : judge(trial, copy, exchange);
-      // No kernel is wrong at a size that the user's own code refuses.
+      // No kernel is wrong on inputs that the user's own code refuses.
       findings.rows_checked += answer.contains("rows") ? answer["rows"].get<unsigned>() : 1;
       if (answer.contains("rows")) add_findings(answer, family_of(trial), findings);
     }
@@ -187,6 +187,8 @@ class PythonOracle : public Oracle {
     }
     nlohmann::json asked =
         request("compare", trial.size, derive_seed(trial.seed, "noise"), exchange);
+    // The harness may have made these inputs extreme, or a matrix singular.
+    if (trial.round == ak::kPlainRound && trial.thorough != 0) asked["may_decline"] = true;
     asked["scalars"] = nlohmann::json::object();
     for (std::size_t i = 0; i < target_.scalars.size(); ++i) {
       asked["scalars"][target_.scalars[i].name] = trial.scalars[i];

@@ -271,11 +271,13 @@ class Signatures(unittest.TestCase):
         self.assertEqual(Imported(bins).tensor("edges").values, "given")
 
     def test_rows_vary_if_no_axis_is_named(self):
-        code = "def op(x, w, k=2):\n return k * x * w\nexample_inputs = randn(8, 8), randn(8)"
+        code = "def op(x, w, k=2):\n return k * x.abs() * w\n"
+        code += "abs = randn(8, 20)\nexample_inputs = abs[:, :8], randn(8)"
         target = Imported(PRELUDE + code)
         self.assertEqual(
             [s.shape for s in target.signature.tensors], [["rows", "8"], ["8"], ["rows", "8"]]
         )
+        self.assertEqual(target.tensor("x").strides, ["20", "1"])
         self.assertEqual(target.signature.arguments["k"], {"constant": "2"})
 
     def test_formulas_of_random_chains_of_windows(self):

@@ -96,7 +96,7 @@ def _in_call_order(definition: Any) -> dict[str, Any]:
 
 
 def _given(definition: Any, workload: Any, blobs: dict[str, str]) -> dict[str, Any]:
-    values = {}
+    values: dict[str, Any] = {}
     for name, declared in definition["inputs"].items():
         spec = workload["inputs"].get(name, {"type": "random"})
         is_float = "float" in declared["dtype"]

@@ -2,6 +2,7 @@
 and on the meta device, which has shapes and no values, at large ones."""
 
 import dataclasses
+import dis
 import inspect
 import math
 from collections.abc import Sequence
@@ -52,7 +53,10 @@ def _refuse_hidden_tensors(code: UserCode) -> None:
     if not inspect.isfunction(function) and not inspect.ismethod(function):
         return
     used = inspect.getclosurevars(function)
-    for name, value in {**used.globals, **used.nonlocals}.items():
+    # Those also hold any global that has the name of an attribute, as in self.weight.
+    loads = {op.argval for op in dis.get_instructions(function) if op.opname == "LOAD_GLOBAL"}
+    loaded = {name: value for name, value in used.globals.items() if name in loads}
+    for name, value in {**loaded, **used.nonlocals}.items():
         has_weights = isinstance(value, torch.nn.Module) and value.state_dict()
         if isinstance(value, torch.Tensor) or has_weights:
             raise Refusal(

@@ -159,7 +159,7 @@ class UserCode:
                 given = namespace["get_inputs"](**named)
             else:
                 given = namespace["example_inputs"]
-        arguments = map_tensors(lambda tensor: tensor.to(device), self._bind(given))
+        arguments = map_tensors(lambda tensor: _moved(tensor, device), self._bind(given))
         return _with_rows(arguments, resized, size["rows"]) if resized else arguments
 
     def _bind(self, given: Any) -> dict[str, Any]:
@@ -189,6 +189,14 @@ class UserCode:
             if self.is_module:
                 return torch.func.functional_call(self.function, state, args, kwargs)
             return self.function(*args, **kwargs)
+
+
+def _moved(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """The meta device is where strides are read, and to() would close a slice's gaps."""
+    if device.type != "meta" or tensor.is_meta or tensor.layout != torch.strided:
+        return tensor.to(device)
+    moved = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device)
+    return torch.nn.Parameter(moved, False) if isinstance(tensor, torch.nn.Parameter) else moved
 
 
 def _with_rows(arguments: dict[str, Any], resized: Sequence[int], rows: int) -> dict[str, Any]:
