@@ -5,6 +5,7 @@
 #include "autokernel/measure/stages.hpp"
 #include "autokernel/measure/timeline.hpp"
 #include "background.hpp"
+#include "peers.hpp"
 #include "profiler.hpp"
 #include "protocol.hpp"
 
@@ -79,6 +80,10 @@ class WorkerJudge : public Judge {
 
   void prepare(const std::vector<SourceTree>& kernels) override {
     builds_.prepare(kernels, options_);
+  }
+
+  PeerTimes time_peers(Seconds limit) override {
+    return has_peers(target_) ? ask(job::TimePeers{target_, limit}, options_) : PeerTimes{};
   }
 
   Profile profile(const SourceTree& kernel, const std::vector<std::string>& sizes) override {
@@ -255,6 +260,7 @@ class WorkerJudge : public Judge {
     job.target = built_target();
     if (job.listed_sizes) job.failing_cases = failing_cases_;
     const Verdict measured = ask(job, options_);
+    verdict.is_error_of_allowance = target_.is_python();
     verdict.worst_error = std::max(verdict.worst_error, measured.worst_error);
     verdict.runs.insert(verdict.runs.end(), measured.runs.begin(), measured.runs.end());
   }
@@ -297,6 +303,11 @@ Verdict time_repeatedly(const Target& target, const SourceTree& candidate, const
   if (options.launcher)
     return ask(job::TimeRepeatedly{{{target}, candidate, seed}, parent, runs}, options);
   return WorkerJudge(target, options).time_repeatedly(candidate, parent, runs, seed);
+}
+
+nlohmann::json run_python_task(const PythonTask& task, JudgeOptions options) {
+  options.machine_timeout = Seconds(1800);  // A large model may come from a slow disk.
+  return nlohmann::json::parse(ask(job::RunPython{task}, options));
 }
 
 Machine probe_machine(const JudgeOptions& options) {

@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "autokernel/support/text.hpp"
+#include "peers.hpp"
 #include "protocol.hpp"
 
 namespace autokernel {
@@ -133,6 +134,11 @@ class RemoteJudge : public Judge {
 
   void always_check(const std::vector<std::string>& failing_cases) override {
     state_.failing_cases = failing_cases;
+  }
+
+  PeerTimes time_peers(Seconds limit) override {
+    const Target& target = state_.target;
+    return has_peers(target) ? ask(job::TimePeers{target, limit}, options_) : PeerTimes{};
   }
 
   Profile profile(const SourceTree& kernel, const std::vector<std::string>& sizes) override {

@@ -32,7 +32,7 @@ inline constexpr std::string_view kMessageMark = "@autokernel ";
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceId, index)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JudgeOptions, device, self_test, compile_timeout, call_timeout,
-                                   compile_memory_bytes)
+                                   machine_timeout, compile_memory_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AccuracyBudget, rtol, atol)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PythonSource, name, source, entry, files)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PythonImport, source, python, settings, shapes, budget)
@@ -154,6 +154,16 @@ struct Observe {
   std::vector<std::string> marks;
   BuiltTarget target;
   AK_JOB(Observe, Study, kind, sizes, seed, kernel, second, marks, target)
+};
+
+struct RunPython : PythonTask {
+  AK_JOB(RunPython, std::string, python, module, files, request)
+};
+
+struct TimePeers {
+  Target target;
+  Seconds limit{};
+  AK_JOB(TimePeers, PeerTimes, target, limit)
 };
 
 // These are the calls of judge.hpp, for the far side of a launcher.

@@ -14,6 +14,7 @@
 #include "autokernel/measure/self_test.hpp"
 #include "autokernel/measure/stages.hpp"
 #include "autokernel/oracle/python_process.hpp"
+#include "peers.hpp"
 #include "protocol.hpp"
 #include "study.hpp"
 
@@ -143,6 +144,24 @@ class Server {
     return carry_out(job, target, send_stage);
   }
 
+  std::string handle(const job::RunPython& job) const {
+    wait_for_card(true);
+    send_stage({"starting PyTorch", Culprit::machine});
+    PythonProcess python(job.python, job.module, job.files);
+    auto request = nlohmann::json::parse(job.request);
+    request["device"] = torch_device(options_.device);
+    for (;;) {
+      const nlohmann::json answer = python.ask(request);
+      if (answer.contains("result")) return write_line(answer["result"]);
+      send_stage({answer.at("stage").get<std::string>(), Culprit::machine});
+    }
+  }
+
+  PeerTimes handle(const job::TimePeers& job) const {
+    wait_for_card(true);
+    return measure_peers(job.target, options_.device, job.limit, send_stage);
+  }
+
   Machine handle(const job::Open& job) const { return open(job)->machine(); }
 
   Verdict handle(const job::Check& job) const {
@@ -270,7 +289,7 @@ int run_worker() {
     using namespace job;
     return Server(read_request(), nullptr)
         .answer<FindToolkit, Probe, Compile, ImportPython, TestReference, Measure, CallForProfiler,
-                Observe>()
+                Observe, TimePeers, RunPython>()
         .value();
   });
 }

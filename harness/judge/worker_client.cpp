@@ -13,8 +13,7 @@ namespace autokernel {
 namespace {
 
 Seconds patience_with(const Stage& stage, const JudgeOptions& options) {
-  // Starting a driver can take long on a large machine, whatever the patience with kernels.
-  if (stage.culprit == Culprit::machine) return Seconds(180);
+  if (stage.culprit == Culprit::machine) return options.machine_timeout;
   return stage.culprit == Culprit::compiler ? options.compile_timeout : options.call_timeout;
 }
 
@@ -26,6 +25,8 @@ bool worker_needs(std::string_view variable) {
                                                     "HOME",
                                                     "PYTHONPATH",
                                                     "PYTHONUSERBASE",
+                                                    "TORCHINDUCTOR_CACHE_DIR",
+                                                    "TRITON_CACHE_DIR",
                                                     "CUDA_HOME",
                                                     "CUDA_PATH",
                                                     "CUDA_VISIBLE_DEVICES",

@@ -5,18 +5,15 @@ from __future__ import annotations
 import math
 import statistics
 import sys
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.attention.bias import causal_lower_right
+from autokernel_torch.builtin_peers import gqa_attn
+from autokernel_torch.builtin_peers.gqa_attn import CUDNN, FLASH
+from autokernel_torch.timing import Contender, describe_method, race, worst_difference
 
-from .timing import Contender, describe_method, race, worst_difference
-
-OURS, FLASH, CUDNN = "ours", "FlashAttention-2", "cuDNN"
+OURS = "ours"
 
 L2_MULTIPLE = 8  # The input sets of a size total this many times the L2.
 DECODE_PASSES = 8  # Over the sets in one sample, so that the clock's own 4 us do not show.
@@ -33,8 +30,6 @@ SWEEP = [
     *((1, tokens, tokens) for tokens in (16, 128, 512, 1024)),
     *((256, 16, 16), (256, 32, 32), (64, 64, 64), (16, 256, 256), (8, 1024, 1024)),
 ]
-
-Attention = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 @dataclass
@@ -68,28 +63,6 @@ def sweep_sizes() -> list[dict[str, Any]]:
     return [asdict(Size("{}x{}_on_{}".format(*shape), False, *shape)) for shape in SWEEP]
 
 
-def peer(backend: SDPBackend, size: Size) -> Attention:
-    # is_causal aligns top-left, so it is right only for a whole prefill.
-    mask = None
-    if 1 < size.q_len < size.kv_len and backend == SDPBackend.FLASH_ATTENTION:
-        mask = causal_lower_right(size.q_len, size.kv_len)
-    elif 1 < size.q_len < size.kv_len:
-        # PyTorch gives cuDNN no bottom-right mode, so it gets a ready mask.
-        hidden = torch.full((size.q_len, size.kv_len), -math.inf, device="cuda").bfloat16()
-        mask = hidden.triu(size.kv_len - size.q_len + 1)
-
-    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        with sdpa_kernel(backend):
-            return torch.nn.functional.scaled_dot_product_attention(
-                *(tensor.transpose(1, 2) for tensor in (q, k, v)),
-                attn_mask=mask,
-                is_causal=size.q_len == size.kv_len,
-                enable_gqa=True,
-            ).transpose(1, 2)
-
-    return attend
-
-
 def measure(kernel: Any, size: Size, is_sustained: bool) -> Result:
     l2_bytes = torch.cuda.get_device_properties(0).L2_cache_size
     q_shape = (size.batch, size.q_len, kernel.Q_HEADS, kernel.HEAD_DIM)
@@ -100,9 +73,9 @@ def measure(kernel: Any, size: Size, is_sustained: bool) -> Result:
     ]
     calls = sets * (DECODE_PASSES if size.is_memory_bound() else 1)
     contenders = {OURS: Contender(kernel.attention, calls)}
-    for name, backend in (FLASH, SDPBackend.FLASH_ATTENTION), (CUDNN, SDPBackend.CUDNN_ATTENTION):
+    for name, peer in gqa_attn.peers(asdict(size), torch.device("cuda")).items():
         try:
-            contenders[name] = Contender(peer(backend, size), calls)
+            contenders[name] = Contender(peer, calls)
         except RuntimeError as error:
             print(f"{name} did not run {size.name}: {error}", file=sys.stderr)
 

@@ -6,9 +6,8 @@ import ctypes
 from pathlib import Path
 
 import torch
+from autokernel_torch.timing import Contender, cache_evictor, race
 from torch import Tensor
-
-from .timing import Contender, race
 
 READ_BYTES = 1 << 30  # Enough that the launch and the L2 are lost in it.
 # Blocks per multiprocessor. Which reads fastest depends on the size; the last is no limit.
@@ -34,7 +33,7 @@ class Gpu:
         properties = torch.cuda.get_device_properties(0)
         self.probes = ctypes.CDLL(str(probes))
         self.multiprocessors = properties.multi_processor_count
-        self.filler = torch.zeros(3 * properties.L2_cache_size, dtype=torch.uint8, device="cuda")
+        self.evict_cache = cache_evictor()
         self.bytes_per_us = self.measure_reading()
         self.operations_per_us = self.measure_products()
 
@@ -42,10 +41,6 @@ class Gpu:
         data, size = ctypes.c_void_p(tensor.data_ptr()), ctypes.c_longlong(tensor.nbytes)
         blocks = blocks_per_multiprocessor * self.multiprocessors
         check(self.probes.launch_read(data, size, blocks, current_stream()))
-
-    def evict_cache(self) -> None:
-        """Reads, since writing would leave dirty lines for the timed kernel to pay for."""
-        self.filler.max()
 
     def measure_reading(self) -> float:
         zeros = torch.zeros(READ_BYTES, dtype=torch.uint8, device="cuda")

@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from autokernel_torch.builtin_peers import COMPILED, gemm, rmsnorm
 from torch import Tensor
+from torch.nn.functional import linear
 
 from .gpu import READ_GRIDS, Gpu
 
 Size = dict[str, Any]
 Function = Callable[..., Any]
 
-EPSILON = 1e-5
+CUDA = torch.device("cuda")
 BLOCK_WEIGHTS, BLOCK_BYTES = 256, 144
 
 
@@ -27,25 +29,6 @@ class Operation:
     tolerance: float  # Of a row's norm.
     bytes: Callable[[Size], int]
     operations: Callable[[Size], int] | None = None  # Given if the tensor cores are the limit.
-
-
-def normals(*shape: int) -> Tensor:
-    return torch.randn(shape, dtype=torch.bfloat16, device="cuda")
-
-
-def linear(a: Tensor, b: Tensor) -> Tensor:
-    return torch.nn.functional.linear(a, b)
-
-
-def rmsnorm(x: Tensor, residual: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    total = x.float() + residual.float()
-    scale = torch.rsqrt(total.square().mean(dim=-1, keepdim=True) + EPSILON)
-    return total.to(x.dtype), (total * scale * weight.float()).to(x.dtype)
-
-
-def compiled_rmsnorm(_: Gpu) -> list[Function]:
-    # Each size gets code of its own. fullgraph makes falling back to eager an error.
-    return [torch.compile(rmsnorm, dynamic=False, fullgraph=True)]
 
 
 def q4k_inputs(size: Size) -> list[Tensor]:
@@ -75,7 +58,7 @@ OPERATIONS = {
     "gemm": Operation(
         peer="cuBLAS",
         peer_variants=lambda _: [linear],
-        inputs=lambda s: [normals(s["m"], s["k"]), normals(s["n"], s["k"])],
+        inputs=lambda s: gemm.inputs(s, CUDA),
         reference=lambda a, b: linear(a.float(), b.float()),
         tolerance=0.005,
         bytes=lambda s: 2 * (s["m"] * s["k"] + s["n"] * s["k"] + s["m"] * s["n"]),
@@ -93,9 +76,9 @@ OPERATIONS = {
     ),
     "rmsnorm": Operation(
         peer="torch.compile",
-        peer_variants=compiled_rmsnorm,
-        inputs=lambda s: [*(normals(s["rows"], s["width"]) for _ in range(2)), normals(s["width"])],
-        reference=rmsnorm,
+        peer_variants=lambda _: [rmsnorm.peers({}, CUDA)[COMPILED]],
+        inputs=lambda s: rmsnorm.inputs(s, CUDA),
+        reference=rmsnorm.exact,
         tolerance=0.005,
         bytes=lambda s: 2 * s["width"] * (4 * s["rows"] + 1),
     ),

@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from autokernel_torch.timing import Contender, describe_method, race, worst_difference
 from torch import Tensor
-
-from .timing import Contender, describe_method, race, worst_difference
 
 OURS, FLASH = "ours", "FA3"
 L2_MULTIPLE = 8  # The input sets of a size total this many times the L2.

@@ -9,15 +9,19 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from autokernel_torch.timing import (
+    MOST_SETS,
+    SETS_BYTES,
+    Contender,
+    describe_method,
+    race,
+    worst_difference,
+)
 from torch import Tensor
 
 from .gpu import Gpu, current_capability
 from .operations import OPERATIONS, Function, Operation, Size
-from .timing import Contender, describe_method, race, worst_difference
 from .tools import build_probes
-
-# A sample is calls on distinct inputs, as in the harness: this many, or as many as fit.
-MOST_SETS, SETS_BYTES = 64, 1 << 30
 
 
 @dataclass

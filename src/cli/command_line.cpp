@@ -211,6 +211,7 @@ void add_limit_flags(Flags& flags, Arguments& arguments) {
               fmt::format("Trials of the knobs that a change declares; 0 for none (default: {})",
                           defaults.tune),
               arguments.tune);
+  flags.toggle("--no-peers", "Do not time eager PyTorch and torch.compile", arguments.no_peers);
 }
 
 void add_export_flags(Flags flags, Arguments& arguments) {

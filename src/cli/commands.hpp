@@ -50,6 +50,7 @@ struct Arguments {
   std::optional<int> parallel;
   std::optional<int> tune;
   bool no_profile = false;
+  bool no_peers = false;
   std::string helper_model;
 
   std::optional<int> id;

@@ -75,6 +75,11 @@ void Console::show_score(double score) {
   score_ = score;
 }
 
+void Console::show_ratio(double ratio) {
+  const std::lock_guard lock(mutex_);
+  ratio_ = ratio;
+}
+
 void Console::show_spend(double usd) {
   const std::lock_guard lock(mutex_);
   spent_usd_ = usd;
@@ -83,6 +88,7 @@ void Console::show_spend(double usd) {
 void Console::draw_status() {
   if (!is_terminal_ || stage_.empty()) return;
   std::string line = describe_duration(watch_.elapsed().count());
+  if (ratio_) line += fmt::format(" | {:.3g}x PyTorch", *ratio_);
   if (score_) line += fmt::format(" | score {:.3f}", *score_);
   if (spent_usd_) line += fmt::format(" | ${:.2f}", *spent_usd_);
   // A line that wrapped could not be erased.

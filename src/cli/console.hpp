@@ -33,6 +33,7 @@ class Console {
   /// An empty stage hides the status line.
   void show_stage(const std::string& stage);
   void show_score(double score);
+  void show_ratio(double ratio);  ///< Of the best kernel to the fastest peer.
   void show_spend(double usd);
 
  private:
@@ -46,6 +47,7 @@ class Console {
   std::mutex mutex_;
   std::string stage_;
   std::optional<double> score_;
+  std::optional<double> ratio_;
   std::optional<double> spent_usd_;
   std::condition_variable_any tick_;
   std::jthread clock_;

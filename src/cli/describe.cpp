@@ -7,7 +7,9 @@
 #include <map>
 
 #include "autokernel/store/archive.hpp"
+#include "autokernel/store/standing.hpp"
 #include "autokernel/support/text.hpp"
+#include "peers.hpp"
 
 namespace autokernel {
 namespace {
@@ -57,7 +59,9 @@ std::string describe_verdict(const Verdict& verdict) {
   std::string text = verdict.reason.empty() ? "" : verdict.reason + '\n';
   if (!verdict.failing_case.empty())
     text += fmt::format("Failing case: {}\n", verdict.failing_case);
-  if (verdict.worst_error) {
+  if (verdict.worst_error && verdict.is_error_of_allowance) {
+    text += fmt::format("Worst error: {:.3g}% of what is allowed\n", *verdict.worst_error * 100);
+  } else if (verdict.worst_error) {
     text += fmt::format("Worst row's error: {:.2g}%\n", *verdict.worst_error * 100);
   }
   if (!verdict.export_check.empty())
@@ -105,7 +109,8 @@ std::string describe_progress(const Run& run) {
   for (const auto& [status, count] : counts) {
     text += fmt::format("{}{} {}", text.empty() ? "Results   " : ", ", count, to_string(status));
   }
-  text += '\n' + describe_retractions(run);
+  text = describe_peer_summary(run) + describe_budget_line(budget_of(run), best_error(run)) + text +
+         '\n' + describe_retractions(run);
   if (run.best().leads()) {
     text += fmt::format("Best      experiment {}, score {:.3f}, in {}\n", run.best().id,
                         *run.best().score, (run.folder / "best").string());

@@ -1,214 +1,71 @@
-#include <algorithm>
-#include <memory>
-#include <optional>
-
-#include "autokernel/export/bundle.hpp"
 #include "autokernel/export/llama_cpp.hpp"
-#include "autokernel/judge/build.hpp"
-#include "autokernel/lab/lineage.hpp"
-#include "autokernel/lab/retraction.hpp"
-#include "autokernel/spec/shipped.hpp"
-#include "autokernel/spec/target_folder.hpp"
+#include "autokernel/plan/model_plan.hpp"
 #include "autokernel/support/error.hpp"
-#include "autokernel/support/text.hpp"
+#include "checked_bundle.hpp"
 #include "describe.hpp"
+#include "peers.hpp"
 #include "setup.hpp"
 
 namespace autokernel {
 namespace {
 
-constexpr int kOldestCapability = 80;
-
-/// The GPU that --device names, else the first one if there is any.
-std::optional<Machine> find_gpu(const Arguments& arguments) {
-  if (arguments.rehearsal) return std::nullopt;
-  if (arguments.device ? arguments.device->is_cpu() : !has_gpu()) return std::nullopt;
-  return probe_machine({.device = arguments.device.value_or(DeviceId{})});
+std::string describe_use(const Bundle& bundle) {
+  if (bundle.standing) return fmt::format("PyTorch   {}\n", describe_standing(*bundle.standing));
+  if (!bundle.target.is_python() || bundle.rehearsal) return "";
+  return fmt::format(
+      "PyTorch   not timed on such a GPU, so the package takes your own code until you call\n"
+      "          {}.use_kernel(\"always\"). Export on that GPU to have both timed.\n",
+      bundle.name);
 }
 
-Bundle bundle_of_run(const Arguments& arguments, const Run& run,
-                     const std::optional<Machine>& gpu) {
-  const Machine& latest = run.since_baseline().front().machine;
-  const Machine& machine = latest.is_cpu && gpu ? *gpu : latest;
-  return {.target = target_for(arguments, run),
-          .kernel = rebuild_kernel(run, run.best().id),
-          .origin = fmt::format("experiment {} of {}", run.best().id, run.folder.string()),
-          .capability = arguments.capability.value_or(machine.capability)};
-}
-
-/// A shipped kernel such as sm90 is named after the oldest GPU that it runs on.
-int least_capability(const Target& target, const std::string& kernel) {
-  return std::max(target.kernels.contains(kernel) ? kernel_family(kernel) : 0, kOldestCapability);
-}
-
-Bundle bundle_of_kernel(const Arguments& arguments, const std::optional<Machine>& gpu) {
-  const std::string& name = arguments.kernel;
-  Bundle bundle{.target = chosen_target(arguments)};
-  bundle.capability =
-      arguments.capability.value_or(gpu ? gpu->capability : least_capability(bundle.target, name));
-  const Machine wanted{.is_cpu = arguments.rehearsal,
-                       .name = fmt::format("a GPU of --capability {}", bundle.capability),
-                       .capability = bundle.capability};
-  bundle.kernel = find_kernel(bundle.target, name, wanted);
-  bundle.origin = name == "best" ? best_shipped_kernel(bundle.target, wanted) : name;
-  return bundle;
-}
-
-/// Empty if the kernel is to be measured.
-std::string why_not_measured(const Arguments& arguments, const std::optional<Machine>& gpu,
-                             int capability) {
-  if (arguments.skip_bench) return "--no-bench was given";
-  if (arguments.rehearsal) return "--rehearsal was given";
-  if (!gpu) return arguments.device ? "--device cpu was given" : "no NVIDIA GPU was found";
-  if (gpu->capability == capability) return "";
-  return fmt::format("the GPU at hand is sm_{}, not sm_{}", gpu->capability, capability);
-}
-
-/// On the CPU device, a kernel and its target run natively, with the user's rights.
-bool may_run_natively(const Arguments& arguments, const Bundle& bundle, const Run* run) {
-  if (arguments.allow_host_code) return true;
-  const bool names_cpu = arguments.device && arguments.device->is_cpu();
-  if (run != nullptr) {
-    return (bundle.target.is_builtin || (names_cpu && target_folder_named(arguments.target))) &&
-           is_vouched_for(arguments, *run, run->best().id);
-  }
-  return names_cpu || (bundle.target.is_builtin && bundle.target.kernels.contains(bundle.origin));
-}
-
-/// Its library runs the kernel natively, in the process that imports it.
-void make_rehearsal(const Arguments& arguments, Bundle& bundle, const Run* run) {
-  if (arguments.capability || (arguments.device && !arguments.device->is_cpu())) {
-    throw Error("--rehearsal builds for the CPU device. Leave out --capability and --device.");
-  }
-  if (!may_run_natively(arguments, bundle, run)) {
-    throw Error(
-        "a rehearsal's library runs the kernel natively, with the rights of whoever imports it. "
-        "Pass --allow-host-code to accept that.");
-  }
-  bundle.rehearsal = probe_machine({.device = {DeviceId::kCpu}});
-  bundle.capability = bundle.rehearsal->capability;
-}
-
-/// Null, with the reason on the card, if the kernel cannot be checked there.
-std::unique_ptr<Judge> open_cpu_judge(const Arguments& arguments, Bundle& bundle, const Run* run,
-                                      Console& console) {
-  const bool has_consent = may_run_natively(arguments, bundle, run);
-  if (!has_consent && run != nullptr) {
-    bundle.cpu_check = "not made without --allow-host-code; the kernel passed the run's checks";
-    return nullptr;
-  }
-  const DeviceId cpu{DeviceId::kCpu};
-  Machine machine;
-  try {
-    machine = probe_machine({.device = cpu});
-  } catch (const Error& error) {
-    bundle.cpu_check = "not made: " + single_line(error.what());
-    return nullptr;
-  }
-  const Verdict built = build_kernel(bundle.target, bundle.kernel, machine, {}).verdict;
-  if (built.outcome == Outcome::compile_error) {
-    bundle.cpu_check = "not made, since the kernel needs a GPU";
-    return nullptr;
-  }
-  if (has_consent) return open_judge(bundle.target, cpu, console);
-  throw Error(
-      "{}, so only the CPU device can check the kernel, and there its code runs natively, with "
-      "your rights. Pass --allow-host-code to accept that, or --no-bench to export it unchecked.",
-      bundle.why_not_measured);
-}
-
-/// A bench on the kernel's GPU, or else a check on the CPU device. Null if there is neither.
-std::unique_ptr<Judge> choose_judge(const Arguments& arguments, Bundle& bundle, const Run* run,
-                                    Console& console) {
-  if (bundle.why_not_measured.empty()) {
-    return open_judge(bundle.target, arguments.device.value_or(DeviceId{}), console);
-  }
-  if (!arguments.skip_bench) return open_cpu_judge(arguments, bundle, run, console);
-  bundle.cpu_check = "not made";
-  return nullptr;
-}
-
-Verdict judge_bundle(Judge& judge, Bundle& bundle) {
-  const bool on_cpu = judge.machine().is_cpu;
-  Verdict verdict = on_cpu ? judge.check(bundle.kernel, random_seed())
-                           : judge.bench(bundle.kernel, random_seed(), false);
-  if (on_cpu) {
-    bundle.cpu_check = to_string(verdict.outcome);
-  } else if (verdict.outcome == Outcome::passed && verdict.code_hash != bundle.code_hash) {
-    return {.outcome = Outcome::violation,
-            .reason = "Two builds gave different machine code. Do not use __TIME__ or __DATE__."};
-  } else {
-    bundle.measurement = {judge.machine(), verdict, utc_now()};
-  }
-  return verdict;
-}
-
-std::string describe_device(const Bundle& bundle) {
-  return bundle.rehearsal ? "the CPU device" : fmt::format("sm_{}", bundle.capability);
-}
-
-std::string describe_export(const Bundle& bundle, const fs::path& folder) {
+std::string describe_export(const Bundle& bundle) {
   const std::string measured =
       bundle.measurement ? fmt::format("on {}\n{}", describe_machine(bundle.measurement->machine),
                                        describe_verdict(bundle.measurement->verdict))
                          : fmt::format("no, because {}\nCPU check {}\n", bundle.why_not_measured,
                                        bundle.cpu_check);
-  const std::string next =
-      is_for_llama_cpp(bundle.target)
-          ? fmt::format("llama.cpp:\n  python3 {} LLAMA_CPP", shell_word(folder / "install.py"))
-          : "PyTorch:\n  pip install " + shell_word(fs::path(".") / folder);
-  return fmt::format(
-      "Target    {}\nKernel    {}, for {}\nMeasured  {}\n"
-      "Wrote {} to {}. Its README.md says how to use it. For {}",
-      describe_target(bundle.target.name, bundle.target.parameters), bundle.origin,
-      describe_device(bundle), measured, bundle.name, folder.string(), next);
+  return fmt::format("Target    {}\nKernel    {}, for {}\n{}{}Measured  {}",
+                     describe_target(bundle.target.name, bundle.target.parameters), bundle.origin,
+                     describe_device(bundle), describe_use(bundle),
+                     describe_budget_line(bundle.target.budget, bundle.worst_error), measured);
 }
 
 }  // namespace
+
+void write_export(const Arguments& arguments, const Export& written) {
+  const fs::path folder = arguments.out;
+  for (const auto& [path, text] : written.files) write_file(folder / path, text);
+  if (arguments.json) return print_line(written.card);
+  const std::string next =
+      written.is_for_llama_cpp
+          ? fmt::format("llama.cpp:\n  python3 {} LLAMA_CPP", shell_word(folder / "install.py"))
+          : "PyTorch:\n  pip install " + shell_word(fs::path(".") / folder);
+  print_line(fmt::format("{}\nWrote {} to {}. Its README.md says how to use it. For {}",
+                         written.summary, written.name, folder.string(), next));
+}
 
 ExitCode export_command(const Arguments& arguments) {
   if (!arguments.kernel.empty() && !arguments.run.empty()) {
     throw Error("--kernel and --run each name a kernel. Leave one of them out.");
   }
-  const fs::path folder = arguments.out;
-  require_room_for_bundle(folder);
-  const std::optional<Machine> gpu = find_gpu(arguments);
+  require_room_for_bundle(arguments.out);
+  if (!arguments.name.empty()) require_exportable(arguments.name);
+  if (const fs::path named = arguments.run.empty() ? arguments.target : arguments.run;
+      !named.empty() && is_plan(named)) {
+    return export_plan(arguments, named);
+  }
+  const std::optional<Machine> gpu = gpu_for_export(arguments);
   Console console(arguments.json);
   std::optional<Run> run;
   if (arguments.kernel.empty()) run = open_run(arguments);
-  if (run && !run->best().leads()) {
-    console.print(describe_retractions(*run));
-    return kNegativeVerdict;
-  }
-  Bundle bundle = run ? bundle_of_run(arguments, *run, gpu) : bundle_of_kernel(arguments, gpu);
-  bundle.name = arguments.name.empty() ? default_bundle_name(bundle.target) : arguments.name;
-  require_exportable(bundle.target, bundle.name);
-  if (arguments.rehearsal) make_rehearsal(arguments, bundle, run ? &*run : nullptr);
-  bundle.why_not_measured = why_not_measured(arguments, gpu, bundle.capability);
-
-  console.show_stage("compiling");
-  Verdict verdict = compile_bundle(bundle);
-  std::unique_ptr<Judge> judge;
-  if (verdict.outcome == Outcome::passed)
-    judge = choose_judge(arguments, bundle, run ? &*run : nullptr, console);
-  if (judge && run) recall_failures(*judge, run->folder);
-  if (judge) verdict = judge_bundle(*judge, bundle);
-  console.show_stage("");
-  if (verdict.outcome != Outcome::passed) {
-    console.print(fmt::format(
-        "{} is rejected {} as {}, so nothing was written.\n{}{}", bundle.origin,
-        judge && judge->machine().is_cpu ? "on the CPU device" : "for " + describe_device(bundle),
-        to_string(verdict.outcome), describe_verdict(verdict),
-        verdict.outcome == Outcome::compile_error
-            ? "If it is meant for another GPU, say so with --capability, such as 90."
-            : ""));
-    if (judge && run) fall_back_if_wrong(*run, run->best().id, *judge, verdict, console);
-    return kNegativeVerdict;
-  }
-  const SourceTree files =
-      is_for_llama_cpp(bundle.target) ? llama_cpp_files({bundle}) : bundle_files(bundle);
-  for (const auto& [path, text] : files) write_file(folder / path, text);
-  print_line(arguments.json ? card_files(bundle).at("card.json") : describe_export(bundle, folder));
+  const auto bundle = checked_bundle(arguments, run ? &*run : nullptr, gpu, console);
+  if (!bundle) return kNegativeVerdict;
+  const bool is_ggml = is_for_llama_cpp(bundle->target);
+  write_export(arguments, {.name = bundle->name,
+                           .files = is_ggml ? llama_cpp_files({*bundle}) : bundle_files(*bundle),
+                           .card = card_files(*bundle).at("card.json"),
+                           .summary = describe_export(*bundle),
+                           .is_for_llama_cpp = is_ggml});
   return kSuccess;
 }
 

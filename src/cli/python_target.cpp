@@ -19,14 +19,14 @@ fs::path record_of_choice(const Target& target) {
   return builds.parent_path() / "chosen" / hash_tree(operation_files(target));
 }
 
+}  // namespace
+
 std::string named_python(const Arguments& arguments) {
-  if (arguments.python.empty()) return "python3";
+  if (arguments.python.empty()) return kUsualPython;
   const bool is_path_here =
       arguments.python.find('/') != std::string::npos && arguments.launchers.empty();
   return is_path_here ? fs::absolute(arguments.python).string() : arguments.python;
 }
-
-}  // namespace
 
 Target import_python_target(const Arguments& arguments) {
   Console console(arguments.json);

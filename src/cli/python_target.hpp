@@ -7,6 +7,9 @@
 // the user has named in --target, now or earlier on this machine, or with --allow-host-code.
 namespace autokernel {
 
+/// --python, or else the usual one.
+std::string named_python(const Arguments& arguments);
+
 /// Runs the file that --target names, on the first worker's machine, and makes a target of it.
 Target import_python_target(const Arguments& arguments);
 

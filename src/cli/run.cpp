@@ -7,6 +7,7 @@
 #include "autokernel/store/archive.hpp"
 #include "autokernel/support/error.hpp"
 #include "describe.hpp"
+#include "peers.hpp"
 #include "setup.hpp"
 
 namespace autokernel {
@@ -140,6 +141,7 @@ Observer observe(const RunPlan& plan, const Run& run, Console& console, LiveRepo
               [&](const Experiment& experiment) {
                 if (experiment.leads()) console.show_score(*experiment.score);
                 console.print(describe_row(experiment));
+                show_standing(run, experiment, console);
                 report.refresh();
               },
           .idle =
@@ -257,7 +259,9 @@ ExitCode run_command(const Arguments& arguments) {
                  [&] { is_sound = open_for_night(arguments, open, console); })) {
     return kSuccess;
   }
-  return is_sound ? search(arguments, plan, *open.lab, console) : kNegativeVerdict;
+  if (!is_sound) return kNegativeVerdict;
+  time_peers(arguments, *open.lab, plan.limits, console);
+  return search(arguments, plan, *open.lab, console);
 }
 
 }  // namespace autokernel

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "autokernel/store/standing.hpp"
 #include "describe.hpp"
 #include "plan_status.hpp"
 #include "setup.hpp"
@@ -10,6 +11,14 @@ namespace autokernel {
 namespace {
 
 constexpr std::size_t kLatestRows = 10;
+
+nlohmann::json pytorch_json(const Run& run) {
+  if (!run.peers) return nullptr;
+  nlohmann::json json = run.peers->times;
+  const std::optional<Standing> standing = best_standing(run);
+  json["standing"] = standing ? nlohmann::json(*standing) : nullptr;
+  return json;
+}
 
 }  // namespace
 
@@ -35,6 +44,7 @@ nlohmann::json status_json(const Run& run) {
     if (experiment.is_retracted) json["retracted_ids"].push_back(experiment.id);
   }
   json["gain"] = run.gain ? nlohmann::json(run.gain->run.speedup.value_or(1)) : nlohmann::json();
+  json["peers"] = pytorch_json(run);
   json["usage"] = run.total_usage();
   return json;
 }

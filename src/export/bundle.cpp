@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <cstring>
 
 #include "autokernel/compile/plan_program.hpp"
@@ -17,7 +16,9 @@
 #include "autokernel/support/embedded.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/text.hpp"
+#include "drop_in.hpp"
 #include "generic_interface.hpp"
+#include "templates.hpp"
 
 namespace autokernel {
 namespace {
@@ -29,15 +30,6 @@ constexpr std::array<std::string_view, 19> kTakenNames = {
     "build",        "include", "kernel",  "src",  "autokernel", "all",    "clean",
     "help",         "install", "package", "test", "cuda",       "ctypes", "torch",
     "transformers", "target",  "json",    "math", "time"};
-
-SourceTree templates_in(const std::string& folder) {
-  return embedded_tree("src/export/templates/" + folder);
-}
-
-std::string upper_case(std::string text) {
-  for (char& letter : text) letter = static_cast<char>(std::toupper(letter));
-  return text;
-}
 
 /// The items of a C array, several to a line.
 template <typename Number>
@@ -86,8 +78,7 @@ TemplateValues placeholder_values(const Bundle& bundle) {
   std::memcpy(cubin.data(), bundle.cubin.data(), bundle.cubin.size());
   const std::string hash = hash_tree(bundle.kernel);
   return {
-      // For a TOML string.
-      {"summary", replace_all(replace_all(bundle.target.summary, "\\", "\\\\"), "\"", "\\\"")},
+      {"summary", toml_escaped(bundle.target.summary)},
       {"hash", hash},
       {"short_hash", hash.substr(0, 12)},
       {"capability", std::to_string(bundle.capability)},
@@ -105,7 +96,8 @@ TemplateValues placeholder_values(const Bundle& bundle) {
 
 /// A built-in target may have an adapter written for it, which fits as long as its contract does.
 bool has_own_templates(const Target& target) {
-  if (std::ranges::count(builtin_target_names(), target.name) == 0) return false;
+  if (target.is_python() || std::ranges::count(builtin_target_names(), target.name) == 0)
+    return false;
   if (templates_in(target.name).empty()) return false;
   const Target builtin = builtin_target(target.name);
   const auto contract_of = [&builtin](Target other) {
@@ -114,22 +106,6 @@ bool has_own_templates(const Target& target) {
     return contract_headers(other);
   };
   return contract_of(target) == contract_of(builtin);
-}
-
-/// Templates are working source under the name `original`, so that tools can check them. Those
-/// that end in ".in" are filled in. A file that is there already is continued.
-void add_templates(SourceTree& files, const std::string& folder, const std::string& original,
-                   const std::string& name, const TemplateValues& values) {
-  const auto renamed = [&](const std::string& text) {
-    return replace_all(replace_all(text, original, name), upper_case(original), upper_case(name));
-  };
-  for (const auto& [path, text] : templates_in(folder)) {
-    if (path.ends_with(".in")) {
-      files[renamed(path.substr(0, path.rfind('.')))] += fill_template(renamed(text), values);
-    } else {
-      files[renamed(path)] += renamed(text);
-    }
-  }
 }
 
 /// What lets a C++ compiler read CUDA source.
@@ -151,18 +127,21 @@ void add_cpu_scheduler(SourceTree& files) {
 }  // namespace
 
 std::string default_bundle_name(const Target& target) {
-  return replace_all(target.name, "-", "_");
+  const std::string name = replace_all(target.name, "-", "_");
+  if (!target.is_python()) return name;
+  const std::string cut = ("fast_" + name).substr(0, kLongestName);
+  return cut.substr(0, cut.find_last_not_of('_') + 1);
 }
 
-void require_exportable(const Target& target, const std::string& name) {
+void require_exportable(const std::string& name) {
   const bool is_identifier =
       !name.empty() && name.size() <= kLongestName && name.front() >= 'a' && name.back() != '_' &&
       name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == std::string::npos;
   if (!is_identifier) {
     throw Error(
         "--name '{}' cannot name a C function and a Python package. Use up to {} lower-case "
-        "letters, digits and inner underscores, starting with a letter, such as {}_small.",
-        single_line(name), kLongestName, default_bundle_name(target));
+        "letters, digits and inner underscores, starting with a letter, such as small_kernel.",
+        single_line(name), kLongestName);
   }
   if (std::find(kTakenNames.begin(), kTakenNames.end(), name) != kTakenNames.end()) {
     throw Error(
@@ -212,8 +191,13 @@ SourceTree bundle_files(const Bundle& bundle) {
   add_templates(files, "common", "my_op", bundle.name, values);
   if (is_generic) {
     values.merge(generic_placeholders(target));
-    files.merge(generic_support_files(target, bundle.name));
+    files.merge(generic_support_files(bundle));
     add_templates(files, "generic", "my_op", bundle.name, values);
+  }
+  if (target.is_python()) {
+    values.merge(drop_in_placeholders(target));
+    files.merge(drop_in_support_files(bundle));
+    add_templates(files, "python", "my_drop_in", bundle.name, values);
   }
   if (has_adapter) {
     add_templates(files, target.name, default_bundle_name(target), bundle.name, values);

@@ -1,10 +1,10 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <nlohmann/json.hpp>
-
 #include "autokernel/export/bundle.hpp"
+#include "autokernel/support/json.hpp"
 #include "autokernel/support/text.hpp"
+#include "templates.hpp"
 
 namespace autokernel {
 namespace {
@@ -12,13 +12,6 @@ namespace {
 /// As a code span, which Markdown shows as it is.
 std::string literal(const std::string& text) {
   return '`' + replace_all(replace_all(single_line(text), "`", "'"), "|", "\\|") + '`';
-}
-
-/// So that a user's words cannot become a link, an image or HTML.
-std::string plain_markdown(std::string text) {
-  for (const char* mark : {"\\", "<", "[", "*", "`"})
-    text = replace_all(text, mark, fmt::format("\\{}", mark));
-  return text;
 }
 
 std::string speed_table(const TimedRun& run) {
@@ -38,11 +31,12 @@ std::string measured_part(const CardMeasurement& measurement) {
   return fmt::format(
       "| GPU | {}, driver {} |\n"
       "| Measured | {} |\n"
-      "| Worst error | {:.2g}% of a row's norm, over the harness's public and hidden sizes |\n\n"
+      "| Worst error | {:.2g}% of {}, over the harness's public and hidden sizes |\n\n"
       "{}\n"
       "Medians from `autokernel bench`, run for this export on the machine code that it holds: "
       "graphs of calls on inputs that are not in the L2, with rests between samples.{}\n",
       machine.name, machine.driver, measurement.utc, measurement.verdict.worst_error.value() * 100,
+      measurement.verdict.is_error_of_allowance ? "what is allowed" : "a row's norm",
       speed_table(run), run.conditions.empty() ? "" : " Conditions: " + run.conditions + '.');
 }
 
@@ -57,6 +51,26 @@ std::string unmeasured_part(const Bundle& bundle, const std::string& flags) {
       "    autokernel bench ./kernel --target {}{}\n",
       bundle.cpu_check, bundle.why_not_measured,
       bundle.target.is_builtin ? bundle.target.name : "./target", flags);
+}
+
+std::string standing_part(const Bundle& bundle) {
+  if (!bundle.standing) return "";
+  std::string text = fmt::format(
+      "\n## Beside PyTorch: {:.3g}x\n\n"
+      "| Size | Speed-up | Use | Microseconds | PyTorch's | With |\n|---|--:|---|--:|--:|---|\n",
+      bundle.standing->ratio);
+  for (const SizeStanding& size : bundle.standing->sizes) {
+    text += fmt::format("| {} | {:.3g}x | {} | {:.1f} | {:.1f} | {} |\n", size.name, size.ratio(),
+                        size.wins() ? "this kernel" : "PyTorch", size.us, size.peer_us,
+                        plain_markdown(size.peer));
+  }
+  return text + (bundle.measurement ? "" : "\nThese are the run's figures.\n");
+}
+
+std::string budget_row(const Bundle& bundle) {
+  const auto& budget = bundle.target.budget;
+  if (!budget) return "";
+  return fmt::format("| Accuracy budget | {} |\n", describe_budget(*budget, bundle.worst_error));
 }
 
 std::string runs_on(const Bundle& bundle) {
@@ -78,10 +92,11 @@ std::string card_text(const Bundle& bundle) {
       "| Parameters | {} |\n"
       "| Kernel | {} |\n"
       "| Kernel's hash | `{}` |\n"
-      "| Runs on | {} |\n{}",
+      "| Runs on | {} |\n{}{}{}",
       bundle.name, plain_markdown(bundle.target.summary), fmt::join(settings, ", "),
-      literal(bundle.origin), hash_tree(bundle.kernel), runs_on(bundle),
-      bundle.measurement ? measured_part(*bundle.measurement) : unmeasured_part(bundle, flags));
+      literal(bundle.origin), hash_tree(bundle.kernel), runs_on(bundle), budget_row(bundle),
+      bundle.measurement ? measured_part(*bundle.measurement) : unmeasured_part(bundle, flags),
+      standing_part(bundle));
 }
 
 nlohmann::json card_json(const Bundle& bundle) {
@@ -102,6 +117,10 @@ nlohmann::json card_json(const Bundle& bundle) {
                            {"verdict", measurement->verdict}};
   } else {
     card["cpu_check"] = bundle.cpu_check;
+  }
+  if (bundle.standing) card["standing"] = *bundle.standing;
+  if (const auto& budget = bundle.target.budget) {
+    card["budget"] = {{"rtol", budget->rtol}, {"atol", budget->atol}, {"used", bundle.worst_error}};
   }
   return card;
 }

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <string>
-
-#include "autokernel/spec/target.hpp"
+#include "autokernel/export/bundle.hpp"
 #include "autokernel/support/text_template.hpp"
 
 // The C and Python interface that any target gets, from what its target.json says.
@@ -11,7 +9,7 @@ namespace autokernel {
 /// By the placeholders of templates/generic.
 TemplateValues generic_placeholders(const Target& target);
 
-/// What compiles the target's describe() for the host, and `package`'s signature.json.
-SourceTree generic_support_files(const Target& target, const std::string& package);
+/// What compiles the target's describe() for the host, and the JSON that the package reads.
+SourceTree generic_support_files(const Bundle& bundle);
 
 }  // namespace autokernel

@@ -22,7 +22,7 @@ std::string factor(double value);
 std::string page_start(const std::string& title);
 
 /// A large figure over what it means, for `tiles` to set in a row.
-std::string tile(const std::string& value, const std::string& meaning);
+std::string tile(const std::string& value, const std::string& meaning, bool is_a_loss = false);
 /// Empty if the cost is unknown.
 std::string cost_tile(const Usage& usage);
 std::string tiles(const std::string& html);

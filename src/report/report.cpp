@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "autokernel/store/standing.hpp"
 #include "parts.hpp"
 
 namespace autokernel {
@@ -25,6 +26,13 @@ std::string headline(const Run& run) {
                               : tile(factor(run.best().score.value_or(1)),
                                      "the starting kernel's speed, by the score");
   if (!run.best().leads()) html = tile("None", "of the kernels passes");
+  if (const std::optional<Standing> standing = best_standing(run)) {
+    html = tile(factor(standing->ratio),
+                escaped_line(fmt::format("the speed of {}: {}", describe_peers(*standing),
+                                         describe_advice(*standing))),
+                standing->ratio < kLeastWin) +
+           html;
+  }
   if (const auto wrong = std::ranges::count(run.experiments, true, &Experiment::is_retracted))
     html += tile(std::to_string(wrong), "retracted, as a later check found the kernel wrong");
   html += tile(fmt::format("{} of {}", kept_by_gain(run).size(), tried), "experiments kept");
@@ -34,6 +42,34 @@ std::string headline(const Run& run) {
 
 std::string microseconds(const std::optional<double>& us) {
   return us ? fmt::format("{:.{}f}", *us, *us >= 1000 ? 0 : 1) : "";
+}
+
+std::string peer_table(const Run& run) {
+  if (!run.peers) return "";
+  std::string html;
+  if (const std::optional<Standing> standing = best_standing(run)) {
+    html =
+        R"(<table><tr><th>Size<th>Speed-up<th>Use<th>Ours, µs<th>PyTorch, µs<th class="wide">With)";
+    for (const SizeStanding& size : standing->sizes) {
+      html += fmt::format(
+          "\n"
+          R"(<tr><td>{}{}<td>{}<td class="{}">{}<td>{}<td>{}<td class="wide">{})",
+          escaped_line(size.name), size.scored ? "" : " (unscored)", factor(size.ratio()),
+          size.wins() ? "kept" : "slower", size.wins() ? "ours" : "PyTorch", microseconds(size.us),
+          microseconds(size.peer_us), escaped_line(size.peer));
+    }
+    html += fmt::format(R"(</table><p class="facts">PyTorch {}, timed at {}.</p>)",
+                        escaped_line(run.peers->times.pytorch), escaped_line(run.peers->utc));
+  }
+  for (const std::string& failure : run.peers->times.failures) {
+    html += fmt::format(R"(<p class="failed">Not timed: {}</p>)", escaped_line(failure));
+  }
+  return html;
+}
+
+std::string budget_line(const Run& run) {
+  const std::optional<AccuracyBudget> budget = budget_of(run);
+  return budget ? fmt::format("<p>{}.</p>", describe_budget(*budget, best_error(run))) : "";
 }
 
 std::string size_table(const Run& run) {
@@ -107,7 +143,9 @@ std::string page_head(const Run& run) {
 
 std::string report_page(const Run& run) {
   using namespace report;
-  return page_head(run) + headline(run) + section("Score over experiments", score_chart(run)) +
+  return page_head(run) + headline(run) + section("Beside PyTorch", peer_table(run)) +
+         section("Accuracy budget", budget_line(run)) +
+         section("Score over experiments", score_chart(run)) +
          section("The best kernel at each size", size_table(run)) +
          section("What helped most", top_steps(run)) +
          section("Tokens and cost", usage_table(run)) +

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "autokernel/store/standing.hpp"
 #include "autokernel/support/text.hpp"
 
 namespace autokernel {
@@ -20,15 +21,35 @@ std::string decimal_cell(const std::optional<double>& value, int decimals) {
   return value ? fmt::format("{:.{}f}", *value, decimals) : "";
 }
 
-std::string header_row(const RunInfo& info) {
-  std::string row = "id\tutc\tparent\tstatus\tscore\tspeedup_1\tspeedup_2\thypothesis\treason";
-  for (const std::string& size : info.sizes) row += '\t' + tsv_cell("us_" + size);
-  return row +
-         "\tmodel\tinput_tokens\tcache_read_tokens\tcache_write_tokens\toutput_tokens"
-         "\tcost_usd\tseconds\n";
+bool has_peer_columns(const Run& run) {
+  return run.peers && !run.peers->times.timings.empty();
 }
 
-std::string experiment_row(const RunInfo& info, const Experiment& experiment) {
+std::string header_row(const Run& run) {
+  std::string row = "id\tutc\tparent\tstatus\tscore\tspeedup_1\tspeedup_2\thypothesis\treason";
+  for (const std::string& size : run.info.sizes) row += '\t' + tsv_cell("us_" + size);
+  row +=
+      "\tmodel\tinput_tokens\tcache_read_tokens\tcache_write_tokens\toutput_tokens"
+      "\tcost_usd\tseconds";
+  if (!has_peer_columns(run)) return row + '\n';
+  row += "\tover_pytorch";
+  for (const std::string& size : run.info.sizes) {
+    row += fmt::format("\t{}\t{}", tsv_cell("over_pytorch_" + size), tsv_cell("choice_" + size));
+  }
+  return row + '\n';
+}
+
+void add_peer_cells(const Run& run, const Experiment& experiment, std::vector<std::string>& cells) {
+  const std::optional<Standing> standing = standing_of(run, experiment);
+  cells.push_back(standing ? decimal_cell(standing->ratio, 4) : "");
+  for (const std::string& name : run.info.sizes) {
+    const SizeStanding* size = standing ? standing->at(name) : nullptr;
+    cells.push_back(size != nullptr ? decimal_cell(size->ratio(), 4) : "");
+    cells.push_back(size == nullptr ? "" : size->wins() ? "ours" : tsv_cell(size->peer));
+  }
+}
+
+std::string experiment_row(const Run& run, const Experiment& experiment) {
   std::vector<std::string> cells = {std::to_string(experiment.id),
                                     tsv_cell(experiment.utc),
                                     whole_cell(experiment.parent),
@@ -38,7 +59,7 @@ std::string experiment_row(const RunInfo& info, const Experiment& experiment) {
                                     decimal_cell(experiment.speedup(1), 4),
                                     tsv_cell(experiment.hypothesis),
                                     tsv_cell(experiment.reason)};
-  for (const std::string& size : info.sizes) {
+  for (const std::string& size : run.info.sizes) {
     const SizeTiming* timing = experiment.timing(size);
     cells.push_back(timing != nullptr ? decimal_cell(timing->candidate_us, 2) : "");
   }
@@ -47,6 +68,7 @@ std::string experiment_row(const RunInfo& info, const Experiment& experiment) {
                              whole_cell(usage.cache_read_tokens),
                              whole_cell(usage.cache_write_tokens), whole_cell(usage.output_tokens),
                              decimal_cell(usage.cost_usd, 6), decimal_cell(experiment.seconds, 1)});
+  if (has_peer_columns(run)) add_peer_cells(run, experiment, cells);
   return fmt::format("{}\n", fmt::join(cells, "\t"));
 }
 
@@ -61,9 +83,8 @@ std::string tsv_cell(std::string_view text) {
 }
 
 std::string results_table(const Run& run) {
-  std::string table = header_row(run.info);
-  for (const Experiment& experiment : run.experiments)
-    table += experiment_row(run.info, experiment);
+  std::string table = header_row(run);
+  for (const Experiment& experiment : run.experiments) table += experiment_row(run, experiment);
   return table;
 }
 

@@ -21,6 +21,7 @@ inline constexpr std::string_view kDigestFile = "digest.json";
 inline constexpr std::string_view kNightFile = "night.json";
 inline constexpr std::string_view kLessonsFile = "lessons.json";
 inline constexpr std::string_view kGainFile = "gain.json";
+inline constexpr std::string_view kPeersFile = "peers.json";
 inline constexpr std::string_view kProfileFile = "profile.json";
 
 /// Such as "reply.md" and "reply-2.md".
@@ -37,6 +38,7 @@ void from_json(const nlohmann::json& json, Gain& gain);
 void to_json(nlohmann::json& json, const BestProfile& best);
 void from_json(const nlohmann::json& json, BestProfile& best);
 
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Peers, card, utc, times, allowed_seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Digest, through, text, usage)
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Lessons, run_id, source, entries)

@@ -225,6 +225,7 @@ std::optional<Run> read_run(const fs::path& folder) {
   run.lessons = read_if_sound<LessonsFile>(folder / kLessonsFile).value_or(LessonsFile{}).runs;
   run.gain = read_if_sound<Gain>(folder / kGainFile);
   if (run.gain && !run.gain->run.speedup) run.gain.reset();
+  run.peers = read_if_sound<Peers>(folder / kPeersFile);
   run.profile = read_if_sound<BestProfile>(folder / kProfileFile);
   run.take_in_retractions();
   return run;

@@ -163,6 +163,12 @@ void RunWriter::record_lessons(const std::vector<Lessons>& lessons) {
   write_record(run_.folder / kLessonsFile, LessonsFile{run_.lessons});
 }
 
+void RunWriter::record_peers(Peers peers) {
+  require_in_place();
+  write_record(run_.folder / kPeersFile, peers);
+  run_.peers = std::move(peers);
+}
+
 void RunWriter::record_profile(BestProfile profile) {
   if (profile.id != run_.best().id) return;
   require_in_place();

@@ -70,8 +70,9 @@ struct Verdict {
   std::string compiler_log;  ///< Errors, or warnings and ptxas's report. At most 8 KiB.
   std::string code_hash;     ///< Of the machine code, the plan's included. Empty if none was built.
   std::string harness_hash;
-  std::optional<double> worst_error;  ///< Of the worst row checked, as a fraction.
-  std::vector<TimedRun> runs;         ///< None, one or two.
+  std::optional<double> worst_error;   ///< Of the worst row checked, as a fraction.
+  bool is_error_of_allowance = false;  ///< Then that is a share of what a Python target allows.
+  std::vector<TimedRun> runs;          ///< None, one or two.
   double seconds = 0;
   /// Whether nvcc's build passed the search for races, or why there was none. May be empty.
   std::string export_check;

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "autokernel/compile/cubin.hpp"
+#include "autokernel/core/peers.hpp"
 #include "autokernel/judge/judge.hpp"
 #include "autokernel/kernel/plan_machine.hpp"
 
@@ -36,13 +37,16 @@ struct Bundle {
   std::optional<CardMeasurement> measurement;
   std::string why_not_measured;
   std::string cpu_check;  ///< Without a measurement: "passed", or why there was no such check.
+  std::optional<double> worst_error;  ///< As in a verdict: of this export's check, or of the run's.
+  std::optional<Standing> standing;   ///< On a card of the kind that the export is for.
 };
 
-/// The name of a target's export unless another is chosen: "gqa_attn" for gqa-attn.
+/// The name of a target's export unless another is chosen: "gqa_attn" for gqa-attn, and
+/// "fast_my_op" for my_op.py, since that file would be imported in place of a "my_op".
 std::string default_bundle_name(const Target& target);
 
 /// Throws Error if C, CMake or Python could not use the name.
-void require_exportable(const Target& target, const std::string& name);
+void require_exportable(const std::string& name);
 
 /// Throws Error unless `folder` is missing or empty and can be written.
 void require_room_for_bundle(const fs::path& folder);

@@ -11,6 +11,7 @@
 
 #include "autokernel/compile/compiler.hpp"
 #include "autokernel/core/machine.hpp"
+#include "autokernel/core/peers.hpp"
 #include "autokernel/core/profile.hpp"
 #include "autokernel/core/study.hpp"
 #include "autokernel/core/verdict.hpp"
@@ -77,6 +78,9 @@ class Judge {
   /// side. It replaces the last hint.
   virtual void prepare(const std::vector<SourceTree>& /*kernels*/) {}
 
+  /// What PyTorch takes at the target's sizes, within `limit` once the card is free.
+  virtual PeerTimes time_peers(Seconds /*limit*/) { return {}; }
+
   /// One call of a kernel that has passed, at each of these scored sizes, under Nsight Compute.
   virtual Profile profile(const SourceTree& /*kernel*/, const std::vector<std::string>& /*sizes*/) {
     return {};
@@ -97,6 +101,8 @@ struct JudgeOptions {
   std::vector<std::string> worker_command = {"/proc/self/exe", "worker"};
   Seconds compile_timeout{120};
   Seconds call_timeout{60};  ///< For one call of a kernel, with its check.
+  /// For a stage with no kernel in it. Starting a driver can take long on a large machine.
+  Seconds machine_timeout{180};
   std::uint64_t compile_memory_bytes = 8ULL << 30;
   std::optional<Launcher> launcher;  ///< With one, all compiling and measuring is done behind it.
   std::stop_token cancel;            ///< Ends the work as a stop request does.
@@ -117,6 +123,17 @@ struct PythonImport {
 
 /// Runs the user's code in a worker, and makes a target of it, with no kernel. Throws Error.
 Target import_python(const PythonImport& request, const JudgeOptions& options);
+
+/// Work on a whole model, by a module of src/torch whose main() calls channel.py's serve_task.
+struct PythonTask {
+  std::string python;
+  std::string module;
+  SourceTree files;     ///< The module finds them in the folder sys.argv[-1].
+  std::string request;  ///< A JSON object. It gains "device", as PyTorch names that.
+};
+
+/// In a worker that has the card to itself. Returns the task's result. Throws Error.
+nlohmann::json run_python_task(const PythonTask& task, JudgeOptions options);
 
 /// Compiles and inspects for a compute capability, with no device.
 Verdict compile_only(const Target& target, const SourceTree& kernel, int capability,

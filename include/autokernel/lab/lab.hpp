@@ -73,6 +73,9 @@ class Lab {
   /// Profiles the best kernel, and records that if it worked. Error means that no worker could.
   Profile profile(const std::vector<std::string>& sizes);
 
+  /// Records what the user already has. In peers.cpp. Error means that no worker could.
+  void time_peers(Seconds limit);
+
   void adopt_digest(Digest digest);
 
   // These three are in studies.cpp. They record nothing, and throw Error if no worker could answer.

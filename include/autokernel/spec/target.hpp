@@ -84,6 +84,8 @@ struct HiddenSizeKind {
 /// Among a target's files, it marks one that was made from PyTorch code.
 inline constexpr const char* kSignatureFile = "signature.json";
 
+inline constexpr const char* kUsualPython = "python3";  ///< Without --python.
+
 /// What --tolerance allows each value of a Python target's results: atol + rtol * |value|.
 struct AccuracyBudget {
   double rtol = 0;
@@ -91,6 +93,9 @@ struct AccuracyBudget {
 
   bool operator==(const AccuracyBudget&) const = default;
 };
+
+/// `used` is a verdict's worst error, which is a share of the budget.
+std::string describe_budget(const AccuracyBudget& budget, std::optional<double> used);
 
 /// An operation to optimise: the files of a target's folder, with parameter values chosen.
 struct Target {

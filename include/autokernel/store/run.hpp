@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "autokernel/core/peers.hpp"
 #include "autokernel/core/profile.hpp"
 #include "autokernel/spec/target.hpp"
 #include "autokernel/store/experiment.hpp"
@@ -56,6 +57,14 @@ struct Lessons {
   std::vector<std::string> entries;  ///< The most telling first.
 };
 
+/// The content of peers.json.
+struct Peers {
+  std::string card;  ///< Machine::name.
+  std::string utc;
+  PeerTimes times;
+  double allowed_seconds = 0;
+};
+
 /// A run folder's records in memory. Nothing here writes.
 struct Run {
   fs::path folder;
@@ -66,6 +75,7 @@ struct Run {
   std::optional<Gain> gain;            ///< Unset unless it was measured for the present best.
   std::optional<BestProfile> profile;  ///< Likewise.
   std::vector<Lessons> lessons;        ///< From --lessons, the oldest first.
+  std::optional<Peers> peers;
 
   /// The run's own copy of its target, or without one the built-in target of its name. Throws Error
   /// if the copy was changed.

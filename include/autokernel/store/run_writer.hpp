@@ -60,6 +60,7 @@ class RunWriter {
   void take_in_retractions();
 
   void record_gain(Gain gain);
+  void record_peers(Peers peers);
 
   /// Adds them to those that the run has.
   void record_lessons(const std::vector<Lessons>& lessons);

@@ -6,7 +6,7 @@ import os
 import socket
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any
 
 # As python_process.cpp passes them. Standard output is left to the user's print().
@@ -14,6 +14,8 @@ SOCKET_DESCRIPTOR = 3
 MEMORY_DESCRIPTOR = 4
 
 Message = dict[str, Any]
+# Yields the words for each stage as it begins, and returns the result.
+Task = Generator[str, None, Any]
 
 
 class Refusal(Exception):
@@ -53,6 +55,21 @@ def serve(handle: Callable[[Message], Message]) -> None:
             except (Exception, SystemExit) as error:
                 answer = {"error": explain(error)}
             print(json.dumps(answer), file=stream, flush=True)
+
+
+def serve_task(start: Callable[[Message], Task]) -> None:
+    """The other side of run_python_task."""
+    task: Task | None = None
+
+    def advance(request: Message) -> Message:
+        nonlocal task
+        task = task or start(request)
+        try:
+            return {"stage": next(task)}
+        except StopIteration as end:
+            return {"result": end.value}
+
+    serve(advance)
 
 
 def main(module: str) -> None:

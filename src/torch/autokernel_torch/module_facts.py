@@ -6,10 +6,12 @@ An export holds a copy of this file, to tell whether a module is one that its ke
 from __future__ import annotations
 
 import ast
+import dis
 import functools
 import hashlib
 import inspect
 import textwrap
+import types
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
@@ -28,12 +30,30 @@ def _normal_source(thing: Any) -> str:
         return ""
 
 
-def _identity(name: str, code: list[Any]) -> str:
-    """PyTorch's own code means the same in every version. Any other goes by its text too."""
-    own = [it for it in code if not (getattr(it, "__module__", "") or "").startswith("torch.")]
-    if not own:
-        return name
-    return f"{name} {hashlib.sha256(''.join(map(_normal_source, own)).encode()).hexdigest()[:12]}"
+def _global_names(code: types.CodeType) -> list[str]:
+    inner = [it for it in code.co_consts if isinstance(it, types.CodeType)]
+    own = [it.argval for it in dis.get_instructions(code) if it.opname == "LOAD_GLOBAL"]
+    return [*own, *(name for it in inner for name in _global_names(it))]
+
+
+def _identity(name: str, functions: list[Any]) -> str:
+    """PyTorch's own code means the same in every version.
+
+    Any other goes by its text too, and by the constants and functions of its file that it names.
+    """
+    own = [inspect.unwrap(it) for it in functions if not (it.__module__ or "").startswith("torch.")]
+    texts = set()
+    for function in own:
+        texts.add(_normal_source(function))
+        names = getattr(function, "__globals__", {})
+        for key in _global_names(function.__code__) if names else ():
+            value = names.get(key)
+            if isinstance(value, (int, float)):
+                texts.add(f"{key} = {value}")
+            elif getattr(value, "__globals__", None) is names and value not in own:
+                own.append(value)
+    digest = hashlib.sha256("\n".join(sorted(texts)).encode()).hexdigest()
+    return f"{name} {digest[:12]}" if own else name
 
 
 def class_identity(kind: type) -> str:

@@ -3,7 +3,7 @@ target_include_directories(my_op PUBLIC include PRIVATE src)
 target_link_options(my_op PRIVATE LINKER:-z,nodelete)
 
 if(SKBUILD)
-  install(TARGETS my_op DESTINATION my_op)
+  install(TARGETS my_op DESTINATION ${OUTER_PACKAGE_FOLDER}my_op)
 else()
   install(TARGETS my_op)
   install(DIRECTORY include/ TYPE INCLUDE)

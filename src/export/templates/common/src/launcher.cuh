@@ -55,6 +55,7 @@ struct Arguments {
   void* scratch;
   size_t scratch_bytes;
   void* stream;
+  Scalars scalars = {};
 };
 
 // One per GPU.
@@ -132,7 +133,7 @@ class Launcher {
   }
 
   void launch_all(const Prepared& prepared, const Arguments& arguments, unsigned* own_counters) {
-    const auto& [tensors, scratch, scratch_bytes, stream] = arguments;
+    const auto& [tensors, scratch, scratch_bytes, stream, scalars] = arguments;
     const Plan& plan = prepared.plan;
     if (scratch_bytes < static_cast<size_t>(plan.scratch_bytes)) {
       refuse("scratch_bytes is " + std::to_string(scratch_bytes) + ", and this call needs " +
@@ -143,8 +144,7 @@ class Launcher {
     std::memcpy(&named, tensors, sizeof named);
     unsigned* const counters = own_counters ? own_counters : device_.lend_counters(stream);
     Device::enter();
-    static_assert(std::is_empty_v<Scalars>, "this export cannot pass scalars");
-    Call call{{scratch, counters}, named, {}, prepared.problem};
+    Call call{{scratch, counters}, named, scalars, prepared.problem};
     TensorMaps maps{};
     for (int i = 0; i < plan.tensor_map_count; ++i) {
       const TensorMapConfig& map = plan.tensor_maps[i];

@@ -2,25 +2,38 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
 from . import _call
 from ._runtime import aligned_empty, common_device, define_operator
-from ._signature import FIELDS, INPUTS, OPTIONS, OUTPUTS, TENSORS, TensorRule, implied_size
+from ._signature import (
+    FIELDS,
+    INPUTS,
+    OPTIONS,
+    OUTPUTS,
+    SCALARS,
+    TENSORS,
+    Size,
+    TensorRule,
+    has_strides,
+    implied_size,
+)
 
 Result: TypeAlias = Tensor | tuple[Tensor, ...] | None
 
 _UPDATED = [index for index, rule in enumerate(INPUTS) if rule.is_in_place]
 _TARGET_ORDER = [(INPUTS + OUTPUTS).index(rule) for rule in TENSORS]
+_SCHEMA_TYPES = {"f32": "float", "i32": "int", "i64": "int", "bool": "bool"}
 
 
 class _Prepared(NamedTuple):
     call: _call.Call
-    output_shapes: list[list[int]]
+    input_strides: list[list[int]]
+    output_layouts: list[tuple[list[int], list[int]]]
 
 
 def _check_inputs(inputs: Sequence[Tensor]) -> None:
@@ -31,47 +44,61 @@ def _check_inputs(inputs: Sequence[Tensor]) -> None:
             raise RuntimeError("my_op: there is no backward pass. Call it under torch.no_grad().")
 
 
-def _fields(size: Mapping[str, int]) -> tuple[int, ...]:
+def _fields(size: Size) -> tuple[int, ...]:
     return tuple(int(size[field]) for field in FIELDS)
 
 
-def _output_shape(rule: TensorRule, size: Mapping[str, int]) -> list[int]:
+def _output_layout(rule: TensorRule, size: Size) -> tuple[list[int], list[int]]:
     if rule.shape is not None:
-        return [dimension.length(size) for dimension in rule.shape]
-    return [_call.tensor_bytes(_fields(size))[TENSORS.index(rule)] // rule.dtype.itemsize]
+        return rule.shape_at(size), rule.strides_at(size)
+    return [_call.tensor_bytes(_fields(size))[TENSORS.index(rule)] // rule.dtype.itemsize], []
+
+
+def _span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """Elements from the first to the last."""
+    if not strides:
+        return math.prod(shape)
+    return 1 + sum((length - 1) * stride for length, stride in zip(shape, strides))
 
 
 # A small call is shorter than these checks.
 @functools.lru_cache(maxsize=256)
-def _prepare(
+def prepare(
     device: int, shapes: tuple[torch.Size, ...], options: tuple[tuple[str, int], ...]
 ) -> _Prepared:
     size = implied_size(shapes, dict(options))
     needed = dict(zip(TENSORS, _call.tensor_bytes(_fields(size))))
-    output_shapes = [_output_shape(rule, size) for rule in OUTPUTS]
-    for rule, shape in zip(INPUTS + OUTPUTS, [*shapes, *output_shapes]):
-        if math.prod(shape) * rule.dtype.itemsize != needed[rule]:
+    input_strides = [rule.strides_at(size) for rule in INPUTS]
+    output_layouts = [_output_layout(rule, size) for rule in OUTPUTS]
+    layouts = [*zip(shapes, input_strides), *output_layouts]
+    for rule, (shape, strides) in zip(INPUTS + OUTPUTS, layouts):
+        if _span(shape, strides) * rule.dtype.itemsize != needed[rule]:
             raise ValueError(
                 f"my_op: {rule.name} is {list(shape)}, and at {size} it must have "
                 f"{needed[rule] // rule.dtype.itemsize} elements. Check the keyword arguments."
             )
-    return _Prepared(_call.prepare(device, _fields(size)), output_shapes)
+    return _Prepared(_call.prepare(device, _fields(size)), input_strides, output_layouts)
 
 
-def _usable(tensor: Tensor) -> Tensor:
-    if tensor.is_contiguous() and tensor.data_ptr() % _call.ALIGNMENT_BYTES == 0:
-        return tensor
-    return aligned_empty(tensor.shape, tensor.dtype, tensor.device).copy_(tensor)
+def _usable(tensor: Tensor, strides: Sequence[int]) -> Tensor:
+    if has_strides(tensor, strides):
+        if tensor.data_ptr() % _call.ALIGNMENT_BYTES == 0:
+            return tensor
+        # As a whole, since elements may share their memory.
+        span = _span(tensor.shape, strides)
+        copy = aligned_empty([span], tensor.dtype, tensor.device)
+        return copy.copy_(tensor.as_strided([span], [1])).as_strided(tensor.shape, tensor.stride())
+    return aligned_empty(tensor.shape, tensor.dtype, tensor.device, strides).copy_(tensor)
 
 
-def _span(tensor: Tensor) -> tuple[int, int]:
-    last = sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride()))
-    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
+def _addresses(tensor: Tensor) -> tuple[int, int]:
+    begin = tensor.data_ptr()
+    return begin, begin + _span(tensor.shape, tensor.stride()) * tensor.element_size()
 
 
 def shared_memory(inputs: Sequence[Tensor]) -> str | None:
     """Names two inputs that overlap, of which the kernel updates one."""
-    spans = [_span(tensor) for tensor in inputs] if _UPDATED else []
+    spans = [_addresses(tensor) for tensor in inputs] if _UPDATED else []
     for updated in _UPDATED:
         for other, (begin, end) in enumerate(spans):
             if other != updated and begin < spans[updated][1] and spans[updated][0] < end:
@@ -83,18 +110,19 @@ def _returned(outputs: Sequence[Tensor]) -> Result:
     return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
 
 
-def _run(*inputs: Tensor, **options: int) -> Result:
+def _run(*inputs: Tensor, **options: Any) -> Result:
     _check_inputs(inputs)
-    shapes = tuple(tensor.shape for tensor in inputs)
-    call, output_shapes = _prepare(common_device(*inputs), shapes, tuple(options.items()))
+    scalars = [options.pop(scalar.name, scalar.default) for scalar in SCALARS]
+    shapes = tuple([tensor.shape for tensor in inputs])
+    prepared = prepare(common_device(*inputs), shapes, tuple(options.items()))
     # PyTorch hands the copies out again only to later work on the same stream.
-    tensors = [_usable(tensor) for tensor in inputs]
+    tensors = list(map(_usable, inputs, prepared.input_strides))
     if overlap := shared_memory(tensors):
         raise ValueError(f"my_op: {overlap}. Pass a clone of the other.")
     device = inputs[0].device
-    for rule, shape in zip(OUTPUTS, output_shapes):
-        tensors.append(aligned_empty(shape, rule.dtype, device))
-    call.run([tensors[index] for index in _TARGET_ORDER])
+    for rule, (shape, strides) in zip(OUTPUTS, prepared.output_layouts):
+        tensors.append(aligned_empty(shape, rule.dtype, device, strides))
+    prepared.call.run([tensors[index] for index in _TARGET_ORDER], scalars)
     for index in _UPDATED:
         if tensors[index] is not inputs[index]:
             inputs[index].copy_(tensors[index])
@@ -102,12 +130,16 @@ def _run(*inputs: Tensor, **options: int) -> Result:
     return _returned(tensors[len(inputs) :])
 
 
-def _infer(*inputs: Tensor, **options: int) -> Result:
+def _infer(*inputs: Tensor, **options: Any) -> Result:
     _check_inputs(inputs)
-    size = implied_size([tensor.shape for tensor in inputs], options)
-    return _returned(
-        [inputs[0].new_empty(_output_shape(rule, size), dtype=rule.dtype) for rule in OUTPUTS]
-    )
+    fields = {name: value for name, value in options.items() if name in OPTIONS}
+    size = implied_size([tensor.shape for tensor in inputs], fields)
+    outputs = []
+    for rule in OUTPUTS:
+        shape, strides = _output_layout(rule, size)
+        like = inputs[0].new_empty(shape, dtype=rule.dtype)
+        outputs.append(like.new_empty_strided(shape, strides) if strides else like)
+    return _returned(outputs)
 
 
 def _schema() -> str:
@@ -115,8 +147,10 @@ def _schema() -> str:
         f"Tensor(a{index}!) {rule.name}" if rule.is_in_place else f"Tensor {rule.name}"
         for index, rule in enumerate(INPUTS)
     ]
-    if OPTIONS:
-        parameters += ["*", *(f"int {name}={default}" for name, default in OPTIONS.items())]
+    keywords = [f"{_SCHEMA_TYPES[it.type]} {it.name}={it.default}" for it in SCALARS]
+    keywords += [f"SymInt {name}={default}" for name, default in OPTIONS.items()]
+    if keywords:
+        parameters += ["*", *keywords]
     return f"forward({', '.join(parameters)}) -> ({', '.join('Tensor' for _ in OUTPUTS)})"
 
 

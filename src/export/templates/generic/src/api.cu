@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <cstring>
 #include <string>
 
 #include "describe.hpp"
@@ -42,6 +43,13 @@ Shape checked_shape(const my_op_size* size) {
   return shape;
 }
 
+Addresses checked_addresses(const my_op_tensors* tensors) {
+  Addresses addresses;
+  std::memcpy(&addresses, &required("tensors", tensors), sizeof addresses);
+  check_addresses(addresses.data());
+  return addresses;
+}
+
 }  // namespace
 }  // namespace ak::host
 
@@ -79,8 +87,11 @@ my_op_status my_op_scratch_bytes(const my_op_size* size, size_t* bytes) {
 my_op_status my_op_forward(const my_op_size* size, const my_op_tensors* tensors, void* scratch,
                            size_t scratch_bytes, void* stream) {
   return status_of([&] {
-    const auto addresses = std::bit_cast<Addresses>(required("tensors", tensors));
-    forward(checked_shape(size), addresses.data(), scratch, scratch_bytes, stream);
+    const Shape shape = checked_shape(size);
+    const Addresses addresses = checked_addresses(tensors);
+    const Arguments arguments{addresses.data(), scratch, scratch_bytes, stream,
+                              checked_scalars(*tensors)};
+    Launcher::current().launch(shape, arguments);
   });
 }
 
@@ -102,11 +113,11 @@ my_op_status my_op_run(const my_op_call* call, const my_op_tensors* tensors, voi
                        void* counters, void* stream) {
   return status_of([&] {
     const auto& [launcher, prepared] = required("call", call);
-    const auto addresses = std::bit_cast<Addresses>(required("tensors", tensors));
-    check_addresses(addresses.data());
+    const Addresses addresses = checked_addresses(tensors);
     if (counters != nullptr) check_address("counters", counters, kScratchAlignmentBytes);
-    launcher->launch(prepared, {addresses.data(), scratch, my_op_call_scratch_bytes(call), stream},
-                     static_cast<unsigned*>(counters));
+    const Arguments arguments{addresses.data(), scratch, my_op_call_scratch_bytes(call), stream,
+                              checked_scalars(*tensors)};
+    launcher->launch(prepared, arguments, static_cast<unsigned*>(counters));
   });
 }
 

@@ -14,6 +14,15 @@ BURST_SAMPLES = 21
 SUSTAINED_SAMPLES = 5
 LEAST_IDLE_US = 500  # Time for the host to queue a sample before its clock starts.
 FIRST_HEATING_US, HEATING_US, SUSTAINED_SAMPLE_US = 400e3, 70e3, 20e3
+# A sample is calls on distinct inputs, as in the harness: until it lasts this long, up to this
+# many, or as many as fit.
+SAMPLE_US, MOST_SETS, SETS_BYTES = 2000, 64, 1 << 30
+
+
+def cache_evictor() -> Callable[[], Any]:
+    """It reads, since writing would leave dirty lines for the timed kernel to pay for."""
+    l2_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
+    return torch.zeros(3 * l2_bytes, dtype=torch.uint8, device="cuda").max
 
 
 def idle(us: float) -> None:
@@ -25,18 +34,21 @@ def idle(us: float) -> None:
 class Contender:
     """A graph of one implementation's calls, which keeps every output."""
 
-    def __init__(self, function: Callable[..., Any], calls: list[list[Tensor]]) -> None:
+    def __init__(self, function: Callable[..., Any], calls: list[list[Any]]) -> None:
         self.function = function  # The graph reads any tensor that this holds.
         function(*calls[0])
+        self.record(calls)
+        self.replay(1)
+        self.graph_us = self.time(lambda: idle(LEAST_IDLE_US), 1)
+        self.samples_us: list[float] = []
+
+    def record(self, calls: list[list[Any]]) -> None:
         self.graph = torch.cuda.CUDAGraph()
         self.graph.capture_begin()
         try:
-            self.outputs = [function(*inputs) for inputs in calls]
+            self.outputs = [self.function(*inputs) for inputs in calls]
         finally:
             self.graph.capture_end()
-        self.graph.replay()
-        self.graph_us = self.time(lambda: idle(LEAST_IDLE_US), 1)
-        self.samples_us: list[float] = []
 
     def replay(self, count: int) -> None:
         for _ in range(count):
@@ -67,7 +79,7 @@ class Contender:
 
 
 def race(
-    order: Sequence[Contender], is_sustained: bool, before_sample: Callable[[], None] | None = None
+    order: Sequence[Contender], is_sustained: bool, before_sample: Callable[[], Any] | None = None
 ) -> None:
     """Samples each in turn, starting every round with the next."""
     if is_sustained:

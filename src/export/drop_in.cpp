@@ -1,0 +1,36 @@
+#include "drop_in.hpp"
+
+#include <nlohmann/json.hpp>
+#include <regex>
+
+#include "autokernel/support/embedded.hpp"
+#include "autokernel/support/error.hpp"
+
+namespace autokernel {
+
+TemplateValues drop_in_placeholders(const Target& target) {
+  const auto signature = nlohmann::json::parse(target.files.at("signature.json"));
+  const std::string entry = signature.at("entry");
+  // It becomes a name in Python source.
+  if (!std::regex_match(entry, std::regex(R"([^\x00-/:-@\[-^`{-\x7f]{1,200})"))) {
+    throw Error("signature.json names no function or module. Restore the target from a copy.");
+  }
+  const bool is_module = signature.at("kind") == "module";
+  return {{"entry", entry},
+          {"is_module", is_module ? "yes" : ""},
+          {"is_function", is_module ? "" : "yes"}};
+}
+
+SourceTree drop_in_support_files(const Bundle& bundle) {
+  const std::string package = bundle.name + '/';
+  SourceTree files = {{package + "call.json", bundle.target.files.at("signature.json")}};
+  for (const std::string name : {"module_facts.py", "user_file.py"}) {
+    files[package + '_' + name] = embedded_file("src/torch/autokernel_torch/" + name);
+  }
+  for (const auto& [path, text] : bundle.target.files) {
+    if (path.ends_with(".py")) files[package + "original_code/" + path] = text;
+  }
+  return files;
+}
+
+}  // namespace autokernel

@@ -1,0 +1,167 @@
+"""Chooses between the kernel and the user's own code. torch.compile traces it, and so guards on it."""
+
+import functools
+import logging
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ._arguments import RESULT, STORED, Found
+from ._built import DEVICE_TYPE
+from ._call import prepare as prepare_call
+from ._op import operator, prepare, shared_memory
+from ._signature import DEFAULTS, FIELDS, INPUTS, OUTPUTS, SCALARS, Size, has_strides, solve_size
+from ._wins import MEASURED, wins_at
+
+POLICIES = ("where_faster", "always", "never")
+_MOST_ELEMENTS = 2**31 - 1
+_MOST_REMEMBERED = 1024
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+# A rehearsal's kernel is emulated, so it never wins.
+policy = "where_faster" if DEVICE_TYPE == "cuda" else "always"
+_log = logging.getLogger(__package__)
+_remembered: dict[Any, Size | str] = {}
+
+
+class Choice(NamedTuple):
+    uses_kernel: bool
+    reason: str
+
+
+def use_kernel(when: str) -> None:
+    """Where it was measured to be faster, wherever it applies, or nowhere."""
+    global policy
+    if when not in POLICIES:
+        raise ValueError(f"my_drop_in: use_kernel takes one of {POLICIES}, not {when!r}.")
+    policy = when
+    _remembered.clear()
+
+
+@functools.cache
+def _why_not_loaded(device: int) -> str | None:
+    try:
+        prepare_call(device, tuple(DEFAULTS.values()))
+    except RuntimeError as error:
+        return str(error)
+    except ValueError:
+        pass  # It has loaded, and that size is not the question.
+    return None
+
+
+@torch.compiler.assume_constant_result
+def _why_not_on(device: int) -> str | None:
+    return _why_not_loaded(device)
+
+
+def _why_not_tensors(inputs: Sequence[Tensor]) -> str | None:
+    device = inputs[0].device
+    for rule, tensor in zip(INPUTS, inputs):
+        if tensor.dtype != rule.dtype:
+            return f"{rule.name} is not {rule.dtype}"
+        if tensor.device.type != DEVICE_TYPE or tensor.device != device:
+            return (
+                f"{rule.name} is on {tensor.device}, and the kernel needs one {DEVICE_TYPE} device"
+            )
+    return _why_not_on(device.index or 0)
+
+
+def _why_not_size(inputs: Sequence[Tensor], found: Found, size: Size) -> str | None:
+    for rule, tensor in zip(INPUTS, inputs):
+        if not rule.fits(tensor.shape, size):
+            return f"{rule.name} does not have the shape {rule.describe_shape()}"
+        if not has_strides(tensor, rule.strides_at(size)):
+            return f"{rule.name} has other strides than in the example"
+    for formula, value in found.sizes:
+        if formula.at(size) != value:
+            return f"an int argument is not {formula.text}"
+    for name, (_, least, most, step) in FIELDS.items():
+        if size[name] < least or size[name] > most or size[name] % step != 0:
+            kind = f"a multiple of {step} " if step > 1 else ""
+            return f"{name} is not {kind}from {least} to {most}, as was checked"
+    for rule in INPUTS + OUTPUTS:
+        if math.prod(rule.shape_at(size)) > _MOST_ELEMENTS:
+            return f"{rule.name} has 2^31 elements or more"
+    only = STORED.get("only_sizes")
+    if only and not any(all(size[name] == n for name, n in it.items()) for it in only):
+        return "the kernel was checked only at the sizes of its workloads"
+    if policy == "where_faster" and not wins_at(size):
+        return (
+            f"the kernel was not {'faster at such a size' if MEASURED else 'timed beside PyTorch'}"
+        )
+    return None
+
+
+def _size_or_reason(inputs: Sequence[Tensor], found: Found) -> Size | str:
+    reason = _why_not_tensors(inputs)
+    if reason is not None:
+        return reason
+    size = solve_size([tensor.shape for tensor in inputs], {}, found.sizes)
+    return _why_not_size(inputs, found, size) or size
+
+
+def _remembered_size_or_reason(inputs: Sequence[Tensor], found: Found) -> Size | str:
+    key = (*[(it.shape, it.stride(), it.dtype, it.device) for it in inputs], *found.sizes)
+    answer = _remembered.get(key)
+    if answer is None:
+        answer = _size_or_reason(inputs, found)
+        shapes = tuple(tensor.shape for tensor in inputs)
+        if not isinstance(answer, str):
+            try:
+                prepare(inputs[0].device.index or 0, shapes, tuple(answer.items()))
+            except ValueError as error:
+                answer = str(error)
+        _log.info("%s: %s", shapes, describe(answer))
+        if len(_remembered) >= _MOST_REMEMBERED:
+            _remembered.clear()
+        _remembered[key] = answer
+    return answer if isinstance(answer, str) else shared_memory(inputs) or answer
+
+
+def choose(found: Found) -> Size | str:
+    """The size at which the kernel takes this call, or the reason why it does not."""
+    if policy == "never":
+        return 'use_kernel("never") was called'
+    if torch.is_autocast_enabled(DEVICE_TYPE):
+        return "autocast is on"
+    inputs = [found.tensors[rule.name] for rule in INPUTS]
+    wants_gradients = torch.is_grad_enabled()
+    for rule, tensor in zip(INPUTS, inputs):
+        if type(tensor) not in _PLAIN_TYPES or tensor.layout != torch.strided or tensor.is_nested:
+            return f"{rule.name} is no plain tensor"
+        if wants_gradients and tensor.requires_grad:
+            return f"{rule.name} needs a gradient: call it under torch.no_grad()"
+    for name, _, _, least, most in SCALARS:
+        if not least <= found.scalars[name] <= most:
+            return f"{name} is not from {least:g} to {most:g}, as was checked"
+    if torch.compiler.is_compiling():
+        return _size_or_reason(inputs, found)
+    # vmap and grad wrap their tensors, forward-mode AD adds to them, and a trace would keep a size.
+    if (
+        torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch.jit.is_tracing()
+    ):
+        return "the call is being transformed or traced"
+    return _remembered_size_or_reason(inputs, found)
+
+
+def describe(answer: Size | str) -> Choice:
+    if isinstance(answer, str):
+        return Choice(False, answer)
+    if policy == "always":
+        return Choice(True, "the kernel is used wherever it applies")
+    return Choice(True, "the kernel was faster at such a size")
+
+
+def run_kernel(found: Found, size: Size) -> Any:
+    """Returns what the user's code would."""
+    result = operator(*[found.tensors[rule.name] for rule in INPUTS], **found.scalars, **size)
+    outputs = [result] if len(OUTPUTS) == 1 else result or ()
+    values = {**found.tensors, **found.scalars}
+    for rule, tensor in zip(OUTPUTS, outputs):
+        values[rule.name] = tensor
+    return RESULT.build(values, size)

@@ -1,0 +1,179 @@
+"""The drop-in for a module: a `forward` that is put on modules of the user's own class."""
+
+import functools
+import inspect
+import types
+from typing import Any
+
+import torch
+from torch import nn
+
+from ._arguments import ARGUMENTS, RESULT, STORED, Binder, Found, gather_all
+from ._choice import Choice, choose, describe, run_kernel
+from ._module_facts import class_identity, describe_value
+from ._signature import INPUTS, Size
+
+_MISSING = object()
+_identities: dict[type, str] = {}
+# Every class that the kernel stands for has the same `forward`, so the first tells its parameters.
+_binder: Any = None
+
+
+@torch.compiler.assume_constant_result
+def _identity(kind: type) -> str:
+    if kind not in _identities:
+        _identities[kind] = class_identity(kind)
+    return _identities[kind]
+
+
+class _Part:
+    """What the kernel takes for granted about the module, or about one inside it."""
+
+    def __init__(self, path: str, facts: dict[str, Any]) -> None:
+        self.steps = path.split(".") if path else []
+        self.name = ".".join(["self", *self.steps])
+        self.facts = facts
+
+    def why_not(self, root: nn.Module) -> str | None:
+        part = _follow(root, self.steps)
+        if not isinstance(part, nn.Module) or _identity(type(part)) != self.facts["class"]:
+            return f"{self.name} has another class, or its code has changed"
+        if list(part._modules) != self.facts["children"]:
+            return f"{self.name} has other submodules"
+        # The kernel would pass over them.
+        if self.steps and (part._forward_hooks or part._forward_pre_hooks or _is_patched(part)):
+            return f"{self.name} has a hook, or another forward"
+        for name in self.facts["absent"]:
+            if getattr(part, name, _MISSING) is not None:
+                return f"{self.name}.{name} was None in the example"
+        for name, wanted in self.facts["attributes"].items():
+            if describe_value(getattr(part, name, _MISSING)) != wanted:
+                return f"{self.name}.{name} differs from the example's"
+        return None
+
+
+def _follow(start: Any, steps: list[str]) -> Any:
+    for step in steps:
+        start = getattr(start, step, None)
+    return start
+
+
+def _own_forward(module: nn.Module) -> Any:
+    """None unless it has another than its class's."""
+    own = module.__dict__.get("forward")
+    function = getattr(own, "__func__", own)
+    return None if function is type(module).forward else function
+
+
+def _is_patched(module: nn.Module) -> bool:
+    """By other code than an export's, whose forward computes the same."""
+    own = _own_forward(module)
+    return own is not None and not hasattr(own, "is_autokernel_export")
+
+
+_PARTS = [_Part(path, facts) for path, facts in STORED["module"].items()]
+_STATE = {it["name"]: it["state"].split(".") for it in STORED["tensors"] if it.get("state")}
+
+
+def _gather_state(module: nn.Module, found: Found) -> str | None:
+    for part in _PARTS:
+        reason = part.why_not(module)
+        if reason is not None:
+            return reason
+    for name, steps in _STATE.items():
+        found.tensors[name] = _follow(module, steps)
+        if not isinstance(found.tensors[name], torch.Tensor):
+            return f"self.{'.'.join(steps)} is no tensor"
+    return None
+
+
+def _choose(module: nn.Module, args: Any, kwargs: Any, found: Found) -> Size | str:
+    try:
+        values = _binder.bind(*args, **kwargs)
+    except TypeError:
+        return "the arguments do not fit forward"
+    return gather_all(ARGUMENTS, values, found) or _gather_state(module, found) or choose(found)
+
+
+def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+    found = Found()
+    answer = _choose(self, args, kwargs, found)
+    if isinstance(answer, str):
+        return type(self).forward(self, *args, **kwargs)
+    return run_kernel(found, answer)
+
+
+forward.is_autokernel_export = True  # type: ignore[attr-defined]
+
+
+def _is_applied(module: nn.Module) -> bool:
+    return _own_forward(module) is forward
+
+
+def _has_fitting_weights(module: nn.Module) -> bool:
+    """Several exports may be for one class at different widths, and each takes only its own."""
+    for rule in INPUTS:
+        tensor = _follow(module, _STATE[rule.name]) if rule.name in _STATE else None
+        if isinstance(tensor, torch.Tensor) and list(map(str, tensor.shape)) != [
+            formula.text if formula.text.isdigit() else str(length)
+            for formula, length in zip(rule.shape or (), tensor.shape)
+        ]:
+            return False
+    return True
+
+
+def _put_on(module: nn.Module) -> None:
+    global _binder
+    if _binder is None:
+        signature = inspect.signature(type(module).forward)
+        forward.__signature__ = signature  # type: ignore[attr-defined]
+        _binder = Binder(inspect.signature(module.forward))
+        RESULT.find_classes()
+    module.forward = types.MethodType(forward, module)
+
+
+def apply(model: nn.Module) -> list[str]:
+    """Puts the kernel into each module of the model that it stands for, and returns their names."""
+    name = _PARTS[0].facts["class"].split()[0]
+    applied = []
+    for path, module in model.named_modules():
+        if type(module).__name__ != name or _identity(type(module)) != _PARTS[0].facts["class"]:
+            continue
+        if _own_forward(module) is None and _has_fitting_weights(module):
+            _put_on(module)
+        if _is_applied(module):
+            applied.append(path)
+    return applied
+
+
+def undo(model: nn.Module) -> None:
+    """Gives each of its modules its own code back."""
+    for module in model.modules():
+        if _is_applied(module):
+            del module.forward
+
+
+def explain(module: nn.Module, /, *args: Any, **kwargs: Any) -> Choice:
+    """Whether `module(*args, **kwargs)` uses the kernel, and why. It runs nothing."""
+    if _is_applied(module):
+        return describe(_choose(module, args, kwargs, Found()))
+    return Choice(False, _PARTS[0].why_not(module) or "apply() has not put the kernel into it")
+
+
+@functools.cache
+def entry() -> Any:
+    """What the user's file calls the operation: a module, or a class that makes them."""
+    from . import _original
+
+    original = getattr(_original, STORED["entry"])
+    if isinstance(original, nn.Module):
+        apply(original)
+        return original
+
+    @functools.wraps(original.__init__)
+    def construct(self: nn.Module, *args: Any, **kwargs: Any) -> None:
+        original.__init__(self, *args, **kwargs)
+        if _identity(type(self)) == _PARTS[0].facts["class"]:
+            _put_on(self)
+
+    return type(original.__name__, (original,), {"__init__": construct, "__module__": __package__})

@@ -1,0 +1,66 @@
+"""Builds a model's export, and compares the patched model with the original."""
+
+import importlib
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .channel import Message, Refusal, Task, serve_task
+from .peers import gpu_us
+from .whole_model import load_model
+
+LARGEST_ERROR = 1e30  # JSON has no infinity.
+
+
+def _build(folder: str) -> None:
+    if shutil.which("cmake") is None:
+        raise Refusal("the proof builds the package with CMake. Install it, or pass --no-bench.")
+    jobs = str(len(os.sched_getaffinity(0)))
+    for arguments in ["-B", "build"], ["--build", "build", "--parallel", jobs]:
+        done = subprocess.run(
+            ["cmake", *arguments], cwd=folder, capture_output=True, text=True, check=False
+        )
+        if done.returncode != 0:
+            raise Refusal(
+                "the package does not build. It needs nvcc and a C++20 compiler; --no-bench exports "
+                f"without the proof. {done.stderr[-600:]}"
+            )
+
+
+def _in_graph_us(call: Callable[[], Any]) -> float:
+    return gpu_us(call, list)
+
+
+def _prove(request: Message) -> Task:
+    device = torch.device(request["device"])
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    yield "building the package"
+    _build(request["folder"])
+    sys.path.insert(0, request["folder"])
+    package = importlib.import_module(request["name"])
+    yield "loading the model"
+    model, steps, generates = load_model(package.PLAN["model"], device)
+    yield "comparing the patched model with the original"
+    if generates or device.type != "cuda":
+        proof = package.prove(model, steps)
+    else:
+        graphed = {f"{name} in a CUDA graph": step for name, step in steps.items()}
+        proof = package.prove(model, graphed, _in_graph_us)
+    figures = [
+        step._replace(
+            original_error=min(step.original_error, LARGEST_ERROR),
+            patched_error=min(step.patched_error, LARGEST_ERROR),
+        )._asdict()
+        for step in proof.steps
+    ]
+    return {"steps": figures, "refusal": proof.refusal}
+
+
+def main() -> None:
+    serve_task(_prove)

@@ -1,0 +1,218 @@
+"""Exports of mix.py and of network.py's plan, from PyTorch. Put both, built, on PYTHONPATH.
+
+They run on the device that they were built for. Pass a class's name to run only that.
+"""
+
+import copy
+import importlib
+import inspect
+import pickle
+import unittest
+from unittest import mock
+
+import torch
+from gated import Gated
+from mix import get_inputs
+from mix import mix as original
+from network import Network
+from torch._dynamo.testing import CompileCounterWithBackend
+
+
+def same(found, expected):
+    def plain(tensor):
+        return tensor.float() if tensor.is_floating_point() else tensor
+
+    leaves = torch.utils._pytree.tree_leaves
+    torch.testing.assert_close([*map(plain, leaves(found))], [*map(plain, leaves(expected))])
+
+
+class WithPackage(unittest.TestCase):
+    def load(self, name):
+        self.kernel = importlib.import_module(name)
+        self.device = self.kernel._built.DEVICE_TYPE
+        self.backend = "inductor" if self.device == "cuda" else "aot_eager"
+        self.kernel.use_kernel("always")
+        torch.compiler.reset()
+        torch.manual_seed(0)
+        torch.set_default_device(self.device if self.device == "cuda" else None)
+        torch.set_grad_enabled(False)
+
+
+class Function(WithPackage):
+    def setUp(self):
+        self.load("fast_mix")
+
+    def check(self, args, reason=None, function=None, **keywords):
+        """It does as the original does, with the kernel unless there is a reason."""
+        if function is None:
+            choice = self.kernel.explain(*args, **keywords)
+            self.assertEqual(choice.uses_kernel, reason is None, choice.reason)
+            self.assertIn(reason or "", choice.reason)
+        copies = copy.deepcopy(args)
+        calls = self.kernel.kernel_calls()
+        found = (function or self.kernel.mix)(*args, **keywords)
+        self.assertEqual(self.kernel.kernel_calls() - calls, int(reason is None))
+        same((found, args), (original(*copies, **keywords), copies))
+        self.assertIs(found[1], args[0])
+        self.assertIs(found[0].packed.dtype, torch.float8_e4m3fn)
+
+    def test_has_the_signature(self):
+        self.assertEqual(inspect.signature(self.kernel.mix), inspect.signature(original))
+        self.assertIs(pickle.loads(pickle.dumps(self.kernel.mix)), self.kernel.mix)
+        state, table, picks, gate = get_inputs()
+        self.check((state, table), gate=gate, picks=picks, scale=0.75)
+        with self.assertRaisesRegex(TypeError, r"mix\(\) missing"):
+            self.kernel.mix(state, table)
+
+    def test_takes_any_size_and_address(self):
+        for rows in 2, 6, 19:
+            self.check(get_inputs(rows))
+        state, table, picks, gate = get_inputs(7)
+        version = state._version
+        self.check((state[1:], table, picks[1:], gate[1:]))
+        self.assertGreater(state._version, version)
+
+    def test_leaves_the_rest_to_the_original(self):
+        state, table, picks, gate = args = get_inputs()
+        self.check(args, "negate is not False", negate=True)
+        self.check(args, "scale is not from", scale=1e9)
+        self.check(args, "scale is not a float", scale=torch.tensor(0.5))
+        self.check((state, table.float(), picks, gate), "table is not torch.bfloat16")
+        self.check((state, table, picks, gate.contiguous()), "gate has other strides")
+        self.check((state, table, picks[:1], gate), "picks does not have the shape [rows]")
+        self.check((state, table.repeat(2, 1), picks, gate), "table does not have the shape")
+        self.check(get_inputs(0), "rows is not")
+        self.check(get_inputs(self.kernel._signature.FIELDS["rows"].max + 1), "rows is not")
+        with torch.autocast(self.device):
+            self.check(args, "autocast")
+        self.assertIn("is on meta", self.kernel.explain(*(it.to("meta") for it in args)).reason)
+        self.kernel.use_kernel("never")
+        self.check(args, "never")
+
+    def test_does_not_update_what_it_reads(self):
+        _, _, picks, gate = get_inputs(5)
+        state = torch.ones(5, 8, dtype=torch.float16)
+        self.check((state, state.view(torch.bfloat16), picks, gate), "overlaps table")
+
+    def test_gives_gradients(self):
+        state, table, picks, gate = get_inputs()
+        with torch.enable_grad():
+            self.kernel.mix(state, table.requires_grad_(), picks, gate)[1].sum().backward()
+        self.assertTrue(table.grad.any())
+
+    def test_uses_the_kernel_only_near_where_it_won(self):
+        wins = self.kernel._wins
+        regions = wins.winning_regions([{"rows": 4}, {"rows": 8}, {"rows": 64}], [{"rows": 24}])
+        with mock.patch.multiple(wins, _REGIONS=regions):
+            self.kernel.use_kernel("where_faster")
+            for rows in 2, 6, 16, 32, 128:
+                self.check(get_inputs(rows))
+            for rows in 17, 24, 31, 129:
+                self.check(get_inputs(rows), "was not")
+
+            counter = CompileCounterWithBackend(self.backend)
+            compiled = torch.compile(self.kernel.mix, backend=counter, fullgraph=True, dynamic=True)
+            self.check(get_inputs(3), function=compiled)
+            graphs = counter.frame_count
+            for rows in 9, 16:
+                self.check(get_inputs(rows), function=compiled)
+            self.assertEqual(counter.frame_count, graphs)
+            self.check(get_inputs(24), "it lost", function=compiled)
+
+    @unittest.skipUnless(torch.cuda.is_available(), "there is no GPU")
+    def test_replays_in_a_graph(self):
+        args = get_inputs()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            found = self.kernel.mix(*args)
+        self.assertEqual(self.kernel.explain(*args).uses_kernel, True)
+        args[3].normal_()
+        expected = original(*copy.deepcopy(args))
+        graph.replay()
+        same(found, expected)
+
+
+class Model(WithPackage):
+    def setUp(self):
+        self.package = importlib.import_module("fast")
+        self.load("fast.fast_gated")
+        self.model, self.x = Network(), torch.randn(5, 8)
+
+    def calls_in(self, model, expected):
+        calls = self.kernel.kernel_calls()
+        same(model(self.x), expected)
+        return self.kernel.kernel_calls() - calls
+
+    def test_is_applied_copied_compiled_and_undone(self):
+        expected, keys = self.model(self.x), list(self.model.state_dict())
+        for _ in range(2):
+            self.assertEqual(self.package.apply(self.model), {"gated": ["layers.0", "layers.1"]})
+        self.assertEqual(list(self.model.state_dict()), keys)
+        self.assertEqual(self.calls_in(self.model.eval(), expected), 2)
+        self.assertEqual(self.calls_in(copy.deepcopy(self.model), expected), 2)
+        self.assertEqual(self.calls_in(pickle.loads(pickle.dumps(self.model)), expected), 0)
+        compiled = torch.compile(self.model, backend=self.backend, fullgraph=True)
+        self.assertEqual(self.calls_in(compiled, expected), 2)
+        self.package.undo(self.model)
+        self.assertEqual(self.calls_in(self.model, expected), 0)
+
+    def test_follows_what_changes_in_a_module(self):
+        self.package.apply(self.model)
+        first = self.model.layers[0]
+
+        def check(reason):
+            self.assertIn(reason, self.kernel.explain(first, self.x).reason)
+            same(first(self.x), Gated.forward(first, self.x))
+
+        first.gate.weight = torch.nn.Parameter(torch.randn(8, 8))
+        check("is used")
+        with torch.enable_grad():
+            check("needs a gradient")
+        with first.gate.register_forward_hook(lambda *seen: -seen[2]):
+            check("self.gate has a hook")
+        with mock.patch.object(first, "gain", 3.0):
+            check("self.gain differs")
+        first.gate = torch.nn.Linear(8, 8)
+        check("self.gate.bias was None")
+
+    def test_leaves_other_code_of_that_name_alone(self):
+        class Gated(torch.nn.Module):
+            def forward(self, x):
+                return -x
+
+        with self.assertRaisesRegex(self.package.Refused, "no kernel fits"):
+            self.package.apply(Gated())
+
+    def test_has_the_class_with_the_kernel_in_it(self):
+        module = self.kernel.ModelNew(8)
+        self.assertIs(type(module), self.kernel.Gated)
+        self.assertEqual(self.calls_in(module, Gated.forward(module, self.x)), 1)
+
+    def test_refuses_a_patch_that_is_wrong_or_slower(self):
+        def check(model):
+            return model(self.x)
+
+        expected, run = check(self.model), self.kernel._module.run_kernel
+        with (
+            mock.patch.object(
+                self.kernel._module, "run_kernel", lambda *given: run(*given) * 1.001
+            ),
+            self.assertRaisesRegex(self.package.Refused, "is wrong"),
+        ):
+            self.package.apply(self.model, check)
+        self.assertEqual(self.calls_in(self.model, expected), 0)
+
+        def time_us(call):
+            calls = self.kernel.kernel_calls()
+            call()
+            return 100 + (self.kernel.kernel_calls() - calls) * lead
+
+        with mock.patch.dict(self.package.PLAN, rehearsal=False):
+            for lead, refusal in (-5, "^$"), (5, "is slower"):
+                proof = self.package.prove(self.model, {"forward": check}, time_us)
+                self.assertRegex(proof.refusal, refusal)
+        self.assertIs(self.model.layers[0].gate.weight.dtype, torch.float32)
+
+
+if __name__ == "__main__":
+    unittest.main()

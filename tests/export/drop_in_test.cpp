@@ -1,0 +1,71 @@
+// Exports of PyTorch code, used from PyTorch. drop_in/check_drop_in.py has the calls.
+#include <nlohmann/json.hpp>
+
+#include "cli/product.hpp"
+#include "test_python.hpp"
+
+namespace autokernel {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+
+class DropIn : public Product {
+ protected:
+  void SetUp() override {
+    if (!test_python_has("torch")) GTEST_SKIP() << "needs PyTorch; see scripts/test";
+    fs::copy(AUTOKERNEL_SOURCE_DIR "/tests/export/drop_in", path("."), fs::copy_options::recursive);
+  }
+
+  void check_from_pytorch(const std::string& suite) const {
+    output_of(
+        "cd 'a b' && cmake -B build && cmake --build build -j2 && cd .. && PYTHONPATH='a b' " +
+        test_python() + " check_drop_in.py " + suite);
+  }
+
+  const std::string python_ = " --python " + test_python();
+};
+
+TEST_F(DropIn, StandsInForAFunction) {
+  EXPECT_THAT(output_of("autokernel export --target mix.py:mix --kernel mix --rehearsal --no-bench "
+                        "--device cpu --out 'a b'" +
+                        python_),
+              HasSubstr("Wrote fast_mix"));
+  check_from_pytorch("Function");
+}
+
+TEST_F(DropIn, ANightIsComparedWithPyTorchAndGoesIntoItsModel) {
+  const std::string code = read_file(path("gated.py"));
+  write_file(path("night/gated.py"), code);
+  fs::copy(path("plan.json"), path("night"));
+  // Inductor would take half a minute. This one fails at the size that is not scored.
+  write_file(path("part/gated.py"), code + R"(
+def compile_some(function, **options):
+    def compiled(module, args, kwargs):
+        assert len(args[0]) == 8, "no such luck"
+        return [function(module, args, kwargs) for _ in range(9)]
+    return compiled
+if __name__ == "autokernel_reference":
+    torch.compile = compile_some
+)");
+  EXPECT_THAT(output_of("autokernel run --target part/gated.py --run night/gated --from gated "
+                        "--device cpu --launcher env --experiments 0 --tolerance rtol=0.0001" +
+                        python_),
+              AllOf(testing::ContainsRegex("PyTorch +[0-9.]+x the speed of eager"),
+                    testing::ContainsRegex("Not timed torch.compile at rows_7: .*no such luck"),
+                    HasSubstr("Tolerance rtol=0.0001, atol=0, of which")));
+  EXPECT_EQ(read_run(path("night/gated")).value().peers.value().times.timings.size(), 3);
+  EXPECT_THAT(read_file(path("night/gated/report.html")),
+              AllOf(HasSubstr("Beside PyTorch"), HasSubstr("rtol=0.0001")));
+
+  const auto card = nlohmann::json::parse(
+      output_of("autokernel export --run night --rehearsal --allow-host-code --json --out 'a b'"));
+  EXPECT_LT(card.at("proof").at("steps").at(0).at("patched_error"), 1e-6);
+  EXPECT_LT(card.at("parts").at("gated").at("budget").at("used"), 1);
+  EXPECT_TRUE(card.at("parts").at("untried").is_null());
+  EXPECT_EQ(nlohmann::json::parse(read_file(path("a b/fast/fast_gated/speeds.json"))).size(), 2);
+  check_from_pytorch("Model");
+}
+
+}  // namespace
+}  // namespace autokernel
