@@ -37,7 +37,8 @@ std::string page_start(const std::string& title) {
 }
 
 std::string tile(const std::string& value, const std::string& meaning, bool is_a_loss) {
-  return fmt::format("<div{}><b>{}</b>{}</div>", is_a_loss ? R"( class="lost")" : "", value, meaning);
+  return fmt::format("<div{}><b>{}</b>{}</div>", is_a_loss ? R"( class="lost")" : "", value,
+                     meaning);
 }
 
 std::string section(std::string_view title, const std::string& html) {

@@ -36,7 +36,7 @@ TEST_F(PythonTarget, TheReadmesExampleRehearsesFromNoKernel) {
   const SourceTree careless = kernel_for("route", "key == best ?", "key >> 16 == best >> 16 ?");
   write_file(path("replies/1.md"), reply({}, careless));
   write_file(path("replies/2.md"), reply({}, kernel_for("route")));
-  const std::string run = "autokernel run --target 'my öps/route.py' --device cpu ";
+  const std::string run = "autokernel run --target 'my öps/route.py' --device cpu --no-peers ";
   EXPECT_THAT(output_of(run + "--allow-host-code --replies replies --repairs 0" + python_),
               AllOf(HasSubstr("route passes its self-test"), HasSubstr("tokens from 1 to 16384")));
   EXPECT_THAT(statuses("results/route-rehearsal"),

@@ -40,13 +40,13 @@ TEST_F(DropIn, ANightIsComparedWithPyTorchAndGoesIntoItsModel) {
   fs::copy(path("plan.json"), path("night"));
   // Inductor would take half a minute. This one fails at the size that is not scored.
   write_file(path("part/gated.py"), code + R"(
-def compile_some(function, **options):
+def _compile_some(function, **options):
     def compiled(module, args, kwargs):
         assert len(args[0]) == 8, "no such luck"
         return [function(module, args, kwargs) for _ in range(9)]
     return compiled
 if __name__ == "autokernel_reference":
-    torch.compile = compile_some
+    torch.compile = _compile_some
 )");
   EXPECT_THAT(output_of("autokernel run --target part/gated.py --run night/gated --from gated "
                         "--device cpu --launcher env --experiments 0 --tolerance rtol=0.0001" +
