@@ -15,12 +15,12 @@ namespace {
 
 constexpr const char* kUsualPackageName = "fast";
 
-/// A night's own kernel, else the shipped one. False if a kernel is rejected.
+/// A night's own kernel, else the shipped one or --kernel. False if a kernel is rejected.
 bool fill_part(PackagePart& part, Arguments arguments, const fs::path& night,
                const std::optional<Machine>& gpu, Console& console) {
   const PlanTarget& entry = part.entry;
   std::optional<Run> run = read_run(night / entry.name);
-  if (run && !run->best().leads()) run.reset();
+  if (run && (!run->best().leads() || !arguments.kernel.empty())) run.reset();
   arguments.target.clear();
   if (run) {
     part.bundle = checked_bundle(arguments, &*run, gpu, console);
@@ -28,7 +28,7 @@ bool fill_part(PackagePart& part, Arguments arguments, const fs::path& night,
   }
   if (std::ranges::count(builtin_target_names(), entry.target) == 0) return true;
   arguments.target = entry.target;
-  arguments.kernel = "best";
+  if (arguments.kernel.empty()) arguments.kernel = "best";
   arguments.parameters = entry.parameters;
   // The CPU device would take hours over a real model's shapes.
   const bool has_its_gpu = gpu && arguments.capability.value_or(gpu->capability) == gpu->capability;
@@ -41,7 +41,9 @@ bool fill_part(PackagePart& part, Arguments arguments, const fs::path& night,
 Export llama_cpp_export(const ModelPackage& package) {
   std::vector<Bundle> bundles;
   for (const PackagePart& part : package.parts) {
-    if (part.bundle) bundles.push_back(*part.bundle);
+    if (!part.bundle) continue;
+    // A rehearsal's night has small sizes of its own.
+    set_shapes(bundles.emplace_back(*part.bundle).target, shape_arguments(part.entry));
   }
   return {.name = package.name,
           .files = llama_cpp_files(std::move(bundles)),
@@ -95,8 +97,8 @@ void require_model_consent(const Arguments& arguments, const ModelPackage& packa
 }  // namespace
 
 ExitCode export_plan(const Arguments& arguments, const fs::path& folder) {
-  if (!arguments.kernel.empty() || !arguments.parameters.empty() || !arguments.shapes.empty()) {
-    throw Error("a plan names its own targets. Leave out --kernel, --set and --shape.");
+  if (!arguments.parameters.empty() || !arguments.shapes.empty()) {
+    throw Error("a plan names its own targets. Leave out --set and --shape.");
   }
   ModelPackage package{.name = arguments.name.empty() ? kUsualPackageName : arguments.name,
                        .plan = read_plan(folder)};

@@ -27,6 +27,10 @@ SourceTree llama_cpp_files(std::vector<Bundle> bundles) {
   TemplateValues values;
   nlohmann::ordered_json timed;
   for (Bundle& bundle : bundles) {
+    if (!is_for_llama_cpp(bundle.target)) {
+      throw Error("llama.cpp can take only {}. Remove {} from the plan.", kGgmlTarget,
+                  bundle.target.name);
+    }
     const std::int64_t id = bundle.target.parameters.at("type");
     const std::string type = lower_case(ggml_type_name(id));
     if (timed["types"].contains(type)) {

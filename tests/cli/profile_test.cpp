@@ -17,6 +17,19 @@ TEST_F(ProfileOfGguf, PrintsTheRankingAndWritesThePlanOnce) {
   expect_refusal("autokernel profile model.gguf --out plan", "not an empty folder");
 }
 
+TEST_F(ProfileOfGguf, ThePlansExportHasAKernelForEachTypeAndTimesTheModelsMatrices) {
+  llama3_q4_k_m().save(path("model.gguf"));
+  output_of("autokernel profile model.gguf --out plan");
+  EXPECT_THAT(output_of("autokernel export --target plan --kernel naive --no-bench --out fast"),
+              testing::HasSubstr("python3 fast/install.py"));
+  const auto timed = nlohmann::json::parse(read_file(path("fast/matrices.json")));
+  EXPECT_EQ(timed["types"], nlohmann::json({{"q4_k", 12}, {"q6_k", 14}}));
+  EXPECT_THAT(timed["matrices"].get<std::vector<std::string>>(),
+              testing::IsSupersetOf({"q4_k:14336x4096", "q6_k:128256x4096"}));
+  EXPECT_THAT(read_file(path("fast/kernels/autokernel_q6_k/src/autokernel/parameters.cuh")),
+              testing::HasSubstr("kSpanBytes = 210"));
+}
+
 TEST_F(ProfileOfGguf, WritesNothingIfNoKernelFits) {
   GgufFile{.tensors = {{"output.weight", {10, 84}, {256, 64}}}}.save(path("model.gguf"));
   EXPECT_THAT(output_of("autokernel profile model.gguf --out plan", 1),

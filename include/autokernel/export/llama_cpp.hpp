@@ -11,7 +11,8 @@ namespace autokernel {
 bool is_for_llama_cpp(const Target& target);
 
 /// Every file of the export. The bundles are compiled, and are renamed after their types. Their
-/// scored sizes are the matrices that install.py times. Throws Error for two of one type.
+/// scored sizes are the matrices that install.py times. Throws Error for any other target, and
+/// for two of one type.
 SourceTree llama_cpp_files(std::vector<Bundle> bundles);
 
 }  // namespace autokernel
