@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstring>
+#include <map>
 #include <nlohmann/json.hpp>
+#include <set>
+#include <utility>
 
 #include "autokernel/core/rejection.hpp"
 #include "autokernel/oracle/python_process.hpp"

@@ -119,7 +119,8 @@ SourceTree read_definition(const fs::path& file) {
       std::error_code missing;
       if (files.contains(path) || !fs::is_regular_file(stored, missing)) continue;
       const std::string bytes = read_file(stored, kStoredInputsLimitBytes);
-      if ((stored_bytes += bytes.size()) > kStoredInputsLimitBytes) {
+      stored_bytes += bytes.size();
+      if (stored_bytes > kStoredInputsLimitBytes) {
         throw Error("the workloads in {} name over {} MiB of indices. Keep fewer of them.",
                     workloads.string(), kStoredInputsLimitBytes >> 20);
       }

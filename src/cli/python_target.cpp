@@ -6,7 +6,6 @@
 #include "autokernel/spec/target_folder.hpp"
 #include "autokernel/support/error.hpp"
 #include "console.hpp"
-#include "describe.hpp"
 #include "workers.hpp"
 
 namespace autokernel {
@@ -53,16 +52,6 @@ void choose_python(const Arguments& arguments, Target& target) {
 }
 
 void recall_python(const Arguments& arguments, const Run& run, Target& target) {
-  if (names_python_source(arguments.target) &&
-      (!target.is_python() ||
-       read_python_source(arguments.target).hash() != source_hash_of(target))) {
-    throw Error(
-        "{0} is not the code that the run in {1} began with. To go on with the run's own copy, "
-        "give --run {1} without --target. To use the changed code, start a new run: "
-        "{2} run --target {0} --run NEW --from {3}",
-        shell_word(arguments.target), shell_word(run.folder), shell_word(arguments.program),
-        shell_word(run.folder / "best"));
-  }
   if (arguments.tolerance && arguments.tolerance != target.budget) {
     throw Error(
         "--tolerance contradicts the run in {}, whose kernels were judged by another. Leave the "

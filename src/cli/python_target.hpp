@@ -17,7 +17,7 @@ Target import_python_target(const Arguments& arguments);
 /// consent.
 void choose_python(const Arguments& arguments, Target& target);
 
-/// For a run's copy of its target. Refuses a --target or --tolerance that differs from it.
+/// For a run's copy of its target. Refuses a --tolerance that differs from it.
 void recall_python(const Arguments& arguments, const Run& run, Target& target);
 
 }  // namespace autokernel

@@ -56,6 +56,15 @@ std::string runs_at_hand() {
   return folders.empty() ? "" : fmt::format(" (such as {})", fmt::join(folders, " or "));
 }
 
+/// Whether what --target names is no longer what a run's copy was made from.
+bool has_changed_since(const std::string& named, const Target& copy) {
+  if (names_python_source(named)) {
+    return !copy.is_python() || read_python_source(named).hash() != source_hash_of(copy);
+  }
+  const std::optional<fs::path> folder = target_folder_named(named);
+  return folder && operation_files(read_target_folder(*folder)) != operation_files(copy);
+}
+
 bool scores_these_shapes(const Target& target, const std::vector<std::string>& shapes) {
   Target asked = target;
   set_shapes(asked, shapes);
@@ -111,8 +120,7 @@ std::string with_value_as_number(const std::string& setting, const Arguments& ar
 
 Target target_for(const Arguments& arguments, const Run& run) {
   Target own = run.target();
-  const std::optional<fs::path> folder = target_folder_named(arguments.target);
-  if (!folder || operation_files(read_target_folder(*folder)) == operation_files(own)) {
+  if (!has_changed_since(arguments.target, own)) {
     recall_python(arguments, run, own);
     return own;
   }

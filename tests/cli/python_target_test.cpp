@@ -46,7 +46,7 @@ TEST_F(PythonTarget, TheReadmesExampleRehearsesFromNoKernel) {
 
   expect_refusal(run + "--allow-host-code --tolerance rtol=0.1", "--tolerance contradicts");
   write_file(path("my öps/route.py"), replace_all(code, "topk(8)", "topk(4)"));
-  expect_refusal(run + "--allow-host-code", "is not the code that the run");
+  expect_refusal(run + "--allow-host-code", "is not the one that the run");
   expect_refusal("XDG_CACHE_HOME=$PWD/elsewhere autokernel replay 2 --target route",
                  "Python code that you have not chosen to run");
 }

@@ -144,12 +144,10 @@ def _work(caller: _Caller, signature: Signature, center: Size) -> tuple[float, d
 def _small_size(survey: Survey, runs: Fitter) -> dict[str, int]:
     """Halves the longest axis until a call is small, or nothing can be cut."""
     signature = survey.signature
-    axes = {
-        name: Axis(**{f: a[f] for f in Axis.__annotations__}) for name, a in signature.axes.items()
-    }
     size = signature.example_size
     floor = {
-        name: min(axis.min + 2 * axis.multiple_of, axis.default) for name, axis in axes.items()
+        name: min(axis["min"] + 2 * axis["multiple_of"], size[name])
+        for name, axis in signature.axes.items()
     }
     factor, powers = survey.work
     fixed = elements(signature, floor)
@@ -158,7 +156,7 @@ def _small_size(survey: Survey, runs: Fitter) -> dict[str, int]:
         if elements(signature, size) - fixed <= SMALL_ELEMENTS and work <= SMALL_OPERATIONS:
             break
         name = max(cuttable, key=lambda name: size[name] - floor[name])
-        step = axes[name].multiple_of
+        step = signature.axes[name]["multiple_of"]
         smaller = size | {name: max(size[name] // 2 // step * step, floor[name])}
         if runs.numbers(smaller):
             size = smaller

@@ -9,7 +9,7 @@ from typing import Any
 from .families import FAMILIES
 from .layout import TYPE_NAMES, all_leaves, dense_strides
 from .signature import ANY_VALUES, AS_GIVEN, SAME_SIGN, SHUFFLED, Signature, Size, TensorSpec
-from .survey import Survey
+from .survey import Survey, elements
 
 # What the harness may multiply a winner's inputs by. Squares must stay within fp32.
 SCALES = {"float32": [1e-6, 1e4], "bfloat16": [1e-6, 1e4], "float16": [1e-3, 1e3]}
@@ -69,25 +69,15 @@ def _named(sizes: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return list(named.values())
 
 
-def _off_grid(signature: Signature, size: Size) -> list[dict[str, Any]]:
-    """About three quarters of the size, and not round."""
-    other = {}
+def _size_set(signature: Signature, scored: list[dict[str, Any]]) -> dict[str, Any]:
+    """Off the grid is about three quarters of the largest size, and not round."""
+    sizes = [{name: size[name] for name in signature.axes} for size in scored]
+    other = dict(max(sizes, key=lambda size: elements(signature, size)))
     for name, axis in signature.axes.items():
         step = axis["multiple_of"]
-        other[name] = max((size[name] * 3 // 4 // step | 1) * step, axis["min"])
-    return [] if other == size or signature.only_sizes else [other]
-
-
-def _size_set(signature: Signature, scored: list[dict[str, Any]]) -> dict[str, Any]:
-    largest = {name: max(size[name] for size in scored) for name in signature.axes}
-    own = _named(scored)
-    others = _named(
-        _off_grid(signature, largest if largest in scored else {n: scored[-1][n] for n in largest})
-    )
-    return {
-        "scored": own,
-        "off_grid": [s for s in others if s["name"] not in [o["name"] for o in own]],
-    }
+        other[name] = max((other[name] * 3 // 4 // step | 1) * step, axis["min"])
+    is_new = other not in sizes and not signature.only_sizes
+    return {"scored": _named(scored), "off_grid": _named([other] if is_new else [])}
 
 
 def _hidden_sizes(survey: Survey, largest: Size) -> dict[str, tuple[str, list[str]]]:
@@ -173,7 +163,7 @@ def _target_cu(survey: Survey, kinds: dict[str, tuple[str, list[str]]]) -> str:
         lines.append(
             "if (!((" + ") ||\n        (".join(test or "true" for test in tests) + "))) return;"
         )
-    lines += [f"problem.{name} = static_cast<int>(size.{name});" for name in signature.axes]
+    lines += [f"problem.{name} = static_cast<int>(size.{name});" for name in _axes(signature)]
     for spec in signature.tensors:
         pairs = (
             f"{{{_in_c(n, 'size.')}, {_in_c(s, 'size.')}}}"
@@ -203,9 +193,8 @@ def _problem_cuh(signature: Signature) -> str:
     fields = [
         f"int {name};  // From {axis['min']} to {axis['max']}"
         + (f", a multiple of {axis['multiple_of']}." if axis["multiple_of"] > 1 else ".")
-        for name, axis in signature.axes.items()
+        for name, axis in _axes(signature).items()
     ]
-    fields = fields or ["// Every length is a constant."]
     return _filled("problem.cuh.in", fields="\n  ".join(fields))
 
 
