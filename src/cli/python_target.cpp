@@ -1,5 +1,7 @@
 #include "python_target.hpp"
 
+#include <unistd.h>
+
 #include "autokernel/compile/disk_cache.hpp"
 #include "autokernel/spec/python_source.hpp"
 #include "autokernel/spec/scored_shapes.hpp"
@@ -44,11 +46,12 @@ void choose_python(const Arguments& arguments, Target& target) {
         target.name);
   }
   target.python = named_python(arguments);
-  if (const fs::path record = record_of_choice(target); target.is_python() && !record.empty()) try {
-      write_file(record, target.python);
-    } catch (const Error&) {
-      // Later commands will ask for consent.
-    }
+  if (!target.is_python()) return;
+  // If this cannot be written, later commands ask for consent.
+  const fs::path record = record_of_choice(target);
+  std::error_code ignored;
+  fs::create_directories(record.parent_path(), ignored);
+  if (access(record.parent_path().c_str(), W_OK) == 0) write_file(record, target.python);
 }
 
 void recall_python(const Arguments& arguments, const Run& run, Target& target) {

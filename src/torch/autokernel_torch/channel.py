@@ -27,7 +27,7 @@ def explain(error: BaseException) -> str:
     if isinstance(error, Refusal):
         return str(error)
     said = str(error).strip().split("\n")[0][:300]
-    if type(error).__name__ == "OutOfMemoryError" or isinstance(error, MemoryError):
+    if type(error).__name__ in ("OutOfMemoryError", "MemoryError"):
         return (
             "the inputs are too large: PyTorch ran out of memory for the reference, which it also "
             "computes in float64. Choose smaller sizes with --shape or --set."

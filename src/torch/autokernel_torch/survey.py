@@ -28,6 +28,7 @@ MOST_TENSORS = 64
 MOST_AXES = 8
 # How far past the user's own sizes a kernel must work.
 REACH = 4
+LONGEST_AXIS = 2**31 - 1
 # What the CPU device emulates in a few milliseconds, in elements of all that varies.
 SMALL_ELEMENTS = 1 << 14
 SMALL_OPERATIONS = 1 << 22
@@ -196,7 +197,10 @@ def _fit_shapes(caller: _Caller, center: dict[str, int], wanted: Sequence[Size])
     # An index may point into a table that ends at the largest size that the user has named.
     has_indices = any(spec.role == "index" for spec in signature.tensors) and not caller.resized
     reach = 1 if has_indices or caller.device == CPU else REACH
-    most = {n: reach * max(size.get(n, 0) for size in [center, *wanted]) for n in center}
+    most = {
+        n: min(reach * max(size.get(n, 0) for size in [center, *wanted]), LONGEST_AXIS)
+        for n in center
+    }
     fitter = Fitter(caller.numbers, center)
     axes, formulas = fitter.fit(dict(list(most.items())[:MOST_AXES]))
     for (owner, key), formula in zip(numbers_of(signature), formulas, strict=True):
