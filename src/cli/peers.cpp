@@ -66,7 +66,6 @@ void time_peers(const Arguments& arguments, Lab& lab, Limits& limits, Console& c
     }
     limits.waited += watch.elapsed();
   }
-  if (const auto standing = best_standing(run)) console.show_ratio(standing->ratio);
   if (const std::string summary = describe_peer_summary(run); !summary.empty())
     console.print(summary);
 }

@@ -5,6 +5,7 @@
 #include "autokernel/lab/lineage.hpp"
 #include "autokernel/search/knobs.hpp"
 #include "autokernel/store/archive.hpp"
+#include "autokernel/store/standing.hpp"
 #include "autokernel/support/error.hpp"
 #include "describe.hpp"
 #include "peers.hpp"
@@ -261,6 +262,7 @@ ExitCode run_command(const Arguments& arguments) {
   }
   if (!is_sound) return kNegativeVerdict;
   time_peers(arguments, *open.lab, plan.limits, console);
+  if (const auto standing = best_standing(open.lab->run())) console.show_ratio(standing->ratio);
   return search(arguments, plan, *open.lab, console);
 }
 

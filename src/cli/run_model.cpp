@@ -3,6 +3,7 @@
 
 #include "autokernel/support/text.hpp"
 #include "describe.hpp"
+#include "peers.hpp"
 #include "plan_status.hpp"
 #include "run.hpp"
 #include "setup.hpp"
@@ -76,6 +77,7 @@ class ModelNight {
                    [this] { open_all(); })) {
       return kSuccess;
     }
+    time_all_peers();
     const Finally summary([this] { console_.print(describe_outcome()); });
     try {
       const Ending ending = spend_night(night_, {whole_.account(), items_}, console_);
@@ -101,6 +103,19 @@ class ModelNight {
         leave_out(index, error.what());
       }
     }
+  }
+
+  /// Together they may take as much of the night as one target's would.
+  void time_all_peers() {
+    Limits each{.hours = night_.limits.hours / static_cast<double>(items_.size())};
+    for (const Agenda::Item& item : items_) {
+      Lab& lab = *item.lab;
+      const bool stays_blank = !night_.provider && lab.best_kernel().empty();
+      if (stays_blank || !wants_peers(arguments_, lab.target(), lab.machine())) continue;
+      lab.observer().notice("Beside PyTorch:");
+      time_peers(arguments_, lab, each, console_);
+    }
+    night_.limits.waited += each.waited;
   }
 
   /// The flags that would start or resume this target alone.

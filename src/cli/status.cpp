@@ -2,7 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "autokernel/store/archive.hpp"
 #include "autokernel/store/standing.hpp"
+#include "autokernel/support/json.hpp"
 #include "describe.hpp"
 #include "plan_status.hpp"
 #include "setup.hpp"
@@ -44,6 +46,7 @@ nlohmann::json status_json(const Run& run) {
     if (experiment.is_retracted) json["retracted_ids"].push_back(experiment.id);
   }
   json["gain"] = run.gain ? nlohmann::json(run.gain->run.speedup.value_or(1)) : nlohmann::json();
+  json["headroom"] = headroom_of(run);
   json["peers"] = pytorch_json(run);
   json["usage"] = run.total_usage();
   return json;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "autokernel/store/archive.hpp"
 #include "autokernel/support/embedded.hpp"
 #include "autokernel/support/text.hpp"
 
@@ -56,6 +57,13 @@ std::string cost_tile(const Usage& usage) {
   if (!usage.cost_usd) return "";
   return tile(fmt::format("${:.2f}", *usage.cost_usd),
               usage.is_estimate ? "spent at most (estimated)" : "spent");
+}
+
+std::string headroom_tile(std::optional<double> headroom) {
+  if (!headroom) return "";
+  return tile(factor(*headroom), is_near_limit(headroom)
+                                     ? "is left, so further spending is unlikely to pay"
+                                     : "is left before the card's limit");
 }
 
 std::string tiles(const std::string& html) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,7 +24,8 @@ std::string page_start(const std::string& title);
 
 /// A large figure over what it means, for `tiles` to set in a row.
 std::string tile(const std::string& value, const std::string& meaning, bool is_a_loss = false);
-/// Empty if the cost is unknown.
+/// These two are empty if their figure is unknown.
+std::string headroom_tile(std::optional<double> headroom);
 std::string cost_tile(const Usage& usage);
 std::string tiles(const std::string& html);
 

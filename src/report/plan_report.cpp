@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "autokernel/report/report.hpp"
-#include "autokernel/store/archive.hpp"
 #include "parts.hpp"
 
 namespace autokernel {
@@ -20,12 +19,7 @@ std::string plan_headline(const PlanRun& whole) {
     html += tile(describe_step_time(*gain.before_us), "a step before") +
             tile(describe_step_time(gain.after_us.value()), "a step now, estimated");
   }
-  if (gain.headroom) {
-    html += tile(factor(*gain.headroom), is_near_limit(gain.headroom)
-                                             ? "is left, so further spending is unlikely to pay"
-                                             : "is left before the card's limit");
-  }
-  return tiles(html + cost_tile(account_usage(whole.account())));
+  return tiles(html + headroom_tile(gain.headroom) + cost_tile(account_usage(whole.account())));
 }
 
 std::string target_table(const PlanRun& whole) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "autokernel/store/archive.hpp"
 #include "autokernel/store/standing.hpp"
 #include "parts.hpp"
 
@@ -35,6 +36,7 @@ std::string headline(const Run& run) {
   }
   if (const auto wrong = std::ranges::count(run.experiments, true, &Experiment::is_retracted))
     html += tile(std::to_string(wrong), "retracted, as a later check found the kernel wrong");
+  html += headroom_tile(headroom_of(run));
   html += tile(fmt::format("{} of {}", kept_by_gain(run).size(), tried), "experiments kept");
   html += tile(describe_duration(seconds), "of the model's and the harness's time");
   return tiles(html + cost_tile(run.total_usage()));

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "autokernel/store/archive.hpp"
+#include "autokernel/store/standing.hpp"
 
 namespace autokernel {
 namespace {
@@ -33,6 +34,13 @@ Speedups speedups_of(const ModelPlan& plan, const PlanTarget& entry, const Run& 
     return over(Rival::profile, [&](std::size_t size) {
       const PlanShape& shape = entry.shapes[size];
       return *plan.step_us * shape.share / shape.calls / sizes[size].candidate_us.value();
+    });
+  }
+  // A rehearsal's kernels are emulated, so they can be set beside nothing but each other.
+  if (const auto standing = best_standing(run); standing && !machine.is_cpu) {
+    return over(Rival::pytorch, [&](std::size_t size) {
+      const SizeStanding* at = standing->at(sizes[size].name);
+      return at != nullptr ? at->ratio() : 1;
     });
   }
   // A first kernel that a model wrote may be far slower than the code that it is to replace.

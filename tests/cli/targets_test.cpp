@@ -78,8 +78,7 @@ TEST_F(OwnTarget, IsRefusedWhereItsMeaningIsInDoubt) {
   expect_refusal("autokernel status --target 'my öps/Norm'", "--target 'my öps/Norm'");
   expect_refusal("autokernel targets new 'my öps'", "not an empty folder");
   expect_refusal("autokernel targets new", "targets new --help");
-  expect_refusal("autokernel targets new other --like gem",
-                 "gemm, ggml-matvec, gqa-attn");
+  expect_refusal("autokernel targets new other --like gem", "gemm, ggml-matvec, gqa-attn");
   expect_refusal("autokernel targets test --device cpu", "targets test TARGET");
   expect_refusal("autokernel targets test gemm --target rmsnorm", "excludes");
   output_of("autokernel targets new gemm --like gemm");

@@ -151,5 +151,17 @@ TEST(Agenda, TheModelsTimeCountsOursOnlyWhereItBeatsTheProfile) {
   EXPECT_NEAR(gain.headroom.value(), 8400.0 / (8400 - 7 * 99), 1e-6);
 }
 
+TEST(Agenda, OnAnotherCardTheModelsTimeGoesByPyTorchs) {
+  ModelNight night;
+  night.add(0.4, 200, 200)
+      .writer.record_peers({"Card A",
+                            utc_now(),
+                            {.timings = {{.size = "s0", .peer = "eager", .us = 400},
+                                         {.size = "s1", .peer = "eager", .us = 100}}}});
+  const PartGain gain = gain_of_part(night.whole, 0);
+  EXPECT_EQ(gain.rival, PartGain::Rival::pytorch);
+  EXPECT_NEAR(gain.saved, 0.05, 1e-9);
+}
+
 }  // namespace
 }  // namespace autokernel

@@ -72,7 +72,7 @@ TEST(Landscape, NewDesignsGetPastOneThatIsExhausted) {
   Tally with = explore(world);
   world.branches = false;
   EXPECT_GT(with.score, 1.05 * explore(world).score);
-  EXPECT_GT(with.tried[Move::revisit], 0);
+  EXPECT_GT(with.kept_after_revisit, 0);
   EXPECT_EQ(with.kept[Move::fresh], 0) << "each is slower at first";
   EXPECT_GT(with.kept[Move::pursue] + with.kept[Move::follow_up], 0);
 }
