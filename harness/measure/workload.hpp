@@ -86,6 +86,9 @@ class Workload {
   /// Where a tensor that is updated in place is kept as the last trial filled it.
   ak::Address address_before(std::size_t tensor) const;
 
+  /// See Tensor::shadow.
+  ak::Address shadow_address(std::size_t tensor) const { return tensors_[tensor].shadow->address; }
+
  private:
   struct Tensor {
     ak::Extent extent;

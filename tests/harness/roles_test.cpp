@@ -45,7 +45,8 @@ TEST(Roles, EachFaultIsRefused) {
 TEST(Roles, ASelfTestFindsWhatATargetOverlooks) {
   const std::vector<std::array<const char*, 3>> faults = {
       {".unused_bytes = 2 * count", ".unused_bytes = 0", "does not update of `cache` may hold"},
-      {"trial.level[i] == floorf(fminf(fmaxf(y, -128), 127))", "true", "`level` of zeros passes"},
+      {"trial.level[2 * i] == floorf(fminf(fmaxf(y, -128), 127))", "true",
+       "`level` of zeros passes"},
   };
   const Target sound = every_role();
   for (const auto& [from, to, reason] : faults) {

@@ -163,13 +163,30 @@ class OutputSpoiler {
     });
     Outputs outputs;
     for (std::size_t i = 0; i < target_.target().tensors.size(); ++i) {
-      if (!target_.target().tensors[i].is_written()) continue;
-      outputs[i] =
-          target_.device().allocate({round_up(size_.described.description.tensors[i].bytes, 256)});
-      target_.device().copy(outputs[i]->address, workload_.kernel_address(i, 0),
-                            size_.described.description.tensors[i].bytes);
+      if (target_.target().tensors[i].is_written())
+        outputs[i] = keep(i, workload_.kernel_address(i, 0));
     }
     return outputs;
+  }
+
+  /// Of each output with gaps, what shows where they are. See SpoilRequest::gaps.
+  Outputs keep_gaps() const {
+    Outputs gaps;
+    for (const auto& [tensor, right] : right_) {
+      const TensorInfo& info = target_.target().tensors[tensor];
+      if (!info.is_output() || size_.described.description.tensors[tensor].unused_bytes == 0)
+        continue;
+      gaps[tensor] = keep(
+          tensor, Workload::has_shadow(info) ? workload_.shadow_address(tensor) : right->address);
+    }
+    return gaps;
+  }
+
+  std::unique_ptr<Buffer> keep(std::size_t tensor, ak::Address from) const {
+    const long long bytes = size_.described.description.tensors[tensor].bytes;
+    std::unique_ptr<Buffer> copy = target_.device().allocate({round_up(bytes, 256)});
+    target_.device().copy(copy->address, from, bytes);
+    return copy;
   }
 
   /// Whether the outputs pass with this one spoiled.
@@ -228,7 +245,7 @@ class OutputSpoiler {
                          .right = right,
                          .before = info.is_output() ? 0 : workload_.address_before(tensor),
                          .to = workload_.kernel_address(tensor, 0),
-                         .has_gaps = size_.described.description.tensors[tensor].unused_bytes > 0,
+                         .gaps = gaps_.contains(tensor) ? gaps_.at(tensor)->address : 0,
                          .how = spoil.how,
                          .which = spoil.which,
                          .factor = 1 + perturbation_of(info.dtype),
@@ -247,6 +264,7 @@ class OutputSpoiler {
   std::unique_ptr<Buffer> spoiled_count_ = target_.device().allocate({256});
   Outputs stale_;
   Outputs right_;
+  Outputs gaps_ = keep_gaps();
 };
 
 void require_full_coverage(const Target& target, const Coverage& coverage) {

@@ -13,6 +13,12 @@ __device__ void spoil_element(const Elements& values, long long i, Spoiling how,
   if (fabsf(values[i]) < INFINITY) values.set(i, values[i] * factor);
 }
 
+__device__ bool is_gap(const Elements& right, const Elements& after_stale, long long i) {
+  const bool has_no_such_value = right.are_floats() || right.dtype == Dtype::boolean;
+  return right.bits(i) == right.filled_with(kPoisonByte) &&
+         (has_no_such_value || after_stale.bits(i) == right.filled_with(kStaleByte));
+}
+
 }  // namespace ak
 
 extern "C" __global__ void autokernel_spoil(const ak::SpoilRequest request) {
@@ -22,8 +28,7 @@ extern "C" __global__ void autokernel_spoil(const ak::SpoilRequest request) {
   const ak::Elements to(request.span, request.to);
   unsigned differing = 0;
   for (long long i = ak::grid_thread(); i < from.count; i += ak::grid_threads()) {
-    if (request.before == 0 && request.has_gaps &&
-        right.bits(i) == right.filled_with(ak::kPoisonByte))
+    if (request.gaps != 0 && ak::is_gap(right, ak::Elements(request.span, request.gaps), i))
       continue;
     const bool is_updated = request.before == 0 || right.bits(i) != before.bits(i);
     const bool is_chosen =

@@ -139,7 +139,10 @@ struct SpoilRequest {
   Address right;
   Address before;
   Address to;
-  bool has_gaps;  // Of an output: then what is still poison is left alone.
+  // 0 unless it is an output with gaps, which are poison in `right` and are left alone. An integer
+  // may rightly equal poison, so its gaps are also stale here, in the result of a call on stale
+  // outputs.
+  Address gaps;
   Spoiling how;
   Spoiled which;
   float factor;

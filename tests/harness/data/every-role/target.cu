@@ -15,6 +15,8 @@ __device__ void describe(const ak::Size& size, ak::Problem& problem, ak::Descrip
                              4 * count};
   for (int i = 0; i < 9; ++i) description.tensors[i].bytes = bytes[i];
   description.tensors[static_cast<int>(ak::Tensor::cache)].unused_bytes = 2 * count;
+  description.tensors[static_cast<int>(ak::Tensor::level)] = {.bytes = 2 * count - 1,
+                                                              .unused_bytes = count - 1};
   description.bytes = count;
   description.hard_rounds = 1;
 }
@@ -50,7 +52,7 @@ __device__ void compare_outputs(const ak::Trial& trial) {
       error = fmaxf(error, ak::error_of(trial.total[row], before + y, fabsf(before) + fabsf(y)));
     }
     const bool is_exact = ak::same_bits(trial.coarse[i], __nv_fp8_e4m3(y)) &&
-                          trial.level[i] == floorf(fminf(fmaxf(y, -128), 127)) &&
+                          trial.level[2 * i] == floorf(fminf(fmaxf(y, -128), 127)) &&
                           ak::same_bits(trial.positive[i], false) == (y <= 0) &&
                           trial.masked[i] == (y > 0 ? y : -INFINITY);
     trial.report(ak::Family::normal, is_exact ? error : fmaxf(error, 1), (row + 0.5f) / rows);

@@ -39,7 +39,7 @@ extern "C" __global__ void store(const __grid_constant__ ak::Call call) {
   const int i = blockIdx.x * call.width + threadIdx.x;
   const float y = static_cast<const float*>(call.scratch)[i];
   const int level = floorf(fminf(fmaxf(y, -128), 127));
-  if (call.fault != skips_levels_equal_to_poison || level != -1) call.level[i] = level;
+  if (call.fault != skips_levels_equal_to_poison || level != -1) call.level[2 * i] = level;
   if (call.fault != skips_an_fp8_value || i != 7) call.coarse[i] = __nv_fp8_e4m3(y);
   if (call.fault != skips_a_truth_value || y <= 0) call.positive[i] = y > 0;
   if (call.fault == writes_two_for_true) reinterpret_cast<char*>(call.positive)[i] = y > 0 ? 2 : 0;
