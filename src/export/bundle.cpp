@@ -105,7 +105,8 @@ bool has_own_templates(const Target& target) {
     other.ptx_headers = builtin.ptx_headers;
     return contract_headers(other);
   };
-  return contract_of(target) == contract_of(builtin);
+  // Parsed afresh, since a parameter may have chosen its tensors' types.
+  return contract_of(parse_target(target.files, {})) == contract_of(builtin);
 }
 
 /// What lets a C++ compiler read CUDA source.

@@ -46,6 +46,8 @@ TEST(GenericBundle, LeavesNoPlaceholderAndHoldsItsTarget) {
 TEST(GenericBundle, GivesWayToATargetsOwnInterfaceWhileItsContractStands) {
   const Target renoted = altered_target("gqa-attn", "note.md", "Forward", "Plain");
   EXPECT_TRUE(bundle_files(generic_bundle(renoted)).contains("mine/hf.py"));
+  const Target in_fp16 = load_target("paged-attn", {{"fp16", 1}});
+  EXPECT_TRUE(bundle_files(generic_bundle(in_fp16)).contains("mine/hf.py"));
 }
 
 TEST(GenericBundle, TakesFieldsThatNoInputGivesAsKeywords) {

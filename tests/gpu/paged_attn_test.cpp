@@ -35,5 +35,14 @@ TEST_F(PagedAttention, PassesItsTunedKernelWithEachHeadSize) {
   }
 }
 
+TEST_F(PagedAttention, PassesWithWarpgroups) {
+  for (const int head_dim : {128, 64}) {
+    const auto judge = make_judge(short_paged_target({{"head_dim", head_dim}}), {});
+    if (judge->machine().capability != 90) GTEST_SKIP() << "It needs Hopper.";
+    const Verdict verdict = judge->check(with_warpgroups(), kSeed);
+    EXPECT_EQ(to_string(verdict.outcome), "passed") << head_dim << ": " << verdict.reason;
+  }
+}
+
 }  // namespace
 }  // namespace autokernel

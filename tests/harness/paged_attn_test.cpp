@@ -17,11 +17,12 @@ TEST(PagedAttention, PassesItsKernelsAndRefusesMistakes) {
 
 void expect_no_spill(int capability, const Parameters& parameters) {
   const Target target = load_target("paged-attn", parameters);
-  const Verdict verdict = compile_only(target, target.kernels.at("sm80"), capability);
+  const Verdict verdict = compile_only(
+      target, capability == 90 ? with_warpgroups() : target.kernels.at("sm80"), capability);
   EXPECT_THAT(
       verdict.compiler_log,
       testing::AllOf(testing::HasSubstr(" 0 bytes spill"),
-                     testing::Not(testing::ContainsRegex("[1-9][0-9]* bytes (spill|stack)"))))
+                     testing::Not(testing::ContainsRegex("[1-9][0-9]* bytes (spill|stack)|C75"))))
       << capability << testing::PrintToString(parameters) << verdict.reason;
 }
 

@@ -4,8 +4,19 @@
 
 #include "partial.cuh"
 
+// The blocks of keys that a warp's rows see whole, by their first key.
+struct ClearKeys {
+  __device__ ClearKeys(const ak::Call& call, const Tile& tile, int first_row, int rows, int keys)
+      : first(uniform(tile.first_key(call, first_row + rows - 1))),
+        last(uniform(tile.end_key(call, first_row) - keys)) {}
+
+  int first;
+  int last;
+};
+
 template <int kRows, int kKeys>
 class Accumulator : public WarpRows<Element, kRows, kKeys> {
+ protected:
   using Base = WarpRows<Element, kRows, kKeys>;
   using Base::first_row_;
   using Base::kSlabs;
@@ -16,10 +27,10 @@ class Accumulator : public WarpRows<Element, kRows, kKeys> {
  public:
   __device__ explicit Accumulator(int first_row) : Base(first_row) {}
 
-  // Turns the scores of the keys from `first_key` on into P. `is_clear` says that all rows see all.
-  __device__ void softmax(const ak::Call& call, const Tile& tile, int first_key, bool is_clear) {
+  // Turns the scores of the keys from `first_key` on into P.
+  __device__ void softmax(const ak::Call& call, const Tile& tile, int first_key, ClearKeys clear) {
     if (call.softcap > 0) cap(2 * kLog2E * __fdividef(call.scale, call.softcap));
-    if (!is_clear) mask(call, tile, first_key);
+    if (first_key < clear.first || first_key > clear.last) mask(call, tile, first_key);
     this->compute_p((call.softcap > 0 ? call.softcap : call.scale) * kLog2E);
   }
 
@@ -43,9 +54,8 @@ class Accumulator : public WarpRows<Element, kRows, kKeys> {
   }
 
   // Goes through the warp's own rows of `staging`, so that global memory gets 16 bytes a lane.
-  template <int kTileRows>
-  __device__ void write_out(const ak::Call& call, const Tile& tile,
-                            Matrix<kTileRows>& staging) const {
+  template <typename Staging>
+  __device__ void write_out(const ak::Call& call, const Tile& tile, Staging& staging) const {
     const Rows rows = tile.rows;
     __syncwarp();
 #pragma unroll

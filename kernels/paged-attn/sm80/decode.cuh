@@ -92,8 +92,7 @@ __device__ inline void attend(const ak::Call& call, const Tile& tile, int begin,
     copy(stages[stage].values, begin + stage * kRoundKeys, address, kStepKeys);
   }
   KeyPlace next_place = places[kStages];
-  const int first_clear_key = uniform(tile.first_key(call, tile.rows.count - 1));
-  const int last_clear_key = uniform(tile.end_key(call, 0) - kStepKeys);
+  const ClearKeys clear(call, tile, 0, tile.rows.count, kStepKeys);
   ptx::cp_async_wait_group<2 * kStages>();
   __syncthreads();
 
@@ -109,7 +108,7 @@ __device__ inline void attend(const ak::Call& call, const Tile& tile, int begin,
     accumulator.compute_scores(shared.q, stages[stage].keys);
     __syncwarp();
     copy(stages[stage].keys, refill_key, address, 0);
-    accumulator.softmax(call, tile, key, key >= first_clear_key && key <= last_clear_key);
+    accumulator.softmax(call, tile, key, clear);
     ptx::cp_async_wait_group<2 * kStages - 1>();
     __syncwarp();
     accumulator.add_pv(stages[stage].values);

@@ -5,7 +5,7 @@
 
 #include "combine.cuh"
 #include "decode.cuh"
-#include "prefill.cuh"
+#include "long_sequences.cuh"
 
 __host__ __device__ void plan(const ak::Problem& problem, const ak::Gpu& gpu, ak::Plan& plan) {
   const int most_rows = problem.max_q_len * ak::kGroup;
@@ -15,9 +15,9 @@ __host__ __device__ void plan(const ak::Problem& problem, const ak::Gpu& gpu, ak
 
   Division division;
   if (has_decode) decode::divide(problem, gpu, division);
-  if (has_prefill) prefill::divide(problem, gpu, division);
+  if (has_prefill) long_sequences::divide(problem, gpu, division);
   plan.scratch_bytes = division.scratch_bytes();
   if (has_decode) decode::launch(division, plan);
-  if (has_prefill) prefill::launch(problem, gpu, division, plan);
+  if (has_prefill) long_sequences::launch(problem, gpu, division, plan);
   combine::launch(division, plan);
 }

@@ -42,28 +42,15 @@ __host__ __device__ inline int count_blocks(const ak::Gpu& gpu, int tile_rows) {
   return tile_rows == kShortRows ? Shared<kShortRows>::blocks(gpu) : Shared<kTallRows>::blocks(gpu);
 }
 
-__host__ __device__ inline long long most_items(const ak::Problem& problem,
-                                                const Division& division) {
-  const int rows = division.prefill_rows;
-  return division.most_parts *
-         smaller(1LL * problem.batch * ak::ceil_div(problem.max_q_len * ak::kGroup, rows),
-                 1LL * problem.tokens * ak::kGroup / rows + problem.batch);
-}
-
 __host__ __device__ inline void divide(const ak::Problem& problem, const ak::Gpu& gpu,
                                        Division& division) {
-  division.prefill_rows = problem.max_q_len * ak::kGroup <= kShortRows ? kShortRows : kTallRows;
-  division.prefill_teams = larger(count_blocks(gpu, division.prefill_rows) / ak::kKvHeads, 1);
-  const int slots = kFineness * division.prefill_teams;
-  division.most_parts = larger(smaller(problem.max_kv_len / kLeastPartKeys, slots), 1);
-  if (division.most_parts == 1) return;
-  division.prefill_slots = smaller<long long>(slots, most_items(problem, division));
+  const int rows = problem.max_q_len * ak::kGroup <= kShortRows ? kShortRows : kTallRows;
+  divide_among(count_blocks(gpu, rows), rows, problem, division);
 }
 
 __host__ __device__ inline void launch(const ak::Problem& problem, const ak::Gpu& gpu,
                                        const Division& division, ak::Plan& plan) {
-  const int blocks = smaller<long long>(count_blocks(gpu, division.prefill_rows),
-                                        most_items(problem, division) * ak::kKvHeads);
+  const int blocks = useful_blocks(count_blocks(gpu, division.prefill_rows), problem, division);
   if (division.prefill_rows == kShortRows) {
     plan.launch<"short_tiles">(division.config(blocks, kThreads, sizeof(Shared<kShortRows>)));
   } else {
@@ -80,8 +67,7 @@ __device__ void attend(const ak::Call& call, Shared<kTileRows>& shared) {
   const int first_row = ptx::warp_index() * kWarpRows;
   const int begin = uniform(work.begin);
   const int end = uniform(work.end);
-  const int first_clear_key = uniform(tile.first_key(call, first_row + kWarpRows - 1));
-  const int last_clear_key = uniform(tile.end_key(call, first_row) - kBlockKeys);
+  const ClearKeys clear(call, tile, first_row, kWarpRows, kBlockKeys);
   Accumulator<kWarpRows, kBlockKeys> accumulator(first_row);
 
   // A thread finds one row of K or V in each block. Past the last key it finds that one again,
@@ -122,33 +108,23 @@ __device__ void attend(const ak::Call& call, Shared<kTileRows>& shared) {
     ptx::cp_async_wait_group<0>();
     __syncthreads();
     if (key + kBlockKeys < end) copy(shared.keys, shared.addresses[turn]);
-    accumulator.softmax(call, tile, key, key >= first_clear_key && key <= last_clear_key);
+    accumulator.softmax(call, tile, key, clear);
     accumulator.add_pv(shared.values);
   }
-
-  if (uniform(work.parts) == 1) return accumulator.write_out(call, tile, shared.q);
-  accumulator.store(Division::of(call).for_prefill(call).rows_of(work.slot, tile.kv_head),
-                    tile.rows.count);
+  work.finish(call, accumulator, shared.q);
 }
 
-// `combine` puts the counter back to zero.
 template <int kTileRows>
 __device__ void serve(const ak::Call& call) {
   extern __shared__ __align__(128) uint8_t prefill_memory[];
   auto& shared = *reinterpret_cast<Shared<kTileRows>*>(prefill_memory);
   follow_previous_launch();
-  if (ptx::warp_index() == 0) {
-    shared.schedule.open(call);
-    shared.schedule.take(call, blockIdx.x, shared.work);
-  }
+  if (ptx::warp_index() == 0) shared.schedule.take_first(call, shared.work);
   __syncthreads();
   while (uniform(shared.work.parts) > 0) {
     attend(call, shared);
     __syncthreads();
-    if (ptx::warp_index() == 0) {
-      const unsigned drawn = threadIdx.x == 0 ? atomicAdd(call.counters, 1U) : 0;
-      shared.schedule.take(call, gridDim.x + __shfl_sync(~0U, drawn, 0), shared.work);
-    }
+    if (ptx::warp_index() == 0) shared.schedule.take_next(call, shared.work);
     __syncthreads();
   }
 }

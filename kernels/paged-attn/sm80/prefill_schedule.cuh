@@ -13,8 +13,37 @@ constexpr int kLeastPartKeys = 256;  // knob: 128 256 512 1024
 // How many times finer the parts are, if one for each team would leave the teams uneven.
 constexpr int kFineness = 3;  // knob: 1 2 3 4
 
+__host__ __device__ inline long long most_items(const ak::Problem& problem,
+                                                const Division& division) {
+  const int rows = division.prefill_rows;
+  return division.most_parts *
+         smaller(1LL * problem.batch * ak::ceil_div(problem.max_q_len * ak::kGroup, rows),
+                 1LL * problem.tokens * ak::kGroup / rows + problem.batch);
+}
+
+__host__ __device__ inline void divide_among(int blocks, int tile_rows, const ak::Problem& problem,
+                                             Division& division) {
+  division.prefill_rows = tile_rows;
+  division.prefill_teams = larger(blocks / ak::kKvHeads, 1);
+  const int slots = kFineness * division.prefill_teams;
+  division.most_parts = larger(smaller(problem.max_kv_len / kLeastPartKeys, slots), 1);
+  if (division.most_parts == 1) return;
+  division.prefill_slots = smaller<long long>(slots, most_items(problem, division));
+}
+
+__host__ __device__ inline int useful_blocks(int blocks, const ak::Problem& problem,
+                                             const Division& division) {
+  return smaller<long long>(blocks, most_items(problem, division) * ak::kKvHeads);
+}
+
 // What a block does next. It has ended if `parts` is 0.
 struct Work {
+  template <typename Accumulator, typename Staging>
+  __device__ void finish(const ak::Call& call, const Accumulator& sums, Staging& staging) const {
+    if (uniform(parts) == 1) return sums.write_out(call, tile, staging);
+    sums.store(Division::of(call).for_prefill(call).rows_of(slot, tile.kv_head), tile.rows.count);
+  }
+
   Tile tile;
   int begin;
   int end;
@@ -22,10 +51,22 @@ struct Work {
   int slot;
 };
 
-// Lives in shared memory. One warp calls it.
+// Lives in shared memory. The block's first warp calls it.
 template <int kTileRows, int kBlockKeys>
 class Schedule {
  public:
+  __device__ void take_first(const ak::Call& call, Work& work) {
+    open(call);
+    take(call, blockIdx.x, work);
+  }
+
+  // `combine` puts the counter back to zero.
+  __device__ void take_next(const ak::Call& call, Work& work) {
+    const unsigned drawn = threadIdx.x == 0 ? atomicAdd(call.counters, 1U) : 0;
+    take(call, gridDim.x + uniform(drawn), work);
+  }
+
+ private:
   __device__ void open(const ak::Call& call) {
     const Division division = Division::of(call);
     const long long all_keys = sum_of_units(call.batch, [&](int sequence) {
@@ -67,7 +108,6 @@ class Schedule {
     }
   }
 
- private:
   // The list holds the batch twice: first for its split sequences, then for the others.
   __device__ static int sequence_of(const ak::Call& call, int entry) {
     return entry < call.batch ? entry : entry - call.batch;

@@ -76,8 +76,8 @@ struct Tile {
   }
 
   // Makes one group of copies. Rows past the last are zeros.
-  template <int kThreads, int kRows>
-  __device__ void copy_queries(const ak::Call& call, Matrix<kRows>& to) const {
+  template <int kThreads, int kRows, template <int> typename Layout>
+  __device__ void copy_queries(const ak::Call& call, Layout<kRows>& to) const {
 #pragma unroll 2
     for (unsigned i = threadIdx.x; i < kRows * kDataChunks; i += kThreads) {
       const int row = i / kDataChunks;
@@ -97,8 +97,8 @@ struct Tile {
 };
 
 // kThreads neighbouring threads start to copy rows that lie anywhere.
-template <int kThreads, int kRows, typename AddressOf>
-__device__ void gather_rows(Matrix<kRows>& to, AddressOf address_of) {
+template <int kThreads, int kRows, template <int> typename Layout, typename AddressOf>
+__device__ void gather_rows(const Layout<kRows>& to, AddressOf address_of) {
   const int chunk = threadIdx.x % kRowChunks;
   const int first_row = threadIdx.x % kThreads / kRowChunks;
   constexpr int kRowStep = kThreads / kRowChunks;

@@ -6,11 +6,10 @@ import warnings
 from unittest import mock
 
 import paged_attn
+import torch
 import transformers
 from paged_attn import DTYPE, HEAD_DIM, KV_HEADS, Q_HEADS, hf
 from paged_attn._built import DEVICE_TYPE as DEVICE
-
-import torch
 
 LAYERS = 2
 WINDOW = 6

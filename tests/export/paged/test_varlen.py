@@ -6,10 +6,9 @@ import os
 import random
 import unittest
 
+import torch
 from paged_attn import DTYPE, HEAD_DIM, KV_HEADS, Q_HEADS, flash_attn_varlen_func
 from paged_attn._built import DEVICE_TYPE as DEVICE
-
-import torch
 
 LONGEST = 3000 if DEVICE == "cuda" else 150
 

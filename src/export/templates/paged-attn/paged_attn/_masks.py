@@ -7,10 +7,9 @@ can mistake for a mask, and whose last dimension, of stride 0, tells the kind an
 
 from typing import Any, NamedTuple
 
-from transformers.masking_utils import causal_mask_function, prepare_padding_mask, sdpa_mask
-
 import torch
 from torch import Tensor
+from transformers.masking_utils import causal_mask_function, prepare_padding_mask, sdpa_mask
 
 # The keys of a sequence are the first of its row, are picked from its row, or are its own tokens.
 LEADING, PICKED, PACKED = 1, 2, 3

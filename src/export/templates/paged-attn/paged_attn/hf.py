@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
-from transformers import AttentionInterface, AttentionMaskInterface
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
-
 import torch
 from torch import Tensor
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from . import _masks, _op, _usage
 from ._built import DEVICE_TYPE

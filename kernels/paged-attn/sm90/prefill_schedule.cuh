@@ -1,0 +1,1 @@
+../sm80/prefill_schedule.cuh
