@@ -80,10 +80,15 @@ class Flags {
     return target();
   }
 
-  Flags& parameters() {
-    value("--set", "NAME=VALUE", "A parameter of the target; may be repeated",
+  Flags& settings(const std::string& help) {
+    value("--set", "NAME=VALUE", help,
           [&settings = arguments_.settings](const std::string& text) { settings.push_back(text); })
         ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+    return *this;
+  }
+
+  Flags& parameters() {
+    settings("A parameter of the target; may be repeated");
     value("--shape", "FIELD=N,...[,weight=W]",
           "A size to score in place of the target's own; may be repeated",
           [&shapes = arguments_.shapes](const std::string& text) { shapes.push_back(text); })
@@ -214,6 +219,20 @@ void add_limit_flags(Flags& flags, Arguments& arguments) {
   flags.toggle("--no-peers", "Do not time eager PyTorch and torch.compile", arguments.no_peers);
 }
 
+void add_profile_flags(Flags flags, Arguments& arguments) {
+  flags
+      .text("MODEL", "TEXT",
+            "A Hugging Face folder or config.json, FILE.py[:NAME], or a GGUF file", arguments.file)
+      ->required();
+  flags.text("--out", "DIR", "A new or empty folder for the plan", arguments.out);
+  flags.count("--batch", "Sequences or images in a call (default: 1)", arguments.batch, 1);
+  flags.count("--prompt-tokens", "The length of each (default: 512)", arguments.prompt_tokens, 1);
+  flags.count("--new-tokens", "Tokens to generate (default: 256)", arguments.new_tokens, 1);
+  flags.text("--dtype", "NAME", "bfloat16, float16 or float32 (default: the model's)",
+             arguments.dtype);
+  flags.settings("A size in a Python file; may be repeated").workers().json();
+}
+
 void add_export_flags(Flags flags, Arguments& arguments) {
   flags.text("--out", "DIR", "A new or empty folder to write", arguments.out)->required();
   flags.text("--kernel", "KERNEL",
@@ -263,9 +282,8 @@ void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
     return Flags(add_command(app, name, command, help, chosen), arguments);
   };
 
-  Flags profile = add("profile", profile_command, "Rank a model's operations, as targets");
-  profile.text("MODEL", "TEXT", "A GGUF file", arguments.file)->required();
-  profile.json().text("--out", "DIR", "A new or empty folder for the plan", arguments.out);
+  add_profile_flags(add("profile", profile_command, "Rank a model's operations, as targets"),
+                    arguments);
 
   Flags run = add("run", run_command, "Start or resume the loop");
   run.for_starting_a_run();

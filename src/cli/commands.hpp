@@ -60,6 +60,11 @@ struct Arguments {
   bool sustained = false;
   bool compile_only = false;
 
+  std::optional<int> batch;
+  std::optional<int> prompt_tokens;
+  std::optional<int> new_tokens;
+  std::string dtype;
+
   std::string out;
   std::string kernel;
   std::string name;

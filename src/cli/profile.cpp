@@ -6,14 +6,24 @@
 #include "commands.hpp"
 #include "console.hpp"
 #include "describe.hpp"
+#include "profile_pytorch.hpp"
 
 namespace autokernel {
 namespace {
 
 ModelPlan profile_model(const Arguments& arguments) {
   const fs::path model = arguments.file;
-  if (is_gguf(model)) return plan_of_gguf(read_gguf(model), model);
-  throw Error("{} is no GGUF file. Name a model's .gguf file.", model.string());
+  if (names_pytorch_model(arguments.file)) return profile_pytorch_model(arguments);
+  if (!is_gguf(model)) {
+    throw Error(
+        "{} is no GGUF file, Hugging Face folder, config.json or Python file. Name one of them; "
+        "`hf download NAME --local-dir DIR` fetches a model.",
+        model.string());
+  }
+  if (has_length_flags(arguments) || !arguments.settings.empty()) {
+    throw Error("a GGUF file is ranked by its header alone. Leave out sizes and --dtype.");
+  }
+  return plan_of_gguf(read_gguf(model), model);
 }
 
 std::string share_row(double share, const std::string& calls, const std::string& text) {
@@ -34,7 +44,7 @@ std::string describe_plan_shape(const PlanTarget& entry, const Parameters& field
 
 std::string describe_profile(const ModelPlan& plan) {
   std::string text = plan.model.summary + '\n';
-  if (plan.step_us) text += fmt::format("A step takes {:.0f} us.\n", *plan.step_us);
+  text += describe_phases(plan);
   if (plan.step_bytes) text += fmt::format("A step reads {:.1f} MB.\n", *plan.step_bytes / 1e6);
   text += fmt::format("\n{:>6}  Calls  Target and shapes\n",
                       plan.basis == ShareBasis::time ? "Time" : "Bytes");

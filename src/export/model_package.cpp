@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "autokernel/support/embedded.hpp"
 #include "autokernel/support/files.hpp"
 #include "autokernel/support/text.hpp"
 #include "templates.hpp"
@@ -100,6 +101,11 @@ SourceTree package_files(const ModelPackage& package) {
                                  {"summary", toml_escaped(package.plan.model.summary)},
                                  {"short_hash", hash_tree(kernels).substr(0, 12)}};
   add_templates(files, "model", "my_model", package.name, values);
+  if (std::ranges::count(package.plan.targets, "decoder-layer", &PlanTarget::target) > 0) {
+    for (const auto& [path, text] : embedded_tree("src/torch/autokernel_torch/decoder")) {
+      files[package.name + "/_decoder/" + path] = text;
+    }
+  }
   files["pyproject.toml"] = filled_template("common/pyproject.toml.in", package.name, values);
   files[package.name + "/plan.json"] = plan_for_python(package).dump(1) + '\n';
   files["card.md"] = package_card(package);

@@ -23,6 +23,17 @@ class Inputs:
         return replace(self, tensors=self.tensors | tensors)
 
 
+def use_device(device: torch.device) -> torch.device:
+    if device.type == "cuda" and not torch.cuda.is_available():
+        raise Refusal(
+            f"PyTorch {torch.__version__} cannot use the GPU. Install a build for this "
+            "machine's CUDA driver, or name another Python with --python PATH."
+        )
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    return device
+
+
 class Operation:
     def __init__(self, code: UserCode, signature: Signature) -> None:
         self.code = code
@@ -35,13 +46,7 @@ class Operation:
     @classmethod
     def load(cls, folder: str | Path, device: torch.device) -> "Operation":
         """From an imported target's folder."""
-        if device.type == "cuda" and not torch.cuda.is_available():
-            raise Refusal(
-                f"PyTorch {torch.__version__} cannot use the GPU. Install a build for this "
-                "machine's CUDA driver, or name another Python with --python PATH."
-            )
-        if device.type == "cuda":
-            torch.cuda.set_device(device)
+        use_device(device)
         signature = Signature.parse((Path(folder) / "signature.json").read_text(encoding="utf-8"))
         code = UserCode(Path(folder), signature.source, signature.entry, signature.settings, device)
         return cls(code, signature)

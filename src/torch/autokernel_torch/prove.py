@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from .channel import Message, Refusal, Task, serve_task
+from .operation import use_device
 from .peers import gpu_us
 from .whole_model import load_model
 
@@ -37,17 +38,16 @@ def _in_graph_us(call: Callable[[], Any]) -> float:
 
 
 def _prove(request: Message) -> Task:
-    device = torch.device(request["device"])
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
+    device = use_device(torch.device(request["device"]))
     yield "building the package"
     _build(request["folder"])
     sys.path.insert(0, request["folder"])
     package = importlib.import_module(request["name"])
     yield "loading the model"
-    model, steps, generates = load_model(package.PLAN["model"], device)
+    whole = load_model(package.PLAN["model"], device)
+    model, steps = whole.model, whole.steps
     yield "comparing the patched model with the original"
-    if generates or device.type != "cuda":
+    if whole.generate or device.type != "cuda":
         proof = package.prove(model, steps)
     else:
         graphed = {f"{name} in a CUDA graph": step for name, step in steps.items()}

@@ -19,7 +19,6 @@ from .operation import Operation
 from .self_test import require_dependence, require_repeatable
 from .signature import Signature, Size
 from .user_code import UserCode, map_tensors
-from .user_file import global_integers
 from .value_ranges import learn_scalar_ranges, learn_values, require_varied_integers
 
 CPU = torch.device("cpu")
@@ -167,10 +166,8 @@ def _small_size(survey: Survey, runs: Fitter) -> dict[str, int]:
 
 
 def _candidate_axes(code: UserCode) -> dict[str, int]:
+    code.require_settings()
     named = code.named_axes()
-    for name in code.settings.keys() - named.keys() - global_integers(code.namespace).keys():
-        choices = ", ".join([*named, *global_integers(code.namespace)]) or "none"
-        raise Refusal(f"{code.source} has no integer `{name}` for --set. It has: {choices}.")
     axes = named or code.global_axes()
     for name in axes.keys() & (TAKEN_NAMES | {"weight"}) if named else ():
         raise Refusal(f"an axis cannot be called `{name}`. Rename that parameter of get_inputs().")

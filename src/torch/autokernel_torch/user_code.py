@@ -119,6 +119,12 @@ class UserCode:
         parameters = inspect.signature(self.namespace["get_inputs"]).parameters
         return {name: p.default for name, p in parameters.items() if type(p.default) is int}
 
+    def require_settings(self) -> None:
+        known = [*self.named_axes(), *global_integers(self.namespace)]
+        for name in self.settings.keys() - set(known):
+            choices = ", ".join(known) or "none"
+            raise Refusal(f"{self.source} has no integer `{name}` for --set. It has: {choices}.")
+
     def global_axes(self) -> dict[str, int]:
         """In a KernelBench file, the global integers that the model is not built from, and that
         are not derived from others."""

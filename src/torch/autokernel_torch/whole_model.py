@@ -1,30 +1,36 @@
 """Builds the model that a plan names, and the steps by which it is measured."""
 
-import shutil
+import functools
+import json
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+import torch
+from torch import Tensor, nn
+
 from .channel import Refusal
+from .decoder.structure import Unsupported, structure_of
 from .user_code import UserCode
 
 # What a plan's "details" may set. Without a dtype, it is the model's own.
 USUAL_DETAILS = {"batch": 1, "prompt_tokens": 512, "new_tokens": 256, "dtype": None}
-# The logits of a long prompt would take gigabytes.
-MOST_PROMPT_LOGITS = 64
+PADDED_PROMPT_TOKENS, PADDED_NEW_TOKENS = 32, 8
+MOST_CONFIG_BYTES = 1 << 24
 
 
 class WholeModel(NamedTuple):
-    model: nn.Module
+    model: Any
     # Each gives the same floating-point results whenever it is called with the same model.
     steps: dict[str, Callable[[nn.Module], Any]]
-    generates: bool = False
+    details: dict[str, Any]  # With the defaults filled in.
+    summary: str
+    # If it is a model that generates: does so for that many tokens.
+    generate: Callable[[int], Any] | None = None
 
 
 def _file_and_entry(source: str) -> tuple[str, str]:
@@ -32,87 +38,157 @@ def _file_and_entry(source: str) -> tuple[str, str]:
     return (file, entry) if file.endswith(".py") else (source, "")
 
 
-def _from_file(source: str, device: torch.device) -> WholeModel:
+def _from_file(source: str, details: dict[str, Any], device: torch.device) -> WholeModel:
     file, entry = _file_and_entry(source)
+    settings = details.get("settings", {})
     sys.path.append(str(Path(file).resolve().parent))
+    text = Path(file).read_text(encoding="utf-8-sig")
     with tempfile.TemporaryDirectory() as folder:
-        shutil.copyfile(file, Path(folder) / "reference.py")
-        code = UserCode(Path(folder), Path(file).name, entry, {}, device)
+        (Path(folder) / "reference.py").write_text(text, encoding="utf-8")
+        code = UserCode(Path(folder), Path(file).name, entry, settings, device)
     if not code.is_module:
         raise Refusal(f"{source} builds no nn.Module. Name one, as in {file}:model.")
+    code.require_settings()
     given = code.spread(code.example({}, [], device))
 
     def forward(model: nn.Module) -> Any:
         args, kwargs = tree_map_only(Tensor, Tensor.clone, given)  # It may update them.
         return model(*args, **kwargs)
 
-    return WholeModel(code.function.eval(), {"forward": forward})
+    sizes = "".join(f", {name}={n}" for name, n in (code.named_axes() | settings).items())
+    summary = f"{type(code.function).__name__} of {Path(file).name}{sizes}"
+    return WholeModel(code.function.eval(), {"forward": forward}, details, summary)
 
 
-def _pretrained(source: Path, dtype_name: str | None, device: torch.device) -> Any:
+def _config(source: Path) -> Any:
     import transformers
 
-    config = transformers.AutoConfig.from_pretrained(source, local_files_only=True)
-    kind = getattr(transformers, (config.architectures or ["AutoModel"])[0], None)
-    if kind is None:
+    path = source / "config.json" if source.is_dir() else source
+    if not path.is_file() or path.stat().st_size > MOST_CONFIG_BYTES:
+        raise Refusal(f"{source} holds no config.json. Name a Hugging Face model's folder.")
+    try:
+        stored = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise Refusal(f"{path} is no JSON ({error}). Mend it, or fetch it again.") from None
+    kind = stored.get("model_type") if isinstance(stored, dict) else None
+    if not isinstance(kind, str) or kind not in transformers.CONFIG_MAPPING:
+        raise Refusal(
+            f"transformers {transformers.__version__} knows no model_type {kind!r}, which {path} "
+            "has. Update it, or build the model in a Python file."
+        )
+    return transformers.CONFIG_MAPPING[kind].from_dict(stored)
+
+
+def _model_class(config: Any) -> Any:
+    import transformers
+
+    if not config.architectures:
+        is_encoder = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
+        causal = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        is_causal = type(config) in causal and not is_encoder
+        return (causal if is_causal else transformers.MODEL_MAPPING)[type(config)]
+    kind = getattr(transformers, config.architectures[0], None)
+    if not isinstance(kind, type) or not issubclass(kind, transformers.PreTrainedModel):
         raise Refusal(f"transformers lacks {config.architectures[0]}. Build it in a Python file.")
+    return kind
+
+
+def _pretrained(source: Path, dtype_name: str | None, device: torch.device) -> tuple[Any, bool]:
+    """The model, and whether it has real weights."""
+    config = _config(source)
+    kind = _model_class(config)
     dtype = getattr(torch, dtype_name) if dtype_name else config.dtype or torch.float32
-    has_weights = source.is_dir() and any(
-        path.suffix in (".safetensors", ".bin") for path in source.iterdir()
-    )
-    if has_weights:
-        return kind.from_pretrained(source, dtype=dtype, local_files_only=True).to(device)
-    build = kind.from_config if kind is transformers.AutoModel else kind._from_config
+    if source.is_dir() and any(it.suffix in (".safetensors", ".bin") for it in source.iterdir()):
+        model = kind.from_pretrained(source, config=config, dtype=dtype, local_files_only=True)
+        return model.to(device), True
     with device:
-        return build(config, dtype=dtype)
+        return kind._from_config(config, dtype=dtype), False
 
 
-def _decoding_steps(ids: Tensor, prompt_tokens: int) -> dict[str, Callable[[nn.Module], Any]]:
-    prompt, new_tokens = ids[:, :prompt_tokens], ids.shape[1] - prompt_tokens
-
-    def force(so_far: Tensor, scores: Tensor) -> Tensor:
-        """Every model then continues the same text."""
-        following = ids[:, so_far.shape[1], None]
-        return torch.full_like(scores, -torch.inf).scatter_(1, following, 0)
-
-    def generate(model: Any) -> Any:
-        return model.generate(
-            prompt,
-            attention_mask=torch.ones_like(prompt),
-            max_new_tokens=new_tokens,
-            do_sample=False,
-            eos_token_id=None,
-            logits_processor=[force],
-            output_logits=True,
-            return_dict_in_generate=True,
-        ).logits
-
-    return {
-        "prefill": lambda model: model(prompt, logits_to_keep=MOST_PROMPT_LOGITS).logits,
-        "generate": generate,
-    }
+def _generate(model: Any, prompt: Tensor, mask: Tensor, count: int, **more: Any) -> Any:
+    plain = {"do_sample": False, "num_beams": 1, "eos_token_id": None, "forced_eos_token_id": None}
+    return model.generate(prompt, attention_mask=mask, max_new_tokens=count, **plain, **more)
 
 
-def _from_transformers(source: str, details: Mapping[str, Any], device: torch.device) -> WholeModel:
-    model = _pretrained(Path(source), details["dtype"], device).eval()
-    config, batch, prompt_tokens = model.config, details["batch"], details["prompt_tokens"]
-    if model.main_input_name == "pixel_values":
-        shape = batch, config.num_channels, config.image_size, config.image_size
+def teacher_forced(model: Any, prompt: Tensor, mask: Tensor, following: Tensor) -> Any:
+    """The logits of each step of generate(), when every model continues with the same tokens."""
+    tokens = iter(following.T)
+
+    def force(_: Tensor, scores: Tensor) -> Tensor:
+        return torch.full_like(scores, -torch.inf).scatter_(1, next(tokens)[:, None], 0)
+
+    wanted = {"output_logits": True, "return_dict_in_generate": True, "logits_processor": [force]}
+    return _generate(model, prompt, mask, following.shape[1], **wanted).logits
+
+
+def _generating_steps(model: Any, prompt: Tensor, new_tokens: int) -> dict[str, Any]:
+    def step(prompt: Tensor, mask: Tensor, count: int) -> Callable[[nn.Module], Any]:
+        following = _random_tokens(model, len(prompt), count)
+        return functools.partial(teacher_forced, prompt=prompt, mask=mask, following=following)
+
+    whole = torch.ones_like(prompt)
+    steps = {"prefill": step(prompt, whole, 1), "generate": step(prompt, whole, new_tokens)}
+    try:
+        structure_of(model)
+    except Unsupported:
+        return steps
+    # Whoever profiles one sequence also gets the kernels for a padded batch.
+    short = _random_tokens(model, 2, min(prompt.shape[1], PADDED_PROMPT_TOKENS))
+    mask = torch.ones_like(short)
+    mask[0, : short.shape[1] // 2] = 0
+    return steps | {"a padded batch": step(short, mask, min(new_tokens, PADDED_NEW_TOKENS))}
+
+
+def _random_tokens(model: Any, *shape: int) -> Tensor:
+    return torch.randint(model.config.get_text_config().vocab_size, shape, device=model.device)
+
+
+def _require_positions(model: Any, tokens: int) -> None:
+    """A table of positions has an end, past which a GPU would only trap."""
+    config = model.config.get_text_config()
+    most = getattr(config, "max_position_embeddings", None)
+    if most and 0 < most < tokens and not getattr(config, "rope_parameters", None):
+        raise Refusal(
+            f"the model has {most} positions, and this call needs {tokens}. Lower --prompt-tokens "
+            "or --new-tokens."
+        )
+
+
+def _from_transformers(source: str, details: dict[str, Any], device: torch.device) -> WholeModel:
+    model, has_weights = _pretrained(Path(source), details["dtype"], device)
+    config, batch, prompt_tokens = model.eval().config, details["batch"], details["prompt_tokens"]
+    details["dtype"] = str(model.dtype).removeprefix("torch.")
+    summary = (
+        f"{type(model).__name__}, {model.num_parameters() / 1e6:,.1f} M "
+        f"{'' if has_weights else 'random '}parameters in {details['dtype']}, batch {batch}"
+    )
+    if model.main_input_name == "pixel_values" and not model.can_generate():
+        side = getattr(config, "image_size", 224)
+        shape = batch, config.num_channels, *([side] * 2 if isinstance(side, int) else side)
         given = torch.randn(shape, dtype=model.dtype, device=device)
+    elif model.main_input_name == "input_ids":
+        new_tokens = details["new_tokens"] if model.can_generate() else 0
+        _require_positions(model, prompt_tokens + new_tokens)
+        given = _random_tokens(model, batch, prompt_tokens)
+        summary += f", {prompt_tokens} tokens" + (f" and {new_tokens} new" if new_tokens else "")
     else:
-        tokens = prompt_tokens + (details["new_tokens"] if model.can_generate() else 0)
-        given = torch.randint(config.get_text_config().vocab_size, (batch, tokens), device=device)
-    if model.can_generate():
-        return WholeModel(model, _decoding_steps(given, prompt_tokens), generates=True)
-    return WholeModel(model, {"forward": lambda model: model(given)[0]})
+        raise Refusal(
+            f"{type(model).__name__} takes {model.main_input_name}, for which there is no example. "
+            "Build it in a Python file with get_inputs()."
+        )
+    if not model.can_generate():
+        return WholeModel(model, {"forward": lambda model: model(given)[0]}, details, summary)
+    steps = _generating_steps(model, given, details["new_tokens"])
+    generate = functools.partial(_generate, model, given, torch.ones_like(given))
+    return WholeModel(model, steps, details, summary, generate)
 
 
 def load_model(described: Mapping[str, Any], device: torch.device) -> WholeModel:
     """`described` is plan.json's "model"."""
-    source = described["source"]
+    source, details = described["source"], dict(described.get("details", {}))
     if not Path(_file_and_entry(source)[0]).exists():
-        raise Refusal(f"the model {source} is not there. Put it back, or mend plan.json.")
+        raise Refusal(f"the model {source} is not there. Put it back, or mend its path.")
     torch.manual_seed(0)
     if described["kind"] == "python":
-        return _from_file(source, device)
-    return _from_transformers(source, USUAL_DETAILS | described.get("details", {}), device)
+        return _from_file(source, details, device)
+    return _from_transformers(source, USUAL_DETAILS | details, device)

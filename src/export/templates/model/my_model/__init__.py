@@ -2,10 +2,10 @@
 
 from torch import nn
 
-from ._parts import PLAN, kernel_calls, parts, put_in, undo
+from ._parts import PLAN, explain, kernel_calls, parts, put_in, undo
 from ._proof import Proof, Step, prove
 
-__all__ = ["PLAN", "Proof", "Refused", "apply", "kernel_calls", "parts", "prove", "undo"]
+__all__ = ["PLAN", "Proof", "Refused", "apply", "explain", "kernel_calls", "parts", "prove", "undo"]
 
 
 class Refused(RuntimeError):

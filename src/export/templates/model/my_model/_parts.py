@@ -13,11 +13,19 @@ parts = {
     for name, package in PLAN["packages"].items()
 }
 _patches = {name: part for name, part in parts.items() if hasattr(part, "apply")}
+# Those of a Llama-style model have no place of their own: they serve its generate().
+_decoder = None
+if any(it["target"] == "decoder-layer" and it["name"] in parts for it in PLAN["targets"]):
+    _decoder = importlib.import_module("._decoder.patch", __package__)
+    _decoder_kernels = _decoder.Kernels(PLAN, parts)
 
 
 def put_in(model: nn.Module) -> dict[str, list[str]]:
     try:
-        return {name: part.apply(model) for name, part in _patches.items()}
+        places = {name: part.apply(model) for name, part in _patches.items()}
+        if _decoder:
+            places |= dict.fromkeys(_decoder_kernels.names, _decoder.apply(model, _decoder_kernels))
+        return places
     except BaseException:
         undo(model)
         raise
@@ -25,10 +33,18 @@ def put_in(model: nn.Module) -> dict[str, list[str]]:
 
 def undo(model: nn.Module) -> None:
     """Gives the model its own code back."""
+    if _decoder:
+        _decoder.undo(model)
     for part in reversed(_patches.values()):
         part.undo(model)
 
 
 def kernel_calls() -> dict[str, int]:
     """How often each kernel has been launched or captured. A graph's replays are not counted."""
-    return {name: part.kernel_calls() for name, part in _patches.items()}
+    return {name: part.kernel_calls() for name, part in parts.items()}
+
+
+def explain(model: nn.Module) -> str:
+    """Whether its last generate() took the kernels or its own code, and why."""
+    said = _decoder.last_generation(model) if _decoder else None
+    return said or "its generate() is not patched"

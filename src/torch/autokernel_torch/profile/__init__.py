@@ -1,0 +1,1 @@
+"""`autokernel profile` for a PyTorch model. task.py is where it starts."""
