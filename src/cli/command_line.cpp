@@ -81,9 +81,9 @@ class Flags {
   }
 
   Flags& settings(const std::string& help) {
-    value("--set", "NAME=VALUE", help,
-          [&settings = arguments_.settings](const std::string& text) { settings.push_back(text); })
-        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+    value("--set", "NAME=VALUE", help, [&settings = arguments_.settings](const std::string& text) {
+      settings.push_back(text);
+    })->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
     return *this;
   }
 
@@ -221,8 +221,8 @@ void add_limit_flags(Flags& flags, Arguments& arguments) {
 
 void add_profile_flags(Flags flags, Arguments& arguments) {
   flags
-      .text("MODEL", "TEXT",
-            "A Hugging Face folder or config.json, FILE.py[:NAME], or a GGUF file", arguments.file)
+      .text("MODEL", "TEXT", "A Hugging Face folder or config.json, FILE.py[:NAME], or a GGUF file",
+            arguments.file)
       ->required();
   flags.text("--out", "DIR", "A new or empty folder for the plan", arguments.out);
   flags.count("--batch", "Sequences or images in a call (default: 1)", arguments.batch, 1);

@@ -8,10 +8,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torch.utils._pytree import tree_map_only
-
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from .channel import Refusal
 from .decoder.structure import Unsupported, structure_of

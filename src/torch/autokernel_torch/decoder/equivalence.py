@@ -63,8 +63,9 @@ def _narrow_weights(model: Any, real: Structure) -> dict[str, Tensor]:
     shapes |= dict.fromkeys(("attention_norm", "mlp_norm"), (HIDDEN,))
     shapes |= dict.fromkeys(("gate_weight", "up_weight"), (INTERMEDIATE, HIDDEN))
     shapes["down_weight"] = HIDDEN, INTERMEDIATE
-    # Rows that overlap take no memory. They are so small that epsilon counts.
-    rows = ((draw(len(real.embedding) + HIDDEN) - 1) * real.eps**0.5).unfold(0, HIDDEN, 1)
+    values = draw(len(real.embedding) + HIDDEN) - 1
+    values[: TOKENS + HIDDEN] *= real.eps**0.5  # In the first tokens' rows, epsilon counts.
+    rows = values.unfold(0, HIDDEN, 1)  # They overlap, and so take no memory.
     # Logits are so large that a cap on them counts.
     weights = {EMBEDDING: rows, NORM: draw(HIDDEN), HEAD: 8 * draw(LOGITS, HIDDEN)}
     for layer in layer_paths(dict(model.named_parameters()), len(real.layers)):
@@ -76,7 +77,7 @@ def _difference(model: Any, real: Structure) -> float:
     weights = _narrow_weights(model, real)
     buffers = {name: buffer.cpu() for name, buffer in model.named_buffers()}
     length = min([TOKENS, *filter(None, real.windows)])
-    ids = torch.arange(2 * length).view(2, length) % len(real.embedding)
+    ids = torch.arange(-length, length).view(2, length) % len(real.embedding)
     # Some models scale their queries only far into a sequence.
     starts = torch.tensor([[0], [model.config.max_position_embeddings - length]])
     positions = starts + torch.arange(length)

@@ -104,7 +104,9 @@ def _sample(
             patch.last_call = "the kernels"
             with patch.kernels.layer.made_current(steps.device.index):
                 logits = patch.first_logits(model, request, steps)
-                result = sample(request, steps, logits, logits_processor, stopping_criteria, streamer)
+                result = sample(
+                    request, steps, logits, logits_processor, stopping_criteria, streamer
+                )
                 # A step may still be queued, and the next call may come on another stream.
                 if steps.device.type == "cuda":
                     torch.cuda.current_stream().synchronize()
@@ -130,10 +132,11 @@ def _generate(model: Any, /, *args: Any, **kwargs: Any) -> Any:
         return type(model).generate(model, *args, **kwargs)
     patch.last_call = "the model's own code, since it was no greedy search or sampling"
     # transformers looks its loop up on the class. A twin has the model's attributes and our loop.
-    twin: Any = object.__new__(_twin_class(type(model)))
+    kind: Any = type(model)
+    twin: Any = object.__new__(_twin_class(kind))
     object.__setattr__(twin, "__dict__", vars(model))
     twin.twin_of = model, patch
-    return type(model).generate(twin, *args, **kwargs)
+    return kind.generate(twin, *args, **kwargs)
 
 
 def apply(root: nn.Module, kernels: Kernels) -> list[str]:

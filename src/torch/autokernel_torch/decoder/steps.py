@@ -89,7 +89,9 @@ class Steps:
         size = model.layer_size(self.batch, capacity)
         self._run_layer = self._kernels.layer.prepare(self.device, size, model.eps)
         for cache in self.caches:
-            grown = [self._empty(self.batch, model.kv_heads, capacity, model.head_dim) for _ in "kv"]
+            grown = [
+                self._empty(self.batch, model.kv_heads, capacity, model.head_dim) for _ in "kv"
+            ]
             for new, old in zip(grown, cache):
                 new[:, :, : self.length] = old[:, :, : self.length]
             cache[:] = grown

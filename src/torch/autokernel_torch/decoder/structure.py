@@ -77,7 +77,9 @@ def layer_paths(tensors: Mapping[str, Tensor], count: int) -> list[dict[str, str
     for optional in BIASES, HEAD_NORMS:
         if f"model.layers.0.{next(iter(optional.values()))}" in tensors:
             names |= optional
-    return [{name: f"model.layers.{i}.{path}" for name, path in names.items()} for i in range(count)]
+    return [
+        {name: f"model.layers.{i}.{path}" for name, path in names.items()} for i in range(count)
+    ]
 
 
 def _windows(config: Any) -> list[int | None]:

@@ -22,6 +22,12 @@ REASONS = {
     RESIDUALS: "apply() adds them inside the products",
     REST: "little time",
 }
+FILE_HEAD = '''"""Between the products of a prefill, for all tokens of a batch."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+'''
 
 
 def _require_range(name: str, value: float, rule: Mapping[str, Any]) -> None:
@@ -82,7 +88,10 @@ def _examples(model: Structure) -> dict[str, tuple[str, list[str]]]:
     rotation = [*heads, *(f"{angles}.{it}().to({dtype})" for it in ("cos", "sin"))]
     normed = "norm_rope", [*rotation, weight(dim), weight(dim), repr(model.eps)]
     return {
-        NORMS: ("norm", [normal("tokens", size["hidden"]), weight(size["hidden"]), repr(model.eps)]),
+        NORMS: (
+            "norm",
+            [normal("tokens", size["hidden"]), weight(size["hidden"]), repr(model.eps)],
+        ),
         ROPE: normed if model.parameters["qk_norm"] else ("rope", rotation),
         SWIGLU: ("swiglu", [normal("tokens", size["intermediate"])] * 2),
     }
@@ -99,8 +108,7 @@ def _target_file(function: str, arguments: list[str], tokens: int) -> str:
     listed = "".join(f"        {argument},\n" for argument in arguments)
     return "\n\n".join(
         [
-            f'"""Between the products of a prefill, for all tokens of a batch."""\n\nimport torch\n'
-            "from torch import Tensor\nfrom torch.nn import functional\n",
+            FILE_HEAD,
             *_sources(getattr(pointwise, function)),
             f"def get_inputs(tokens={tokens}):\n    return (\n{listed}    )\n",
         ]

@@ -15,7 +15,11 @@ from torch import Tensor, nn
 
 from .trace import Sketch
 
-LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+LIBRARY_FOLDERS = (
+    sysconfig.get_path("stdlib"),
+    site.getusersitepackages(),
+    *site.getsitepackages(),
+)
 ASSEMBLE = '''def _assemble(kind, /, **members):
     """A module with the members that its forward() reads."""
     module = kind.__new__(kind)
@@ -83,7 +87,9 @@ class _Writer:
         self.named[name] = value
         is_code = inspect.isclass(value) or inspect.isfunction(value)
         if inspect.ismodule(value) and _is_installed(value):
-            self.imports.add(f"import {value.__name__} as {name}".replace(f"{name} as {name}", name))
+            self.imports.add(
+                f"import {value.__name__} as {name}".replace(f"{name} as {name}", name)
+            )
         elif is_code and not _is_installed(value):
             self._copy(name, value)
         else:
@@ -170,7 +176,9 @@ def module_file(module: nn.Module, facts: Any, arguments: Mapping[str, Any], axe
     """It ends in get_inputs(), whose parameters are left as SIZES. `facts` are module_facts'."""
     writer = _Writer()
     built = f"target = {writer.module(module, facts)}\n"
-    listed = "".join(f"        {name!r}: {writer.code(it, axes)},\n" for name, it in arguments.items())
+    listed = "".join(
+        f"        {name!r}: {writer.code(it, axes)},\n" for name, it in arguments.items()
+    )
     if writer.named.keys() & {"target", "get_inputs", "_assemble"}:
         raise Unwritable("its code uses a name that a target's file needs")
     # Whoever writes the kernel sees only this file.

@@ -10,10 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from torch.utils._pytree import tree_leaves, tree_map_only
-
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..channel import explain
 from ..importer import import_target
@@ -75,7 +74,7 @@ def _text_of(call: Call, axes: _Axes, device: torch.device) -> str:
         raise Unwritable("it has a hook, or another forward")
     args, kwargs = call.arguments
     signature = inspect.signature(module.forward)
-    named = {}
+    named: dict[str, Any] = {}
     for name, value in signature.bind(*args, **kwargs).arguments.items():
         kind = signature.parameters[name].kind
         if kind in (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.POSITIONAL_ONLY):
@@ -192,7 +191,9 @@ class _Planner:
         words = re.findall(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*", kind) or ["part"]
         stem = "-".join(words).lower()[:LONGEST_NAME].strip("-")
         taken = {target["name"] for target in self.draft.targets}
-        names = (f"{stem}-{number}" if number > 1 else stem for number in range(1, MOST_TARGETS + 1))
+        names = (
+            f"{stem}-{number}" if number > 1 else stem for number in range(1, MOST_TARGETS + 1)
+        )
         name = next(it for it in names if it not in taken)
         file = name.replace("-", "_") + ".py"
         self.draft.files[file] = text

@@ -29,7 +29,9 @@ def _phases(whole: WholeModel, device: torch.device) -> tuple[list[Phase], Calla
         return phases, first
     count = min(repeats, TIMED_DECODE_STEPS)
     later_us = wall_us(functools.partial(whole.generate, 1 + count), device) - phases[0].us
-    return [*phases, Phase("Decode", repeats, later_us / count)], functools.partial(whole.generate, 2)
+    return [*phases, Phase("Decode", repeats, later_us / count)], functools.partial(
+        whole.generate, 2
+    )
 
 
 def _untouched(draft: Draft, account: Account) -> list[dict[str, Any]]:
