@@ -55,7 +55,7 @@ class PythonOracle : public Oracle {
     if (is_timed || std::ssize(judged) < copies) fill_from_pools(trial, copies, exchange);
     if (is_timed) return;
     for (const int copy : judged) {
-      draw(trial, copy, exchange, 0);
+      if (copy == judged.front() || trial.seed_step != 0) draw(trial, copy, exchange, 0);
       for (std::size_t i = 0; i < target_.tensors.size(); ++i) {
         if (target_.tensors[i].is_read()) upload(trial, i, copy, exchange);
       }
@@ -133,7 +133,7 @@ class PythonOracle : public Oracle {
   /// Has Python write a set of inputs. Returns those of which it wrote only a pool.
   std::set<std::string> draw(const ak::TrialRequest& trial, int copy, const Exchange& exchange,
                              long long pool_elements) const {
-    const std::uint64_t seed = derive_seed(trial.seed, std::to_string(copy * trial.seed_step));
+    const std::uint64_t seed = derive_seed(trial.seed, std::to_string(copy));
     nlohmann::json asked = request("fill", trial.size, seed, exchange);
     asked["family"] = family_of(trial);
     asked["pool"] = pool_elements;

@@ -6,6 +6,7 @@
 #include "autokernel/judge/build.hpp"
 #include "autokernel/lab/lineage.hpp"
 #include "autokernel/lab/retraction.hpp"
+#include "autokernel/oracle/python_process.hpp"
 #include "autokernel/spec/shipped.hpp"
 #include "autokernel/spec/target_folder.hpp"
 #include "autokernel/store/standing.hpp"
@@ -24,7 +25,10 @@ Bundle bundle_of_run(const Arguments& arguments, const Run& run,
                      const std::optional<Machine>& gpu) {
   const Machine& latest = run.since_baseline().front().machine;
   const Machine& machine = latest.is_cpu && gpu ? *gpu : latest;
-  return {.target = target_for(arguments, run),
+  const Target target = target_for(arguments, run);
+  // Even if nothing runs it here, the package will.
+  if (target.is_python()) require_python_consent(target.python);
+  return {.target = target,
           .kernel = rebuild_kernel(run, run.best().id),
           .origin = fmt::format("experiment {} of {}", run.best().id, run.folder.string()),
           .capability = arguments.capability.value_or(machine.capability)};

@@ -47,8 +47,10 @@ TEST_F(PythonTarget, TheReadmesExampleRehearsesFromNoKernel) {
   expect_refusal(run + "--allow-host-code --tolerance rtol=0.1", "--tolerance contradicts");
   write_file(path("my öps/route.py"), replace_all(code, "topk(8)", "topk(4)"));
   expect_refusal(run + "--allow-host-code", "is not the one that the run");
-  expect_refusal("XDG_CACHE_HOME=$PWD/elsewhere autokernel replay 2 --target route",
-                 "Python code that you have not chosen to run");
+  for (const std::string command : {"replay 2", "export --out fast --no-bench"}) {
+    expect_refusal("XDG_CACHE_HOME=$PWD/elsewhere autokernel " + command + " --target route",
+                   "Python code that you have not chosen to run");
+  }
 }
 
 TEST_F(PythonTarget, UpdatesInPlaceBehindALauncherAndWithoutKeys) {
