@@ -38,3 +38,8 @@ add_paged_test(OnTheGpu gpu)
 add_paged_test(Sanitized gpu)
 set_tests_properties(PagedExport.OnTheGpu PagedExport.Sanitized PROPERTIES RUN_SERIAL ON)
 set_tests_properties(PagedExport.Sanitized PROPERTIES ENVIRONMENT PAGED_SANITIZE=1)
+
+add_test(NAME DropIn.OnTheGpu
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/drop_in/on_gpu.sh $<TARGET_FILE:autokernel>)
+set_tests_properties(DropIn.OnTheGpu PROPERTIES
+  LABELS gpu SKIP_RETURN_CODE 77 TIMEOUT 900 RUN_SERIAL ON)

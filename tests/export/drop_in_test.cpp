@@ -1,4 +1,6 @@
 // Exports of PyTorch code, used from PyTorch. drop_in/check_drop_in.py has the calls.
+#include <fmt/format.h>
+
 #include <nlohmann/json.hpp>
 
 #include "cli/product.hpp"
@@ -17,10 +19,11 @@ class DropIn : public Product {
     fs::copy(AUTOKERNEL_SOURCE_DIR "/tests/export/drop_in", path("."), fs::copy_options::recursive);
   }
 
-  void check_from_pytorch(const std::string& suite) const {
+  void check_from_pytorch(const std::string& suites) const {
     output_of(
-        "cd 'a b' && cmake -B build && cmake --build build -j2 && cd .. && PYTHONPATH='a b' " +
-        test_python() + " check_drop_in.py " + suite);
+        fmt::format("cd 'a b' && cmake -B build && cmake --build build -j2 && cd .. && "
+                    "PYTHONPATH='a b:{}/src/torch' {} -B -m unittest {}",
+                    AUTOKERNEL_SOURCE_DIR, test_python(), suites));
   }
 
   const std::string python_ = " --python " + test_python();
@@ -31,7 +34,7 @@ TEST_F(DropIn, StandsInForAFunction) {
                         "--device cpu --out 'a b'" +
                         python_),
               HasSubstr("Wrote fast_mix"));
-  check_from_pytorch("Function");
+  check_from_pytorch("check_drop_in.Function check_peers");
 }
 
 TEST_F(DropIn, ANightIsComparedWithPyTorchAndGoesIntoItsModel) {
@@ -64,7 +67,7 @@ if __name__ == "autokernel_reference":
   EXPECT_LT(card.at("parts").at("gated").at("budget").at("used"), 1);
   EXPECT_TRUE(card.at("parts").at("untried").is_null());
   EXPECT_EQ(nlohmann::json::parse(read_file(path("a b/fast/fast_gated/speeds.json"))).size(), 2);
-  check_from_pytorch("Model");
+  check_from_pytorch("check_drop_in.Model");
 }
 
 }  // namespace

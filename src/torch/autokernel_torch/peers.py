@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from .builtin_peers import COMPILED, EAGER, Peers, Size
+from .builtin_peers import COMPILED, Peers, Size, eager_and_compiled
 from .channel import Message, Refusal, serve
 from .operation import Operation
 from .timing import MOST_SETS, SAMPLE_US, SETS_BYTES, Contender, cache_evictor, race
@@ -34,7 +34,7 @@ class _UsersCode:
         return [self.operation.function, *self.operation.example(size)]
 
     def peers(self, size: Size, device: torch.device) -> Peers:
-        return {EAGER: _call, COMPILED: torch.compile(_call, dynamic=False)}
+        return eager_and_compiled(_call)
 
 
 class _Ungraphed(Contender):
@@ -98,7 +98,7 @@ def _cpu_us(function: Callable[..., Any], make_inputs: Callable[[], list[Any]]) 
     return statistics.median(samples)
 
 
-class _Timer:
+class Timer:
     def __init__(self) -> None:
         self.source: Any = None
 
@@ -126,7 +126,9 @@ class _Timer:
                 else _UsersCode(device)
             )
         if request.get("peer") == COMPILED:
-            torch.compiler.reset()  # After a few sizes it would give up and run eagerly.
+            # After compiling a few times it would give up, and the eager code would be timed.
+            torch.compiler.reset()
+            torch._dynamo.config.fail_on_recompile_limit_hit = True
         peers = self.source.peers(size, device)
         if "peer" not in request:
             return {"pytorch": torch.__version__, "peers": list(peers)}
@@ -135,4 +137,4 @@ class _Timer:
 
 
 def main() -> None:
-    serve(_Timer())
+    serve(Timer())

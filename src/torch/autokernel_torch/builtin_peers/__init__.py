@@ -17,3 +17,15 @@ EAGER, COMPILED = "eager", "torch.compile"
 
 def normals(device: torch.device | str, *shape: int) -> torch.Tensor:
     return torch.randn(shape, dtype=torch.bfloat16, device=device)
+
+
+def elements(size: Size, device: torch.device, *shape: int) -> torch.Tensor:
+    """Normal values, for a target with the parameter fp16."""
+    return torch.randn(
+        shape, dtype=torch.float16 if size["fp16"] else torch.bfloat16, device=device
+    )
+
+
+def eager_and_compiled(function: Callable[..., Any]) -> Peers:
+    """Each size gets code of its own."""
+    return {EAGER: function, COMPILED: torch.compile(function, dynamic=False)}
