@@ -21,15 +21,22 @@ constexpr unsigned kWarpLanes = 32;
 /// swapcontext makes a system call, and the C library's jumps save and check far more.
 using Place = std::array<void*, 5>;
 
-[[noreturn, gnu::noinline]] void jump_to(Place& place) {
+// Seeing into a switch, GCC at -O2 keeps values across it in registers that other stacks overwrite.
+#if __has_cpp_attribute(gnu::noipa)
+#define AK_OPAQUE gnu::noipa
+#else
+#define AK_OPAQUE gnu::noinline
+#endif
+
+[[noreturn, AK_OPAQUE]] void jump_to(Place& place) {
   __builtin_longjmp(place.data(), 1);
 }
 
-[[gnu::noinline]] void switch_stacks(Place& from, Place& to) {
+[[AK_OPAQUE]] void switch_stacks(Place& from, Place& to) {
   if (__builtin_setjmp(from.data()) == 0) jump_to(to);
 }
 
-[[gnu::noinline]] void start_stack(Place& from, const ucontext_t& context) {
+[[AK_OPAQUE]] void start_stack(Place& from, const ucontext_t& context) {
   if (__builtin_setjmp(from.data()) == 0) setcontext(&context);
 }
 
