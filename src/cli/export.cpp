@@ -30,6 +30,14 @@ std::string describe_export(const Bundle& bundle) {
                      describe_budget_line(bundle.target.budget, bundle.worst_error), measured);
 }
 
+/// As for any target, --target means its night if there has been one. Empty if it is no plan.
+fs::path plan_to_export(const Arguments& arguments) {
+  const fs::path named = arguments.run.empty() ? arguments.target : arguments.run;
+  if (named.empty() || !is_plan(named)) return {};
+  const fs::path night = chosen_folder(arguments, arguments.rehearsal);
+  return arguments.kernel.empty() && is_plan(night) ? night : named;
+}
+
 }  // namespace
 
 void write_export(const Arguments& arguments, const Export& written) {
@@ -50,9 +58,8 @@ ExitCode export_command(const Arguments& arguments) {
   }
   require_room_for_bundle(arguments.out);
   if (!arguments.name.empty()) require_exportable(arguments.name);
-  if (const fs::path named = arguments.run.empty() ? arguments.target : arguments.run;
-      !named.empty() && is_plan(named)) {
-    return export_plan(arguments, named);
+  if (const fs::path plan = plan_to_export(arguments); !plan.empty()) {
+    return export_plan(arguments, plan);
   }
   const std::optional<Machine> gpu = gpu_for_export(arguments);
   Console console(arguments.json);

@@ -66,8 +66,9 @@ void time_peers(const Arguments& arguments, Lab& lab, Limits& limits, Console& c
     }
     limits.waited += watch.elapsed();
   }
-  if (const std::string summary = describe_peer_summary(run); !summary.empty())
-    console.print(summary);
+  // Without a search, the closing summary follows at once.
+  const std::string summary = limits.experiments > 0 ? describe_peer_summary(run) : "";
+  if (!summary.empty()) console.print(summary);
 }
 
 void show_standing(const Run& run, const Experiment& experiment, Console& console) {

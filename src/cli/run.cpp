@@ -88,12 +88,12 @@ std::string describe_next_steps(const Arguments& arguments, const RunPlan& plan,
       run.info.machine.is_cpu && (!is_vouched_for({}, run, best) || !plan.target.is_builtin);
   return fmt::format(
       "Report    {0}\nReplay    {1} replay {2} --run {3}{4}{5}\nExport    {1} export --run {3} "
-      "--out "
-      "exported",
+      "--out exported{6}",
       report_path(run).string(), shell_word(arguments.program), best, shell_word(run.folder),
       needs_consent ? " --allow-host-code" : "",
       arguments.launchers.empty() ? ""
-                                  : " --launcher " + shell_word(arguments.launchers.front().text));
+                                  : " --launcher " + shell_word(arguments.launchers.front().text),
+      run.info.machine.is_cpu && plan.target.is_python() ? " --rehearsal --allow-host-code" : "");
 }
 
 /// The night's work is safe by now, so nothing that goes wrong here is more than a notice.

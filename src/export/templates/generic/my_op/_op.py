@@ -110,7 +110,7 @@ def _returned(outputs: Sequence[Tensor]) -> Result:
     return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
 
 
-def _run(*inputs: Tensor, **options: Any) -> Result:
+def run(*inputs: Tensor, **options: Any) -> Result:
     _check_inputs(inputs)
     scalars = [options.pop(scalar.name, scalar.default) for scalar in SCALARS]
     shapes = tuple([tensor.shape for tensor in inputs])
@@ -154,4 +154,4 @@ def _schema() -> str:
     return f"forward({', '.join(parameters)}) -> ({', '.join('Tensor' for _ in OUTPUTS)})"
 
 
-operator = define_operator(_schema(), _run, _infer)
+operator = define_operator(_schema(), run, _infer)

@@ -12,7 +12,7 @@ from torch import Tensor
 from ._arguments import RESULT, STORED, Found
 from ._built import DEVICE_TYPE
 from ._call import prepare as prepare_call
-from ._op import operator, prepare, shared_memory
+from ._op import operator, prepare, run, shared_memory
 from ._signature import DEFAULTS, FIELDS, INPUTS, OUTPUTS, SCALARS, Size, has_strides, solve_size
 from ._wins import MEASURED, wins_at
 
@@ -159,7 +159,10 @@ def describe(answer: Size | str) -> Choice:
 
 def run_kernel(found: Found, size: Size) -> Any:
     """Returns what the user's code would."""
-    result = operator(*[found.tensors[rule.name] for rule in INPUTS], **found.scalars, **size)
+    # The dispatcher takes longer than a small kernel, and is needed only by what watches operators.
+    is_watched = torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0
+    call = operator if is_watched else run
+    result = call(*[found.tensors[rule.name] for rule in INPUTS], **found.scalars, **size)
     outputs = [result] if len(OUTPUTS) == 1 else result or ()
     values = {**found.tensors, **found.scalars}
     for rule, tensor in zip(OUTPUTS, outputs):
