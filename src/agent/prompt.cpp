@@ -133,6 +133,18 @@ std::string timing_rows(const PromptSources& sources) {
   return trimmed(rows);
 }
 
+/// Empty in a rehearsal, whose emulated kernels cannot be set beside PyTorch.
+std::string peer_rows(const Run& run) {
+  const Machine& machine = run.since_baseline().front().machine;
+  if (!run.peers || run.peers->card != machine.name || machine.is_cpu) return "";
+  std::string rows;
+  for (const PeerTiming& timing : run.peers->times.timings) {
+    if (std::ranges::count(run.info.sizes, timing.size) == 0) continue;
+    rows += fmt::format("| {} | {} | {:.1f} |\n", timing.size, single_line(timing.peer), timing.us);
+  }
+  return trimmed(rows);
+}
+
 /// The paragraphs of stages.md that apply to this device, from the least risky to the most.
 std::vector<std::string> stages_for(const Machine& machine) {
   const std::string text = advice_for(machine, "stages");
@@ -216,6 +228,7 @@ Prompt experiment_prompt(const PromptSources& sources, const Assignment& assignm
            {"files", file_listing(kernel)},
            {"diff", diff_excerpt(sources.best_kernel, kernel, sources)},
            {"timings", timing_rows(sources)},
+           {"peers", peer_rows(run)},
            {"profile",
             sources.brevity == 0 && run.profile ? describe_profile(run.profile->profile) : ""},
            {"compiler_log", log_excerpt(shown.verdict, sources)},

@@ -90,7 +90,7 @@ void Meter::save_time() {
   try {
     save(std::nullopt);
   } catch (const Error&) {
-    // A full disk stops the run at its next record or reservation.
+    return;  // A full disk stops the run at its next record or reservation.
   }
 }
 

@@ -19,6 +19,7 @@ std::vector<std::string> sizes_to_profile(const Run& run) {
   }
   if (quick.size() <= kMostProfiledSizes) return quick;
   std::vector<std::string> sizes;
+  sizes.reserve(kMostProfiledSizes);
   for (std::size_t i = 0; i < kMostProfiledSizes; ++i) {
     sizes.push_back(quick[i * (quick.size() - 1) / (kMostProfiledSizes - 1)]);
   }

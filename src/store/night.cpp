@@ -24,14 +24,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NightCount, is_under_way, seconds, usd, estim
 NightCount read_night(const Account& account) {
   const fs::path path = account.folder / kNightFile;
   if (std::error_code missing; !fs::exists(path, missing)) return {};
-  try {
-    auto night = read_record<NightCount>(path);
-    if (std::min({night.seconds, night.usd, night.estimated_usd, night.earlier_usd}) >= 0) {
-      return night;
-    }
-  } catch (const Error&) {
-    // Recounted below.
-  }
+  const auto night = read_if_sound<NightCount>(path);
+  if (night &&
+      std::min({night->seconds, night->usd, night->estimated_usd, night->earlier_usd}) >= 0)
+    return *night;
   const double usd = recorded_usage(account).cost_usd.value_or(0);
   return {.is_under_way = true, .usd = usd, .estimated_usd = usd};
 }

@@ -69,4 +69,14 @@ T read_record(const fs::path& path) {
   }
 }
 
+/// For a file that a run can do without. Unset if it is missing or damaged.
+template <typename T>
+std::optional<T> read_if_sound(const fs::path& path) {
+  try {
+    return read_record<T>(path);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace autokernel

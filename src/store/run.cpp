@@ -32,16 +32,6 @@ void verify_chain(const Run& run) {
   }
 }
 
-/// For a file that the next search makes again, so that a missing or damaged one is no loss.
-template <typename T>
-std::optional<T> read_if_sound(const fs::path& path) {
-  try {
-    return read_record<T>(path);
-  } catch (const Error&) {
-    return std::nullopt;
-  }
-}
-
 /// A link in a folder from elsewhere could have a file of this machine read, changed or deleted.
 void refuse_linked_records(const fs::path& folder) {
   for (const std::string_view name : std::initializer_list<std::string_view>{

@@ -68,6 +68,14 @@ TEST_F(Blank, AFirstKernelThatProvesWrongIsWrittenAgain) {
   EXPECT_EQ(lab_->run().start().id, 2);
 }
 
+TEST_F(Blank, ThePromptHasPyTorchsTimeAtThePublicSizes) {
+  writer_->record_peers({judge_.card.name,
+                         utc_now(),
+                         {.timings = {{"only", "eager", 12.5}, {"off_grid", "eager", 7}}}});
+  EXPECT_THAT(experiment_prompt({lab_->run(), target_, lab_->best_kernel()}).user,
+              AllOf(HasSubstr("| only | eager | 12.5 |"), Not(HasSubstr("off_grid"))));
+}
+
 TEST_F(Blank, ThePromptDescribesTheCardOfTheNight) {
   judge_.card.name = "Card B";
   model_.add(first_kernel("us = 50;"));
