@@ -253,6 +253,10 @@ class Signatures(unittest.TestCase):
         self.assertEqual(target.tensor("bias").shape, ["3", "1", "1"])
         self.assertIn("class Model", target.files["note.md"])
 
+    def test_a_shape_cuts_every_size_that_is_timed(self):
+        sizes = Imported(example("route"), shapes=["tokens=40,weight=2"]).target["gpu"]
+        self.assertEqual([size["tokens"] for size in sizes["scored"] + sizes["off_grid"]], [40, 31])
+
     def test_roles_and_strides(self):
         append = Imported(OPERATIONS["cache_append"])
         self.assertEqual([s.role for s in append.signature.tensors], ["in_place", "input", "index"])

@@ -34,6 +34,18 @@ def _lengths(shape: str) -> dict[str, int]:
     return {name: int(n) for name, n in re.findall(r"(\w+)\s*=\s*(\d{1,9})\s*(?:,|$)", shape)}
 
 
+def _allowed(signature: Signature, shapes: list[dict[str, int]]) -> list[dict[str, Any]]:
+    sizes = [{n: shape.get(n, a["default"]) for n, a in signature.axes.items()} for shape in shapes]
+    return [
+        size
+        for size in sizes
+        if all(
+            size[n] in range(a["min"], a["max"] + 1, a["multiple_of"])
+            for n, a in signature.axes.items()
+        )
+    ]
+
+
 def _scored(signature: Signature, shapes: list[dict[str, Any]]) -> list[dict[str, Any]]:
     for shape in shapes:
         for name in shape.keys() - signature.axes.keys() - {"weight"}:
@@ -55,15 +67,17 @@ def import_target(folder: Path, request: Message) -> dict[str, str]:
         (folder / name).write_text(text, encoding="utf-8")
     code = UserCode(folder, source, entry, request["settings"], CPU)
     shapes = _own_shapes(code)
+    asked = [_lengths(text) for text in request["shapes"]]
     if converted and converted.shapes:
         found = survey(code, converted.sizes, converted.shapes)
     else:
-        found = survey(code, shapes + [_lengths(text) for text in request["shapes"]])
+        found = survey(code, shapes + asked)
     found.signature.source_hash = request["source_hash"]
     found.signature.budget = request["budget"] and Budget(**request["budget"])
     shown = {source: code.text} | ({} if converted else files)
     shown.pop("reference.py", None)
-    scored = _scored(found.signature, shapes)
+    # The hidden and off-grid sizes follow these, so that --shape can cut an example that is too big.
+    scored = _allowed(found.signature, asked) or _scored(found.signature, shapes)
     return files | target_files(found, request["name"], scored, shown)
 
 
