@@ -34,7 +34,9 @@ class Device {
     // It stays open, since the loader would take another library at the same path for this one.
     const int file = memfd_create("my_op", MFD_CLOEXEC);
     if (write(file, kCubin, sizeof kCubin) == sizeof kCubin) {
-      library_ = dlopen(("/proc/self/fd/" + std::to_string(file)).c_str(), RTLD_NOW);
+      // It must bind to its own variables, though a program that links this library has them too.
+      const std::string path = "/proc/self/fd/" + std::to_string(file);
+      library_ = dlopen(path.c_str(), RTLD_NOW | RTLD_DEEPBIND);
     }
     *static_cast<HostRuntime**>(find("autokernel_host")) = &autokernel::host_runtime();
   }
