@@ -12,6 +12,7 @@ from unittest import mock
 import fast
 import torch
 import transformers
+from autokernel_torch.whole_model import load_model
 from transformers.models.llama import modeling_llama
 
 DEVICE = os.environ.get("DEVICE", "cpu")
@@ -258,6 +259,13 @@ class Generate(unittest.TestCase):
         with mock.patch.object(modeling_llama, "rotate_half", interleave):
             assert_refused(build())
         self.use(build("granite", attention_multiplier=0.125))
+
+    def test_the_exports_proof_passes_and_uses_every_kernel(self):
+        whole = load_model(fast.PLAN["model"], torch.device(DEVICE))
+        before = fast.kernel_calls()
+        proof = fast.prove(whole.model, whole.steps, lambda call: 1.0)
+        self.assertEqual((len(proof.steps), proof.refusal), (3, ""))
+        self.assertTrue(all(count > before[name] for name, count in fast.kernel_calls().items()))
 
     def test_the_proof_refuses_a_patch_that_is_wrong(self):
         def logits(model):

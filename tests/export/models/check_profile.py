@@ -1,0 +1,114 @@
+"""Profiles in one process, since each start of PyTorch takes seconds. Run in a scratch folder."""
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+import unittest
+from pathlib import Path
+from unittest import mock
+
+import torch
+from autokernel_torch.channel import Refusal
+from autokernel_torch.profile import account, modules, task
+from autokernel_torch.whole_model import load_model
+
+LLAMA = json.loads(Path(__file__).with_name("llama.json").read_text())
+LIMITS = {"decoder-layer": {"head_dim": {"values": [64, 128]}}, "output-head": {}}
+SMALL = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2}
+CPU = torch.device("cpu")
+torch.set_num_threads(1)
+torch.set_grad_enabled(False)
+
+
+def described(config, **details):
+    Path("config.json").write_text(json.dumps(config), encoding="utf-8-sig")
+    details = {"batch": 2, "prompt_tokens": 6, "new_tokens": 3} | details
+    return {"kind": "transformers", "source": "config.json", "details": details}
+
+
+# What is worth a target must not depend on this machine's load.
+@mock.patch.object(modules, "LEAST_GAIN", -1)
+@mock.patch.object(account, "SAMPLES", 1)
+@mock.patch.object(account.Limits, "measure", lambda *_: account.Limits(1e4, 1e5))
+def profile(model):
+    steps = task.profile(model | {"device": "cpu", "limits": LIMITS})
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        plan = end.value
+    shares = [part["share"] for part in plan["targets"] + plan["untouched"]]
+    assert 0.99 < sum(shares) < 1.001, shares
+    return plan, {target["name"]: target for target in plan["targets"]}
+
+
+class Profile(unittest.TestCase):
+    def test_qwens_parameters_come_from_the_model(self):
+        for kind, rope, wanted in ("qwen2", "rope", (1, 0)), ("qwen3", "norm-rope", (0, 1)):
+            _, targets = profile(described(LLAMA | {"model_type": kind}, dtype="float16"))
+            layer = targets["decoder-layer"]
+            found = [layer["parameters"][name] for name in ("bias", "qk_norm", "fp16", "group")]
+            self.assertEqual(found, [*wanted, 1, 2])
+            self.assertEqual((layer["calls"], targets["output-head"]["calls"]), (4, 3))
+            self.assertEqual(targets[f"prefill-{rope}"]["shapes"][0]["fields"], {"tokens": 12})
+
+    def test_a_llama_that_computes_something_else_gets_its_own_modules(self):
+        with mock.patch.object(modules, "_require_same"):
+            for change, reason in (
+                ({"hidden_act": "gelu"}, "its logits differ"),
+                ({"head_dim": 32}, "its head_dim is 32"),
+                ({"mlp_bias": True}, "which the kernels do not read"),
+            ):
+                plan, targets = profile(described(LLAMA | change))
+                self.assertIn(reason, plan["summary"])
+                self.assertNotIn("decoder-layer", targets)
+                self.assertTrue(any("variance_epsilon=" in it for it in plan["files"].values()))
+
+    def test_a_vit_takes_a_kernel_for_a_target_that_profile_wrote(self):
+        sizes = {"image_size": 8, "patch_size": 4, "num_attention_heads": 2, "model_type": "vit"}
+        vit = described(SMALL | sizes)
+        plan, targets = profile(vit)
+        self.assertEqual(targets["layer-norm"]["calls"], 5)
+        self.assertEqual(targets["layer-norm"]["shapes"][0]["fields"], {"batch": 2, "tokens": 5})
+        Path("layer_norm.py").write_text(plan["files"]["layer_norm.py"])
+        subprocess.run(
+            f"autokernel export --target layer_norm.py:target --kernel layer_norm --out norm "
+            f"--name norm --rehearsal --no-bench --device cpu --python '{sys.executable}' && "
+            "cmake -S norm -B norm/build && cmake --build norm/build",
+            shell=True,
+            check=True,
+        )
+        sys.path.insert(0, os.path.abspath("norm"))
+        package = importlib.import_module("norm")
+        whole = load_model(vit, CPU)
+        before = whole.steps["forward"](whole.model)
+        self.assertCountEqual(package.apply(whole.model), targets["layer-norm"]["binding"]["modules"])
+        torch.testing.assert_close(whole.steps["forward"](whole.model), before)
+        self.assertEqual(package.kernel_calls(), 5)
+
+    def test_a_python_files_target_needs_none_of_its_files(self):
+        source = str(Path(__file__).with_name("network.py")) + ":model"
+        plan, targets = profile({"kind": "python", "source": source, "details": {"settings": {"batch": 3}}})
+        self.assertEqual(list(targets), ["gate"])
+        self.assertEqual(targets["gate"]["shapes"][0]["fields"], {"batch": 3})
+        self.assertEqual(targets["gate"]["calls"], 4)
+        self.assertNotIn("blocks", plan["files"]["gate.py"])
+        self.assertIn("permute", plan["files"]["gate.py"])
+        self.assertIn("has a hook", str(plan["untouched"]))
+
+    def test_bad_models_are_refused(self):
+        bert = SMALL | {"model_type": "bert", "num_attention_heads": 2, "vocab_size": 9}
+        for config, message in (
+            ({"model_type": "nonesuch"}, "knows no model_type"),
+            ([], "knows no model_type"),
+            (LLAMA | {"architectures": ["pipeline"]}, "lacks pipeline"),
+            (bert | {"max_position_embeddings": 4}, "has 4 positions"),
+        ):
+            with self.assertRaisesRegex(Refusal, message):
+                load_model(described(config), CPU)
+
+
+if __name__ == "__main__":
+    unittest.main()
