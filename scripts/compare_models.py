@@ -61,7 +61,9 @@ class Bench:
 
     def export(self, prompt_tokens: int) -> Iterator[Figure]:
         """Takes what the folder already has: a plan, a night over it, or an export."""
-        config, plan, night, out = (self.folder / it for it in ("config.json", "plan", "night", "fast"))
+        config, plan, night, out = (
+            self.folder / it for it in ("config.json", "plan", "night", "fast")
+        )
         self.folder.mkdir(parents=True, exist_ok=True)
         config.write_text(json.dumps(self.stored))
         common = ["--python", sys.executable] + ["--device", "cpu"] * self.options.rehearsal
@@ -148,7 +150,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", help=f"of {', '.join(SHAPES)} (default: all)")
     parser.add_argument("--binary", type=Path, default=ROOT / "build/autokernel")
-    parser.add_argument("--folder", type=Path, default=ROOT / "build/models", help="for the exports")
+    parser.add_argument(
+        "--folder", type=Path, default=ROOT / "build/models", help="for the exports"
+    )
     parser.add_argument("--rehearsal", action="store_true", help="try this script on the CPU")
     options = parser.parse_args()
     if unknown := set(options.models) - SHAPES.keys():

@@ -60,6 +60,7 @@ def class_identity(kind: type) -> str:
     methods = [
         member
         for base in kind.__mro__
+        if base is not nn.Module  # transformers adds a method to it when it builds a model.
         for name, member in sorted(vars(base).items())
         # What a constructor has done shows in the attributes.
         if inspect.isfunction(member) and name != "__init__"

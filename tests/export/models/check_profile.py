@@ -84,13 +84,17 @@ class Profile(unittest.TestCase):
         package = importlib.import_module("norm")
         whole = load_model(vit, CPU)
         before = whole.steps["forward"](whole.model)
-        self.assertCountEqual(package.apply(whole.model), targets["layer-norm"]["binding"]["modules"])
+        self.assertCountEqual(
+            package.apply(whole.model), targets["layer-norm"]["binding"]["modules"]
+        )
         torch.testing.assert_close(whole.steps["forward"](whole.model), before)
         self.assertEqual(package.kernel_calls(), 5)
 
     def test_a_python_files_target_needs_none_of_its_files(self):
         source = str(Path(__file__).with_name("network.py")) + ":model"
-        plan, targets = profile({"kind": "python", "source": source, "details": {"settings": {"batch": 3}}})
+        plan, targets = profile(
+            {"kind": "python", "source": source, "details": {"settings": {"batch": 3}}}
+        )
         self.assertEqual(list(targets), ["gate"])
         self.assertEqual(targets["gate"]["shapes"][0]["fields"], {"batch": 3})
         self.assertEqual(targets["gate"]["calls"], 4)

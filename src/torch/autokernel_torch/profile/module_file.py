@@ -87,9 +87,8 @@ class _Writer:
         self.named[name] = value
         is_code = inspect.isclass(value) or inspect.isfunction(value)
         if inspect.ismodule(value) and _is_installed(value):
-            self.imports.add(
-                f"import {value.__name__} as {name}".replace(f"{name} as {name}", name)
-            )
+            alias = "" if name == value.__name__ else f" as {name}"
+            self.imports.add(f"import {value.__name__}{alias}")
         elif is_code and not _is_installed(value):
             self._copy(name, value)
         else:

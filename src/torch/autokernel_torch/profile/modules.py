@@ -188,7 +188,7 @@ class _Planner:
         text = defaults.join(group.text.rsplit("SIZES", 1))
         _require_same(text, group.calls[0], sizes, self.device)
 
-        words = re.findall(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*", kind) or ["part"]
+        words = re.findall(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z][a-z\d]*", kind) or ["part"]
         stem = "-".join(words).lower()[:LONGEST_NAME].strip("-")
         taken = {target["name"] for target in self.draft.targets}
         names = (
