@@ -82,7 +82,8 @@ __device__ inline int first_used_key(const ak::Problem& problem, Lengths lengths
   return lengths.q == 0 ? lengths.kv : max(lengths.kv - lengths.q - problem.window_left, 0);
 }
 
-// Each sequence has room for `width` pages, which a trial shuffles.
+// Each sequence has room for `width` pages, which a trial shuffles. As in an engine, a pool keeps
+// none from before the window, so entry e of a table has the room e % width.
 struct Cache {
   enum Kind {
     kPool,    // As in vLLM and SGLang. Shared pages come on top.
@@ -90,11 +91,15 @@ struct Cache {
     kPacked,  // Sequences follow each other, and a page's number is its first slot.
   };
 
-  __device__ explicit Cache(const ak::Size& size) {
+  __device__ Cache(const ak::Size& size, const ak::Problem& problem) {
     const uint64_t draw = size.layout == 0 ? 7 : ak::random_bits(size.layout, 0) % 8;
     kind = size.shared_pages > 0 || size.far || draw > 1 ? kPool : draw == 0 ? kOwn : kPacked;
     page_slots = static_cast<int>(kind == kPacked ? size.kv_len : size.page_size);
     width = static_cast<int>(ak::ceil_div(size.kv_len, page_slots));
+    if (kind == kPool && size.shared_pages == 0) {
+      const long long seen = problem.window_left + size.q_len;
+      width = static_cast<int>(min(ak::ceil_div(seen, page_slots) + 1, 1LL * width));
+    }
     shared_pages = min(static_cast<int>(size.shared_pages), width);
     pages = size.batch * width + shared_pages;
   }

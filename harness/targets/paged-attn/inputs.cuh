@@ -37,11 +37,11 @@ __device__ inline Lengths lengths_in(const ak::Trial& trial, int sequence) {
 }
 
 // Shared pages are those of a sequence past the last.
-__device__ inline int page_of(const ak::Trial& trial, const Cache& cache, int sequence, int entry) {
+__device__ inline int page_of(const ak::Trial& trial, const Cache& cache, int sequence, int room) {
   const uint64_t seed = ak::random_bits(trial.seed, kPages);
   if (cache.kind == Cache::kOwn)
-    return shuffled(entry, cache.width, ak::random_bits(seed, sequence));
-  const int page = shuffled(sequence * cache.width + entry, cache.pages, seed);
+    return shuffled(room, cache.width, ak::random_bits(seed, sequence));
+  const int page = shuffled(sequence * cache.width + room, cache.pages, seed);
   return cache.kind == Cache::kPacked ? page * cache.page_slots : page;
 }
 
@@ -55,7 +55,7 @@ __device__ inline void fill_indices(const ak::Trial& trial) {
       trial.kv_lens[sequence] = lengths.kv;
     }
   }
-  const Cache cache(trial.size);
+  const Cache cache(trial.size, trial.problem);
   const long long stride = problem.table_layout.sequence;
   for (long long i = ak::grid_thread(); i < problem.batch * stride; i += ak::grid_threads()) {
     const int sequence = static_cast<int>(i / stride);
@@ -66,7 +66,7 @@ __device__ inline void fill_indices(const ak::Trial& trial) {
                          entry <= (lengths.kv - 1) / problem.page_size;
     const int owner = entry < cache.shared_pages ? problem.batch : sequence;
     trial.page_table[problem.table_layout.offset(sequence, entry)] =
-        is_used      ? page_of(trial, cache, owner, entry)
+        is_used      ? page_of(trial, cache, owner, entry % cache.width)
         : i % 2 == 0 ? -1
                      : INT_MAX;
   }
@@ -121,21 +121,24 @@ __device__ void fill_rows(const ak::Trial& trial, long long rows, RowAt row_at) 
 template <ak::Tensor kTensor>
 __device__ void fill_cache(const ak::Trial& trial, ak::Element* data,
                            const ak::CacheLayout& layout) {
-  const Cache cache(trial.size);
+  const Cache cache(trial.size, trial.problem);
   fill_rows<kTensor>(trial, cache.pages * cache.page_slots * ak::kKvHeads, [&](long long row) {
     const int head = row % ak::kKvHeads;
     const int place = static_cast<int>(row / ak::kKvHeads);
     const int sequence = place / (cache.width * cache.page_slots);
-    const int key = place % (cache.width * cache.page_slots);
-    const int entry = key / cache.page_slots;
-    const int page = page_of(trial, cache, sequence, entry);
-    ak::Element* const at = data + layout.offset(sequence, page, key % cache.page_slots, head);
+    const int room = place / cache.page_slots % cache.width;
+    const int slot = place % cache.page_slots;
+    ak::Element* const at =
+        data + layout.offset(sequence, page_of(trial, cache, sequence, room), slot, head);
     if (sequence == trial.problem.batch) {
-      return RowToFill{at, true, head, key, cache.width * cache.page_slots};
+      return RowToFill{at, true, head, room * cache.page_slots + slot,
+                       cache.width * cache.page_slots};
     }
     const Lengths lengths = lengths_in(trial, sequence);
-    const bool is_used = entry >= cache.shared_pages && key < lengths.kv &&
-                         key >= first_used_key(trial.problem, lengths);
+    const int first_key = first_used_key(trial.problem, lengths);
+    const int laps = ak::ceil_div(max(first_key / cache.page_slots - room, 0), cache.width);
+    const int key = (laps * cache.width + room) * cache.page_slots + slot;
+    const bool is_used = room >= cache.shared_pages && key >= first_key && key < lengths.kv;
     return RowToFill{at, is_used, head, key, lengths.kv};
   });
 }

@@ -57,9 +57,8 @@ __device__ inline uint64_t layout_seed(const ak::Size& size, int tensor) {
   return size.layout == 0 ? 0 : ak::random_bits(size.layout, 1 + tensor);
 }
 
-__device__ inline void describe_cache(const ak::Size& size, int tensor, ak::CacheLayout& layout,
-                                      ak::Extent& extent) {
-  const Cache cache(size);
+__device__ inline void describe_cache(const ak::Size& size, const Cache& cache, int tensor,
+                                      ak::CacheLayout& layout, ak::Extent& extent) {
   const bool is_own = cache.kind == Cache::kOwn;
   const bool is_packed = cache.kind == Cache::kPacked;
   const Storage storage(
@@ -111,14 +110,14 @@ __device__ inline Totals totals_of(const ak::Size& size, const ak::Problem& prob
 
 __device__ void describe(const ak::Size& size, ak::Problem& problem, ak::Description& description) {
   using namespace paged;
-  const Cache cache(size);
   problem.batch = static_cast<int>(size.batch);
   set_features(size, problem);
+  const Cache cache(size, problem);
   const Totals totals = totals_of(size, problem);
   if (totals.tokens * ak::kQHeads > 1 << 30 || cache.pages * cache.page_slots > 1 << 30) return;
   problem.tokens = static_cast<int>(totals.tokens) + padding_tokens(size);
   const bool has_one_page =
-      cache.kind == Cache::kPacked || (cache.width == 1 && size.layout % 2 == 1);
+      cache.kind == Cache::kPacked || (size.kv_len <= cache.page_slots && size.layout % 2 == 1);
   problem.page_size = has_one_page ? ak::kUnlimited : cache.page_slots;
 
   // An engine's bounds are often those of its graph, and its table is as wide as they are.
@@ -135,8 +134,8 @@ __device__ void describe(const ak::Size& size, ak::Problem& problem, ak::Descrip
   const Storage q({ak::kQHeads, 1, problem.tokens, 1}, 3, layout_seed(size, 0), size.far);
   problem.q_layout = {q.first, q.strides[kPage], q.strides[kHead]};
   extent_of(ak::Tensor::q) = q.extent;
-  describe_cache(size, 1, problem.k_layout, extent_of(ak::Tensor::k));
-  describe_cache(size, 2, problem.v_layout, extent_of(ak::Tensor::v));
+  describe_cache(size, cache, 1, problem.k_layout, extent_of(ak::Tensor::k));
+  describe_cache(size, cache, 2, problem.v_layout, extent_of(ak::Tensor::v));
   const long long rows = 1LL * problem.tokens * ak::kQHeads;
   extent_of(ak::Tensor::q_starts).bytes = 4 * (size.batch + 1);
   extent_of(ak::Tensor::kv_lens).bytes = 4 * size.batch;
