@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
 project(autokernel VERSION 0.1.0 LANGUAGES CXX
-  DESCRIPTION "Improves a CUDA kernel by asking a model for diffs and judging each one")
+  DESCRIPTION "Improves a CUDA kernel by asking an LLM for changes and judging each one")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

@@ -194,7 +194,7 @@ void inspect_cubin(const CubinContents& contents, const ReadOnlyGlobals& read_on
   if (std::ranges::any_of(contents.undefined_symbols, is_bulk_copy)) {
     throw Rejection(
         Outcome::violation,
-        "On this card, a TMA copy to shared::cluster becomes a call into the driver ({}). "
+        "On this GPU, a TMA copy to shared::cluster becomes a call into the driver ({}). "
         "Copy to shared::cta instead, with no multicast.",
         list(contents.undefined_symbols));
   }

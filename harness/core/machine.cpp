@@ -30,7 +30,7 @@ void require_alike(const Machine& first, const Machine& other) {
   if (describe_kind(first) == describe_kind(other)) return;
   throw Error(
       "one run cannot use both {} and {}, since what is faster on one may be slower on the other. "
-      "Have --device and --launcher name one kind of card, with one NVRTC.",
+      "Have --device and --launcher name one kind of GPU, with one NVRTC.",
       describe_kind(first), describe_kind(other));
 }
 

@@ -135,7 +135,7 @@ nlohmann::json ask_here(const Request& request, const Variables& variables) {
     throw Error("{}{}", is_starting ? "" : "while " + stage.words + ": ", failure->reason);
   }
   if (failure && is_starting) {
-    throw Error("the harness's own kernels failed: {} Check the card with nvidia-smi.",
+    throw Error("the harness's own kernels failed: {} Check the GPU with nvidia-smi.",
                 failure->reason);
   }
   Rejection rejection =

@@ -252,7 +252,7 @@ void hold_to_the_floor(const TargetKernels& target, const LoadedKernel& kernel, 
   }
   throw Rejection(
       Outcome::violation,
-      "At {} the kernel ran faster than this card can compute or read, so it skips work.",
+      "At {} the kernel ran faster than this GPU can compute or read, so it skips work.",
       too_fast->name);
 }
 
@@ -261,7 +261,7 @@ void hold_to_the_floor(const TargetKernels& target, const LoadedKernel& kernel, 
 TimedRun time_kernels(const TargetKernels& target, const TimingJob& job,
                       const StageReport& report) {
   TimedRun run = time_sizes(target, job, report);
-  report("measuring the card's limits");
+  report("measuring the GPU's limits");
   hold_to_the_floor(target, *job.candidate, run);
   return run;
 }

@@ -242,7 +242,7 @@ void add_export_flags(Flags flags, Arguments& arguments) {
   flags.text("--name", "NAME", "The library's and package's name (default: the target's)",
              arguments.name);
   flags.value(
-      "--capability", "N", "The GPU to build for, such as 90 (default: the one at hand)",
+      "--capability", "N", "The GPU to build for, such as 90 (default: the run's, or this one)",
       [&arguments](const std::string& text) { arguments.capability = parse_capability(text); });
   flags.toggle("--no-bench", "Neither check nor time the kernel", arguments.skip_bench);
   flags.toggle("--rehearsal", "Build for the CPU device, to try the package without a GPU",
@@ -322,12 +322,12 @@ void add_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
   add("bench", bench_command, "Check and time kernels")
       .kernels()
       .for_measuring()
-      .toggle("--sustained", "Time without rests, at the card's power limit", arguments.sustained);
+      .toggle("--sustained", "Time without rests, at the GPU's power limit", arguments.sustained);
   add_export_flags(
       add("export", export_command, "Write a kernel as a C library and a PyTorch package"),
       arguments);
   add_target_commands(app, arguments, chosen);
-  add("calibrate", calibrate_command, "Measure the card's limits and the noise of its timing")
+  add("calibrate", calibrate_command, "Measure the GPU's limits and the noise of its timing")
       .for_measuring();
   add("doctor", doctor_command, "Say what is missing and how to fix it").workers().json();
 }
@@ -356,7 +356,7 @@ ExitCode parse_and_run(int argc, const char* const* argv, JudgeFactory judge_fac
   Arguments arguments{.program = argv[0], .judge_factory = judge_factory};
   arguments.provider.patience = patience;
   Command chosen = nullptr;
-  CLI::App app("Improves a CUDA kernel by asking a model for diffs and judging each one.",
+  CLI::App app("Improves a CUDA kernel by asking an LLM for changes and judging each one.",
                "autokernel");
   app.set_version_flag("--version", "autokernel " AUTOKERNEL_VERSION);
   app.require_subcommand(0, 1);

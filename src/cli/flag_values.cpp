@@ -57,7 +57,7 @@ std::vector<DeviceId> parse_devices(std::string_view text) {
       throw Error("--device {} mixes GPUs and the CPU. Keep one kind.", single_line(text));
     }
     if (!device.is_cpu() && std::ranges::count(devices, device.index, &DeviceId::index) != 0) {
-      throw Error("--device names GPU {} twice. A card does one job at a time.", device.index);
+      throw Error("--device names GPU {} twice. A GPU does one job at a time.", device.index);
     }
     devices.push_back(device);
   }

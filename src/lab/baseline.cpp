@@ -35,7 +35,7 @@ double geometric_mean_us(const Verdict& verdict) {
 
 std::string why_measured_again(const Machine& before, const Machine& now) {
   if (before == now) return "a kernel has proved wrong";
-  if (before.name != now.name) return fmt::format("the card is now {}", now.name);
+  if (before.name != now.name) return fmt::format("the GPU is now {}", now.name);
   if (before.driver != now.driver) return fmt::format("the driver is now {}", now.driver);
   if (before.nvrtc != now.nvrtc) return fmt::format("NVRTC is now {}", now.nvrtc);
   if (before.harness_hash != now.harness_hash) return "the harness has changed";

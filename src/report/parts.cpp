@@ -63,7 +63,7 @@ std::string headroom_tile(std::optional<double> headroom) {
   if (!headroom) return "";
   return tile(factor(*headroom), is_near_limit(headroom)
                                      ? "is left, so further spending is unlikely to pay"
-                                     : "is left before the card's limit");
+                                     : "is left before the GPU's limit");
 }
 
 std::string tiles(const std::string& html) {

@@ -80,7 +80,7 @@ std::string size_table(const Run& run) {
       sizes, [](const SizeTiming& size) { return size.share_of_limit.has_value(); });
   std::string html =
       R"(<table><tr><th>Size<th class="wide">Start, µs<th>Best, µs<th>Speed-up<th class="wide">Rate)";
-  if (has_limits) html += "<th>Of the card's limit";
+  if (has_limits) html += "<th>Of the GPU's limit";
   for (const SizeTiming& size : sizes) {
     const std::optional<double> speedup = size_speedup(size);
     html += fmt::format(

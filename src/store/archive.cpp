@@ -95,7 +95,7 @@ bool is_near_limit(std::optional<double> headroom) {
 
 std::string describe_headroom(std::optional<double> headroom) {
   if (!headroom) return "";
-  return fmt::format("about {:.2f}x is left before the card's limit{}", *headroom,
+  return fmt::format("about {:.2f}x is left before the GPU's limit{}", *headroom,
                      is_near_limit(headroom) ? ", so further spending is unlikely to pay" : "");
 }
 

@@ -234,7 +234,7 @@ TEST_F(Timing, RefusesAKernelThatSeemsFasterThanTheCard) {
     const SourceTree files = edited(target_with_sizes({"prefill_2048"}).files, work,
                                     std::string(work) + " * 1000", "sizes.cuh");
     const Verdict verdict = time_repeatedly(parse_target(files, {}), best(), best(), 1, kSeed, {});
-    EXPECT_THAT(verdict.reason, testing::HasSubstr("faster than this card")) << work;
+    EXPECT_THAT(verdict.reason, testing::HasSubstr("faster than this GPU")) << work;
   }
 }
 

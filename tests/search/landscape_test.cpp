@@ -147,7 +147,7 @@ TEST_F(Archive, LosesWhatStemsFromARetractedKernel) {
 
 TEST_F(Archive, SaysWhenTheCardsLimitIsNear) {
   EXPECT_EQ(describe_headroom(headroom_of(lab_.run())),
-            "about 1.98x is left before the card's limit");
+            "about 1.98x is left before the GPU's limit");
   submit({103, 103, 103, 130});
   EXPECT_FALSE(is_near_limit(headroom_of(lab_.run())));
   submit({103, 103, 103, 110});

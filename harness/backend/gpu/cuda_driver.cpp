@@ -60,7 +60,7 @@ void check_cuda(CUresult result, const char* call) {
     case CUDA_ERROR_OUT_OF_MEMORY:
       throw Error("the GPU is out of memory ({}). Close other programs that use it.", call);
     default:
-      throw Error("{} failed: {}. Check the card and its driver with nvidia-smi.", call,
+      throw Error("{} failed: {}. Check the GPU and its driver with nvidia-smi.", call,
                   cuda_error_text(result));
   }
 }

@@ -199,7 +199,7 @@ std::string SizeSpace::label(const Case& size) const {
   }
   if (const int more = size.multiprocessors - target_.device().machine().multiprocessors) {
     parts.push_back(
-        fmt::format("planned for a card with {} multiprocessors", more > 0 ? "more" : "fewer"));
+        fmt::format("planned for a GPU with {} multiprocessors", more > 0 ? "more" : "fewer"));
   }
   return fmt::format("a hidden size ({})", fmt::join(parts, "; "));
 }
