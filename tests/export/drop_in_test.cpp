@@ -51,12 +51,13 @@ def _compile_some(function, **options):
 if __name__ == "autokernel_reference":
     torch.compile = _compile_some
 )");
-  EXPECT_THAT(output_of("autokernel run --target part/gated.py --run night/gated --from gated "
-                        "--device cpu --launcher env --experiments 0 --tolerance rtol=0.0001" +
-                        python_),
-              AllOf(testing::ContainsRegex("PyTorch +[0-9.]+x the speed of eager"),
-                    testing::ContainsRegex("Not timed torch.compile at rows_7: .*no such luck"),
-                    HasSubstr("Tolerance rtol=0.0001, atol=0, of which")));
+  EXPECT_THAT(
+      output_of("autokernel run --target part/gated.py:Gated --run night/gated --from gated "
+                "--device cpu --launcher env --experiments 0 --tolerance rtol=0.0001" +
+                python_),
+      AllOf(testing::ContainsRegex("PyTorch +[0-9.]+x the speed of eager"),
+            testing::ContainsRegex("Not timed torch.compile at rows_7: .*no such luck"),
+            HasSubstr("Tolerance rtol=0.0001, atol=0, of which")));
   EXPECT_EQ(read_run(path("night/gated")).value().peers.value().times.timings.size(), 3);
   EXPECT_THAT(read_file(path("night/gated/report.html")),
               AllOf(HasSubstr("Beside PyTorch"), HasSubstr("rtol=0.0001")));

@@ -6,7 +6,9 @@ An export holds a copy of this file, to tell whether a module is one that its ke
 from __future__ import annotations
 
 import ast
+import contextlib
 import dis
+import enum
 import functools
 import hashlib
 import inspect
@@ -21,6 +23,7 @@ from torch import nn
 
 _OWN_STATE = set(vars(nn.Module())) - {"training"}
 _DEEPEST = 3
+_IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 
 
 def _normal_source(thing: Any) -> str:
@@ -56,63 +59,120 @@ def _identity(name: str, functions: list[Any]) -> str:
     return f"{name} {digest[:12]}" if own else name
 
 
-def class_identity(kind: type) -> str:
-    methods = [
-        member
-        for base in kind.__mro__
-        if base is not nn.Module  # transformers adds a method to it when it builds a model.
-        for name, member in sorted(vars(base).items())
+def _find_identity(code: Any) -> str:
+    if not isinstance(code, type):
+        return _identity(code.__name__, [code] if inspect.isfunction(code) else [])
+    members = [
+        getattr(member, "__func__", None) or getattr(member, "fget", member)
+        # transformers adds methods to nn.Module once it has built a model.
+        for base in code.__mro__
+        if not base.__module__.startswith("torch.")
+        for name, member in vars(base).items()
         # What a constructor has done shows in the attributes.
-        if inspect.isfunction(member) and name != "__init__"
+        if name != "__init__"
     ]
-    return _identity(kind.__name__, methods)
+    return _identity(code.__name__, [member for member in members if inspect.isfunction(member)])
 
 
-def describe_value(value: Any, depth: int = 0) -> Any:
-    """As JSON, which is equal for values that make a module compute the same."""
+_identities: dict[Any, str] = {}
+
+
+@torch.compiler.assume_constant_result
+def identity(code: Any) -> str:
+    """Of a class or a function."""
+    if code not in _identities:
+        _identities[code] = _find_identity(code)
+    return _identities[code]
+
+
+def describe_value(value: Any) -> Any:
+    """As JSON, which is equal for values that make a module compute the same.
+
+    Another object goes by its class, and what is read of it is a fact of its own.
+    """
     if value is None or isinstance(value, (bool, int, str)):
         return value
     if isinstance(value, float):
         return value if abs(value) < float("inf") else repr(value)
-    if isinstance(value, (torch.dtype, slice)):
+    if isinstance(value, (torch.dtype, slice, range, enum.Enum)):
         return repr(value)
-    if inspect.isroutine(value):
-        return _identity(value.__name__, [value] if inspect.isfunction(value) else [])
-    if depth == _DEEPEST or isinstance(value, (torch.Tensor, nn.Module, torch.device)):
-        return type(value).__name__
     if isinstance(value, (tuple, list)):
-        return [describe_value(item, depth + 1) for item in value]
+        return [describe_value(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): describe_value(item) for key, item in value.items()}
+    if isinstance(value, types.SimpleNamespace):
+        return describe_value(vars(value))
     if isinstance(value, functools.partial):
-        return describe_value([value.func, value.args, value.keywords], depth)
-    members = value if isinstance(value, dict) else getattr(value, "__dict__", None)
-    if members is None:
-        return repr(value)
-    public = {str(key): item for key, item in members.items() if not str(key).startswith("_")}
-    return {key: describe_value(item, depth + 1) for key, item in public.items()}
+        return describe_value([value.func, value.args, value.keywords])
+    if isinstance(value, (types.FunctionType, types.BuiltinFunctionType)):
+        return identity(value)
+    return identity(type(value)) if callable(value) else type(value).__name__
+
+
+class _Watch(contextlib.ExitStack):
+    """Records what is read of some modules, and of the objects that they hold, such as a config."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._places: dict[int, list[tuple[dict[str, Any], str]]] = {}
+        self._classes: set[type] = set()
+        self._is_recording = False
+
+    def add(self, holder: Any, facts: dict[str, Any], prefix: str) -> None:
+        kind = nn.Module if isinstance(holder, nn.Module) else type(holder)
+        self._places.setdefault(id(holder), []).append((facts, prefix))
+        if kind in self._classes:
+            return
+        self._classes.add(kind)
+        usual: Any = kind.__getattribute__
+
+        def get(own: Any, name: str) -> Any:
+            value = usual(own, name)
+            if id(own) in self._places and not self._is_recording:
+                self._is_recording = True
+                self._record(own, name, value)
+                self._is_recording = False
+            return value
+
+        self.enter_context(mock.patch.object(kind, "__getattribute__", get, create=True))
+
+    def _record(self, holder: Any, name: str, value: Any) -> None:
+        is_ours = name.startswith("__") or name in _OWN_STATE or hasattr(nn.Module, name)
+        if is_ours or isinstance(value, (torch.Tensor, nn.Module, types.MethodType)):
+            return
+        for facts, prefix in list(self._places[id(holder)]):
+            if prefix + name in facts or prefix.count(".") == _DEEPEST:
+                continue
+            facts[prefix + name] = describe_value(value)
+            is_python_object = not type(value).__flags__ & _IMMUTABLE_TYPE
+            if is_python_object and not isinstance(value, (tuple, list, dict, enum.Enum)):
+                self.add(value, facts, f"{prefix}{name}.")
+
+
+def _shared(module: nn.Module) -> list[tuple[str, str]]:
+    """Pairs of paths that lead to one submodule or tensor, which a kernel is given only once."""
+    first: dict[int, str] = {}
+    listings = module.named_modules, module.named_parameters, module.named_buffers
+    members = [entry for listing in listings for entry in listing(remove_duplicate=False)]
+    return [(path, first[id(it)]) for path, it in members if first.setdefault(id(it), path) != path]
 
 
 def module_facts(module: nn.Module, call: Callable[[], Any]) -> dict[str, Any]:
     """`call` runs the module once. The keys are the dotted paths of its submodules."""
-    paths = {id(part): path for path, part in module.named_modules()}
-    read: dict[str, dict[str, Any]] = {path: {} for path in paths.values()}
-
-    def watch(part: nn.Module, name: str) -> Any:
-        value = object.__getattribute__(part, name)
-        is_setting = name not in _OWN_STATE and name in object.__getattribute__(part, "__dict__")
-        if is_setting and id(part) in paths and not isinstance(value, torch.Tensor):
-            read[paths[id(part)]].setdefault(name, describe_value(value))
-        return value
-
-    with mock.patch.object(nn.Module, "__getattribute__", watch, create=True):
+    read: dict[str, dict[str, Any]] = {}
+    with _Watch() as watch:
+        for path, part in list(module.named_modules()):
+            watch.add(part, read.setdefault(path, {}), "")
         call()
     return {
         path: {
-            "class": class_identity(type(part)),
+            "class": identity(type(part)),
             "children": list(part._modules),
             "absent": [
                 name for name, it in (part._parameters | part._buffers).items() if it is None
             ],
             "attributes": read[path],
+            "shared": [] if path else _shared(module),
         }
         for path, part in module.named_modules()
     }

@@ -187,13 +187,25 @@ class UserCode:
         bound.arguments.update(arguments)
         return bound.args, bound.kwargs
 
+    def _with_ties(self, state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """functional_call's own tying does not restore a submodule that has two names."""
+        given = {id(own): state[path] for path, own in self.state().items() if path in state}
+        tied = dict(state)
+        for prefix, module in self.function.named_modules():
+            for name, own in (module._parameters | module._buffers).items():
+                if id(own) in given:
+                    tied[f"{prefix}.{name}".lstrip(".")] = given[id(own)]
+        return tied
+
     def call(
         self, arguments: Mapping[str, Any], state: dict[str, torch.Tensor], device: torch.device
     ) -> Any:
         args, kwargs = self.spread(arguments)
         with torch.no_grad(), on_device(device), _without_compiling():
             if self.is_module:
-                return torch.func.functional_call(self.function, state, args, kwargs)
+                return torch.func.functional_call(
+                    self.function, self._with_ties(state), args, kwargs, tie_weights=False
+                )
             return self.function(*args, **kwargs)
 
 

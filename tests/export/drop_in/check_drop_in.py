@@ -170,9 +170,15 @@ class Model(WithPackage):
             check("needs a gradient")
         with first.gate.register_forward_hook(lambda *seen: -seen[2]):
             check("self.gate has a hook")
-        with mock.patch.object(first, "gain", 3.0):
-            check("self.gain differs")
-        first.gate = torch.nn.Linear(8, 8)
+        first.settings.unread = 1
+        check("is used")
+        with mock.patch.object(first.settings, "gain", 3.0):
+            check("self.settings.gain differs")
+        with mock.patch.object(first, "squash", torch.tanh):
+            check("self.squash differs")
+        first.twin = copy.deepcopy(first.gate)
+        check("self.twin was self.gate")
+        first.gate = first.twin = torch.nn.Linear(8, 8)
         check("self.gate.bias was None")
 
     def test_leaves_other_code_of_that_name_alone(self):

@@ -1,17 +1,25 @@
-"""A module with weights, a submodule and a setting."""
+"""A module with weights, a submodule, a function and settings."""
 
 import torch
 from torch import nn
+
+
+class Settings:
+    def __init__(self, gain):
+        self.gain = gain
+        self.unread = object()
 
 
 class Gated(nn.Module):
     def __init__(self, width, gain=2.0):
         super().__init__()
         self.gate = nn.Linear(width, width, bias=False)
-        self.gain = gain
+        self.twin = self.gate
+        self.squash = torch.sigmoid
+        self.settings = Settings(gain)
 
     def forward(self, x):
-        return x * torch.sigmoid(self.gate(x)) * self.gain
+        return x * self.squash(self.twin(x)) * self.settings.gain
 
 
 def get_init_inputs():

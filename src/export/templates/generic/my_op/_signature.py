@@ -12,7 +12,7 @@ Size = Mapping[str, int]
 
 
 def read_json(name: str) -> Any:
-    return json.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
+    return json.loads(Path(__file__).with_name(name).read_text(encoding="utf-8-sig"))
 
 
 class Field(NamedTuple):
@@ -104,10 +104,10 @@ def solve_size(
 ) -> dict[str, int]:
     """The one size that inputs of these shapes can have. `more` has formulas with their values."""
     size = dict(known)
-    equations = list(more)
+    equations: list[tuple[Formula, int]] = []
     for rule, shape in zip(INPUTS, shapes):
         equations += zip(rule.shape or (), shape)
-    for formula, value in equations:
+    for formula, value in [*equations, *more]:
         if formula.field is not None and formula.field not in size:
             size[formula.field] = formula.solve(value)
     return {**DEFAULTS, **size}

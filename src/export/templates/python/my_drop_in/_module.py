@@ -10,57 +10,62 @@ from torch import nn
 
 from ._arguments import ARGUMENTS, RESULT, STORED, Binder, Found, gather_all
 from ._choice import Choice, choose, describe, run_kernel
-from ._module_facts import class_identity, describe_value
+from ._module_facts import describe_value, identity
 from ._signature import INPUTS, Size
 
 _MISSING = object()
-_identities: dict[type, str] = {}
 # Every class that the kernel stands for has the same `forward`, so the first tells its parameters.
 _binder: Any = None
-
-
-@torch.compiler.assume_constant_result
-def _identity(kind: type) -> str:
-    if kind not in _identities:
-        _identities[kind] = class_identity(kind)
-    return _identities[kind]
 
 
 class _Part:
     """What the kernel takes for granted about the module, or about one inside it."""
 
     def __init__(self, path: str, facts: dict[str, Any]) -> None:
-        self.steps = path.split(".") if path else []
-        self.name = ".".join(["self", *self.steps])
+        self.path = path
+        self.parent, _, self.key = path.rpartition(".")
+        self.name = f"self.{path}" if path else "self"
         self.facts = facts
+        self.attributes = [(name.split("."), it) for name, it in facts["attributes"].items()]
 
-    def why_not(self, root: nn.Module) -> str | None:
-        part = _follow(root, self.steps)
-        if not isinstance(part, nn.Module) or _identity(type(part)) != self.facts["class"]:
+    def why_not(self, part: Any) -> str | None:
+        if not isinstance(part, nn.Module) or identity(type(part)) != self.facts["class"]:
             return f"{self.name} has another class, or its code has changed"
         if list(part._modules) != self.facts["children"]:
             return f"{self.name} has other submodules"
         # The kernel would pass over them.
-        if self.steps and (part._forward_hooks or part._forward_pre_hooks or _is_patched(part)):
+        if self.path and (part._forward_hooks or part._forward_pre_hooks or _is_patched(part)):
             return f"{self.name} has a hook, or another forward"
         for name in self.facts["absent"]:
-            if getattr(part, name, _MISSING) is not None:
+            if _member(part, name) is not None:
                 return f"{self.name}.{name} was None in the example"
-        for name, wanted in self.facts["attributes"].items():
-            if describe_value(getattr(part, name, _MISSING)) != wanted:
-                return f"{self.name}.{name} differs from the example's"
+        for one, other in self.facts["shared"]:
+            if _follow(part, one.split(".")) is not _follow(part, other.split(".")):
+                return f"self.{one} was self.{other} in the example"
+        for steps, wanted in self.attributes:
+            if describe_value(_follow(part, steps)) != wanted:
+                return f"{self.name}.{'.'.join(steps)} differs from the example's"
         return None
 
 
 def _follow(start: Any, steps: list[str]) -> Any:
     for step in steps:
-        start = getattr(start, step, None)
+        start = getattr(start, step, _MISSING)
     return start
+
+
+def _member(module: nn.Module, name: str) -> Any:
+    """getattr takes several times as long for a parameter."""
+    if name in module._parameters:
+        return module._parameters[name]
+    return getattr(module, name, _MISSING)
 
 
 def _own_forward(module: nn.Module) -> Any:
     """None unless it has another than its class's."""
     own = module.__dict__.get("forward")
+    if own is None:
+        return None
     function = getattr(own, "__func__", own)
     return None if function is type(module).forward else function
 
@@ -73,17 +78,21 @@ def _is_patched(module: nn.Module) -> bool:
 
 _PARTS = [_Part(path, facts) for path, facts in STORED["module"].items()]
 _STATE = {it["name"]: it["state"].split(".") for it in STORED["tensors"] if it.get("state")}
+_OWNERS = [(name, ".".join(steps[:-1]), steps[-1]) for name, steps in _STATE.items()]
 
 
 def _gather_state(module: nn.Module, found: Found) -> str | None:
+    modules = {"": module}
     for part in _PARTS:
-        reason = part.why_not(module)
+        if part.path:
+            modules[part.path] = modules[part.parent]._modules[part.key]
+        reason = part.why_not(modules[part.path])
         if reason is not None:
             return reason
-    for name, steps in _STATE.items():
-        found.tensors[name] = _follow(module, steps)
+    for name, owner, key in _OWNERS:
+        found.tensors[name] = _member(modules[owner], key)
         if not isinstance(found.tensors[name], torch.Tensor):
-            return f"self.{'.'.join(steps)} is no tensor"
+            return f"{name} is no tensor"
     return None
 
 
@@ -137,7 +146,7 @@ def apply(model: nn.Module) -> list[str]:
     name = _PARTS[0].facts["class"].split()[0]
     applied = []
     for path, module in model.named_modules():
-        if type(module).__name__ != name or _identity(type(module)) != _PARTS[0].facts["class"]:
+        if type(module).__name__ != name or identity(type(module)) != _PARTS[0].facts["class"]:
             continue
         if _own_forward(module) is None and _has_fitting_weights(module):
             _put_on(module)
@@ -173,7 +182,7 @@ def entry() -> Any:
     @functools.wraps(original.__init__)
     def construct(self: nn.Module, *args: Any, **kwargs: Any) -> None:
         original.__init__(self, *args, **kwargs)
-        if _identity(type(self)) == _PARTS[0].facts["class"]:
+        if identity(type(self)) == _PARTS[0].facts["class"]:
             _put_on(self)
 
     return type(original.__name__, (original,), {"__init__": construct, "__module__": __package__})
