@@ -12,6 +12,7 @@ import sys
 import tempfile
 import unittest
 from pathlib import Path
+from unittest import mock
 
 import torch
 
@@ -253,6 +254,34 @@ class Signatures(unittest.TestCase):
         self.assertEqual(target.tensor("bias").shape, ["3", "1", "1"])
         self.assertIn("class Model", target.files["note.md"])
 
+    def test_a_script_has_one_operation_among_its_other_parts(self):
+        script = function("x", "return Result(x * options.gain)", ROWS) + (
+            "import argparse, typing\n"
+            "parser = argparse.ArgumentParser()\n"
+            "parser.add_argument('--gain', default=3)\n"
+            "options = parser.parse_args()\n"
+            "class Result(typing.NamedTuple): y: torch.Tensor\n"
+            "def main(): pass\n"
+        )
+        with mock.patch("sys.argv", ["worker", "folder"]):
+            self.assertEqual(Imported(script).signature.entry, "op")
+
+    def test_the_model_sees_the_code_and_the_attributes_of_a_library(self):
+        with tempfile.TemporaryDirectory() as folder, mock.patch("sys.path", [*sys.path, folder]):
+            Path(folder, "some_layers.py").write_text(
+                f"{PRELUDE}LIMIT = 7\n"
+                "def unused(x): return x\n"
+                "def capped(x): return x.clamp(max=LIMIT)\n"
+                "class Gate(nn.Module):\n"
+                "    def __init__(self): super().__init__(); self.slope = 1.702\n"
+                "    def forward(self, x): return capped(x * self.slope)\n"
+            )
+            note = Imported("import some_layers\n" + module("some_layers.Gate()", ROWS))
+        note = note.files["note.md"]
+        for shown in ("capped(x * self.slope)", "LIMIT = 7\ndef capped", "Gate(slope=1.702)"):
+            self.assertIn(shown, note)
+        self.assertNotIn("unused", note)
+
     def test_a_shape_cuts_every_size_that_is_timed(self):
         sizes = Imported(example("route"), shapes=["tokens=40,weight=2"]).target["gpu"]
         self.assertEqual([size["tokens"] for size in sizes["scored"] + sizes["off_grid"]], [40, 31])
@@ -372,6 +401,14 @@ class Refusals(unittest.TestCase):
             "do not fit op": function("x, y", "return x", ROWS),
             "float64 tensor": function("x", "return x.double()", ROWS),
             "global `W`": function("x", "return x * W", ROWS) + "W = randn(96)\n",
+            "_g uses the global `T`": function("x", "return _g(x)", ROWS)
+            + "T = {'w': randn(96)}\ndef _g(x): return x * T['w']\n",
+            "`self.steps` holds tensors.*ModuleList": module("nn.Identity()", ROWS)
+            + "model.steps = [nn.Linear(96, 8)]\n"
+            + "model.forward = (lambda self, x: self.steps[0](x)).__get__(model)\n",
+            "defines norm, op. Say": function("x", "return norm(x).relu()", ROWS)
+            + "norm = nn.LayerNorm(96)\n",
+            "line 1: ImportError.*full names": "from .layers import Norm\n",
             "does not always have the shape": function("x", "return x[x > 0]", ROWS),
             "`m` is always True": function("x, m", "return x * m", f"{ROWS}, torch.ones(96) > 0"),
             "no new tensor": function("x", "return x", ROWS),

@@ -12,6 +12,7 @@ from typing import Any
 # As python_process.cpp passes them. Standard output is left to the user's print().
 SOCKET_DESCRIPTOR = 3
 MEMORY_DESCRIPTOR = 4
+NEEDS_A_GPU = ' There is no GPU here: put that line under `if __name__ == "__main__":`.'
 
 Message = dict[str, Any]
 # Yields the words for each stage as it begins, and returns the result.
@@ -43,6 +44,10 @@ def explain(error: BaseException) -> str:
     advice = ""
     if isinstance(error, ModuleNotFoundError):
         advice = f" Install it for {sys.executable}, or add its folder to PYTHONPATH."
+    elif isinstance(error, ImportError) and error.name is None and own:
+        advice = " The file runs as a script: import by full names, from what is on PYTHONPATH."
+    elif own and (type(error).__name__ == "AcceleratorError" or "/torch/cuda/" in places[-1][0]):
+        advice = "" if sys.modules["torch"].cuda.is_available() else NEEDS_A_GPU
     return f"{where}{type(error).__name__}: {said.rstrip('.')}.{advice}"
 
 

@@ -9,6 +9,7 @@ import torch
 
 from .channel import Message, Refusal, serve
 from .definition import convert
+from .reached_code import library_source
 from .signature import Budget, Signature
 from .survey import CPU, survey
 from .target_files import target_files
@@ -76,6 +77,7 @@ def import_target(folder: Path, request: Message) -> dict[str, str]:
     found.signature.budget = request["budget"] and Budget(**request["budget"])
     shown = {source: code.text} | ({} if converted else files)
     shown.pop("reference.py", None)
+    shown |= library_source(found.reached, {source, *(str(folder / name) for name in files)})
     # The hidden and off-grid sizes follow these, so that --shape can cut an example that is too big.
     scored = _allowed(found.signature, asked) or _scored(found.signature, shapes)
     return files | target_files(found, request["name"], scored, shown)

@@ -2,11 +2,10 @@
 and on the meta device, which has shapes and no values, at large ones."""
 
 import dataclasses
-import dis
 import inspect
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
@@ -16,6 +15,7 @@ from .formulas import Axis, Fitter
 from .layout import TAKEN_NAMES, all_leaves, dense_strides, describe_call, numbers_of
 from .module_facts import module_facts
 from .operation import Operation
+from .reached_code import Reached, reached_by, refuse_globals, refuse_unregistered
 from .self_test import require_dependence, require_repeatable
 from .signature import Signature, Size
 from .user_code import UserCode, map_tensors
@@ -41,28 +41,18 @@ class Survey:
     small_size: dict[str, int]
     # About how many operations a call takes: a factor, and the power of each axis.
     work: tuple[float, dict[str, int]]
+    reached: Reached = field(default_factory=dict)
 
 
 def elements(signature: Signature, size: Size) -> int:
     return sum(spec.span(size) for spec in signature.tensors)
 
 
-def _refuse_hidden_tensors(code: UserCode) -> None:
-    """A kernel sees only what a call passes."""
+def _refuse_closures(code: UserCode) -> None:
     function = inspect.unwrap(code.function.forward if code.is_module else code.function)
     if not inspect.isfunction(function) and not inspect.ismethod(function):
         return
-    used = inspect.getclosurevars(function)
-    # Those also hold any global that has the name of an attribute, as in self.weight.
-    loads = {op.argval for op in dis.get_instructions(function) if op.opname == "LOAD_GLOBAL"}
-    loaded = {name: value for name, value in used.globals.items() if name in loads}
-    for name, value in {**loaded, **used.nonlocals}.items():
-        has_weights = isinstance(value, torch.nn.Module) and value.state_dict()
-        if isinstance(value, torch.Tensor) or has_weights:
-            raise Refusal(
-                f"{code.entry} uses the global `{name}`, which a kernel cannot see. Pass its "
-                "tensors as arguments, or make it part of a module."
-            )
+    refuse_globals(code.entry, dict(inspect.getclosurevars(function).nonlocals))
 
 
 class _Caller:
@@ -223,7 +213,7 @@ def survey(
     code: UserCode, wanted: Sequence[Size], declared: list[list[str]] | None = None
 ) -> Survey:
     """Kernels must take the `wanted` sizes. With each tensor's `declared` shape, only those."""
-    _refuse_hidden_tensors(code)
+    _refuse_closures(code)
     center = dict(wanted[0]) if declared else _candidate_axes(code)
     caller = _Caller(code, center)
     signature = caller.usual
@@ -263,9 +253,13 @@ def _learn_from_values(code: UserCode, result: Survey, is_data_blind: bool) -> N
     if not any(spec.is_written for spec in signature.tensors):
         raise Refusal(f"{code.entry} returns no new tensor and changes none. Return its result.")
     operation = Operation(code, signature)
+    given = operation.given(size)
+    result.reached = reached_by(lambda: operation.call(given))
+    for function, named in result.reached.items():
+        refuse_globals(function.co_name, named)
     if code.is_module:
-        given = operation.given(size)
         signature.module = module_facts(code.function, lambda: operation.call(given))
+        refuse_unregistered(code.function, signature.module)
     learn_scalar_ranges(operation, size)
     if not signature.only_sizes:
         require_varied_integers(operation, size)

@@ -198,6 +198,15 @@ def _problem_cuh(signature: Signature) -> str:
     return _filled("problem.cuh.in", fields="\n  ".join(fields))
 
 
+def _attributes(signature: Signature) -> str:
+    """A constructor may be in a library, or have taken them from a file."""
+    lines = []
+    for path, facts in (signature.module or {}).items():
+        read = ", ".join(f"{name}={value!r}" for name, value in facts["attributes"].items())
+        lines.append(f"# {f'self.{path}'.rstrip('.')}: {facts['class'].split()[0]}({read})\n")
+    return "".join(lines)[: LONGEST_SHOWN_SOURCE // 4]
+
+
 def _note(signature: Signature, sources: dict[str, str]) -> str:
     budget = signature.budget
     rows = []
@@ -218,7 +227,9 @@ def _note(signature: Signature, sources: dict[str, str]) -> str:
     ]
     facts += [f"`{name}` is {n}, whatever the file says." for name, n in signature.settings.items()]
     if returned := [leaf["tensor"] for leaf in all_leaves(signature.result) if "tensor" in leaf]:
-        facts.append(f"It returns, in this order: {', '.join(f'`{name}`' for name in returned)}.")
+        facts.append(f"The code returns, in this order: {', '.join(f'`{name}`' for name in returned)}.")
+    if attributes := _attributes(signature):
+        sources = {"What the call reads of the module, besides its tensors": attributes} | sources
     code = "\n".join(f"# {name}\n{text}" for name, text in sources.items())[:LONGEST_SHOWN_SOURCE]
     fence = "`" * max([3] + [len(run) + 1 for run in re.findall("`+", code)])
     return _filled(

@@ -11,6 +11,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from .channel import Refusal
+from .reached_code import global_names
 from .signature import Size
 from .user_file import global_integers, on_device, run_file
 
@@ -44,6 +45,21 @@ def _without_compiling() -> AbstractContextManager[Any]:
     return torch.compiler.set_stance("force_eager") if is_in_use else nullcontext()
 
 
+def _may_be_the_operation(value: Any) -> bool:
+    """A config, a class of results and a main() are not."""
+    if getattr(value, "__module__", "") != MODULE_NAME or isinstance(value, torch.nn.Module):
+        return False
+    if inspect.isclass(value):
+        return any("__call__" in vars(base) for base in value.__mro__)
+    return bool(inspect.signature(value).parameters)
+
+
+def _globals_of(defined: Any) -> set[str]:
+    members = vars(defined).values() if inspect.isclass(defined) else [defined]
+    functions = filter(inspect.isfunction, map(inspect.unwrap, members))
+    return {name for function in functions for name in global_names(function.__code__)}
+
+
 class UserCode:
     """`settings` replace global integers and defaults of get_inputs(). `entry` may be empty."""
 
@@ -55,7 +71,7 @@ class UserCode:
         self.device = device
         self.text = (folder / "reference.py").read_text(encoding="utf-8")
         if str(folder) not in sys.path:
-            sys.path.append(str(folder))
+            sys.path.insert(0, str(folder))
         torch.manual_seed(0)
         with on_device(device), _ZerosForEmpty():
             self.namespace = self._execute(self.settings)
@@ -85,8 +101,10 @@ class UserCode:
             if callable(value) and not name.startswith("_") and name not in HELPERS
         }
         modules = [name for name, value in own.items() if isinstance(value, torch.nn.Module)]
-        defined = [n for n, value in own.items() if getattr(value, "__module__", "") == MODULE_NAME]
-        choices = modules or defined
+        defined = [n for n, value in own.items() if _may_be_the_operation(value)]
+        # A function that calls a global module is as likely to be meant as that module.
+        callers = [name for name in defined if _globals_of(own[name]) & set(modules)]
+        choices = modules + callers if modules else defined
         if len(choices) == 1:
             return choices[0]
         if not choices:

@@ -75,7 +75,11 @@ def run_file(
     """`settings` replace global integers after each statement, so what is derived follows them."""
     module = sys.modules[module_name] = types.ModuleType(module_name)
     module.__file__ = filename
-    for statement in _statements(text, filename):
-        exec(statement, vars(module))
-        _override(vars(module), settings)
+    usual, sys.argv = sys.argv, [filename]  # A script's argparse takes its defaults.
+    try:
+        for statement in _statements(text, filename):
+            exec(statement, vars(module))
+            _override(vars(module), settings)
+    finally:
+        sys.argv = usual
     return module
