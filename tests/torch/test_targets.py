@@ -21,7 +21,7 @@ sys.path.insert(0, str(ROOT / "src/torch"))
 
 from autokernel_torch.accuracy import Reference
 from autokernel_torch.channel import Refusal, explain
-from autokernel_torch.families import FAMILIES, draw
+from autokernel_torch.families import FAMILIES, draw, families_of
 from autokernel_torch.formulas import Fitter
 from autokernel_torch.importer import import_target
 from autokernel_torch.operation import Inputs, Operation
@@ -60,7 +60,7 @@ class Imported:
     def failures(self, kernel, scalars=None, **size):
         """The families that refuse `kernel`, which maps the inputs by name to the results."""
         failed = []
-        for seed, family in enumerate(FAMILIES):
+        for seed, family in enumerate(families_of(self.operation.read)):
             inputs = draw(self.operation, self.size | size, family, 2 * seed)
             inputs = Inputs(inputs.size, inputs.tensors, scalars or inputs.scalars)
             found = kernel(**inputs.tensors, **inputs.scalars)
@@ -123,6 +123,29 @@ class Cheats(unittest.TestCase):
         self.assertIn("negative", from_zero)
         honest = softmax.failures(lambda x: normalised(((x - x.amax(1, True)) * 1.442695).exp2()))
         self.assertEqual(honest, [])
+
+    def test_a_running_maximum_that_starts_at_minus_infinity(self):
+        def online(x, start):
+            peak, total = torch.full_like(x[:, :32], start), 0
+            for part in x.split(32, 1):
+                raised = peak.maximum(part)
+                peak, total = raised, total * (peak - raised).exp() + (part - raised).exp()
+            return (peak + total.log()).logsumexp(1)
+
+        rows = Imported(function("x", "return x.logsumexp(1)", ROWS))
+        self.assertEqual(rows.failures(lambda x: online(x, -torch.inf)), ["masked"])
+        self.assertEqual(rows.failures(lambda x: online(x, -1e30)), [])
+        scores = Imported(function("x", "return (x @ x.T).softmax(1)", ROWS))
+        self.assertFalse(scores.tensor("x").may_be_masked)
+
+    def test_a_dropped_tail_of_a_long_row(self):
+        for body, dim in (("argmax", 1), ("amin", 1), ("logsumexp", 1), ("amax", 0)):
+            shape = "n, 8193" if dim else "8193, n"
+            code = function("x", f"return x.{body}({dim})", f"randn({shape}, **bf16)")
+            short = Imported(code).failures(
+                lambda x: getattr(x.float().narrow(dim, 0, 8192), body)(dim), n=24
+            )
+            self.assertIn("ends", short, body)
 
     def test_a_dropped_scale_whose_default_is_one(self):
         add = Imported(OPERATIONS["scaled_add"])

@@ -17,9 +17,19 @@ FAMILIES = {
     "overflow": "values whose sum overflows fp16",
     "cancel_in_rows": "large values that cancel along the last dimension",
     "cancel_across": "large values that cancel along another dimension",
+    "ends": "huge values at both ends of each long dimension",
+    "masked": "logits of which some are masked with -inf",
 }
 # Past where exp() overflows fp32, for one value in six.
 LARGE = 64.0
+# Along a shorter dimension, ordinary values show an element that is left out.
+LONG_DIMENSION = 64
+
+
+def families_of(specs: list[TensorSpec]) -> dict[str, str]:
+    """A start of FAMILIES, since the harness names a family by its position."""
+    has_logits = any(spec.may_be_masked for spec in specs)
+    return {id: name for id, name in FAMILIES.items() if id != "masked" or has_logits}
 
 
 def narrowed(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
@@ -43,6 +53,21 @@ def _scaled_to(values: torch.Tensor, magnitude: float) -> torch.Tensor:
     return values * (magnitude / values.square().mean().sqrt().clamp(min=1e-20))
 
 
+def _with_huge_ends(values: torch.Tensor) -> torch.Tensor:
+    """A tail that a maximum, a variance or a softmax leaves out hardly ever matters otherwise."""
+    factors = torch.ones_like(values)
+    for dim, length in enumerate(values.shape):
+        if length >= LONG_DIMENSION:
+            factors.movedim(dim, 0)[:: length - 1] *= 32
+    return values * factors.clamp_(max=32 * 32)
+
+
+def _masked(logits: torch.Tensor) -> torch.Tensor:
+    """A running maximum that starts at -inf gives NaN on these. Each row keeps a value."""
+    draws = torch.rand(logits.shape, device=logits.device)
+    return logits.masked_fill((draws < 0.25) & (draws < draws.amax(-1, True)), -torch.inf)
+
+
 def _hardened(values: torch.Tensor, family: str, is_signed: bool) -> torch.Tensor:
     if family == "large":
         return _scaled_to(values, LARGE)
@@ -53,6 +78,8 @@ def _hardened(values: torch.Tensor, family: str, is_signed: bool) -> torch.Tenso
     if family == "outliers":
         is_huge = torch.rand_like(values) < 1 / min(256, max(values.numel() // 4, 1))
         return torch.where(is_huge, 300 * values, values)
+    if family == "ends":
+        return _with_huge_ends(values)
     return values
 
 
@@ -85,7 +112,7 @@ def _harden(tensors: Tensors, specs: list[TensorSpec], family: str) -> None:
     for spec in data:
         values = tensors[spec.name]
         if values.shape != shape:
-            is_like_first = values.dim() > 1 and family in ("large", "tiny", "outliers")
+            is_like_first = values.dim() > 1 and family in ("large", "tiny", "outliers", "ends")
             tensors[spec.name] = _hardened(values, family, False) if is_like_first else values
         elif family == "zeros" and spec.values == ANY_VALUES:
             tensors[spec.name] = torch.where(is_zero, 0, values).view(shape)
@@ -126,9 +153,10 @@ def vary(given: Inputs, specs: list[TensorSpec], family: str) -> Inputs:
         for spec in specs
     }
     _harden(fresh, specs, family)
-    return given.changed(
-        {spec.name: narrowed(fresh[spec.name], spec.torch_dtype) for spec in specs}
-    )
+    fresh = {spec.name: narrowed(fresh[spec.name], spec.torch_dtype) for spec in specs}
+    if family == "masked":
+        fresh |= {spec.name: _masked(fresh[spec.name]) for spec in specs if spec.may_be_masked}
+    return given.changed(fresh)
 
 
 def draw(operation: Operation, size: Size, family: str, seed: int) -> Inputs:

@@ -71,8 +71,10 @@ def refuse_unregistered(module: torch.nn.Module, facts: dict[str, Any]) -> None:
     """`facts` are its module_facts."""
     registered = {id(tensor) for tensor in tensors_held(module)}
     for path, own in facts.items():
-        for name in own["attributes"]:
-            value: Any = module.get_submodule(path)
+        part = module.get_submodule(path)
+        # An RNN has a list of its own weights, which it renews.
+        for name in () if isinstance(part, torch.nn.RNNBase) else own["attributes"]:
+            value: Any = part
             for step in name.split("."):
                 value = getattr(value, step, None)
             if any(id(tensor) not in registered for tensor in tensors_held(value)):

@@ -7,7 +7,7 @@ import torch
 from .accuracy import Reference
 from .channel import Refusal
 from .decisions import rounding_error
-from .families import FAMILIES, draw, narrowed
+from .families import FAMILIES, draw, families_of, narrowed
 from .operation import Operation, Tensors
 from .precise import call_precise
 from .signature import Budget, Size
@@ -92,7 +92,7 @@ def self_test(operation: Operation, size: Size, seed: int) -> float:
     unseen = {(spec.name, how) for spec in operation.written for how in spoilers}
     is_ever_set = set()
     worst = 0.0
-    for index, family in enumerate(FAMILIES):
+    for index, family in enumerate(families_of(operation.read)):
         reference = Reference(operation, draw(operation, size, family, seed + 2 * index))
         for right in (_rounded(reference), reference.eager):
             findings = reference.judge(right)

@@ -43,6 +43,7 @@ class TensorSpec:
     strides: list[str]
     state: str | None = None  # Its path in the module, if it is no argument.
     values: str = AS_GIVEN
+    may_be_masked: bool = False  # With -inf, as logits are.
 
     @property
     def torch_dtype(self) -> torch.dtype:

@@ -19,7 +19,7 @@ from .reached_code import Reached, reached_by, refuse_globals, refuse_unregister
 from .self_test import require_dependence, require_repeatable
 from .signature import Signature, Size
 from .user_code import UserCode, map_tensors
-from .value_ranges import learn_scalar_ranges, learn_values, require_varied_integers
+from .value_ranges import learn_masks, learn_scalar_ranges, learn_values, require_varied_integers
 
 CPU = torch.device("cpu")
 META = torch.device("meta")
@@ -264,5 +264,6 @@ def _learn_from_values(code: UserCode, result: Survey, is_data_blind: bool) -> N
     if not signature.only_sizes:
         require_varied_integers(operation, size)
     learn_values(operation, size, is_data_blind)
+    learn_masks(operation, size)
     require_repeatable(operation, size, 0)
     require_dependence(operation, size, 0)

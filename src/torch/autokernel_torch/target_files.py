@@ -6,7 +6,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from .families import FAMILIES
+from .families import families_of
 from .layout import TYPE_NAMES, all_leaves, dense_strides
 from .signature import ANY_VALUES, AS_GIVEN, SAME_SIGN, SHUFFLED, Signature, Size, TensorSpec
 from .survey import Survey, elements
@@ -147,7 +147,9 @@ def _target_json(
         },
         "gpu": _size_set(signature, scored),
         "cpu": _size_set(signature, [survey.small_size]),
-        "families": [{"id": id, "name": name} for id, name in FAMILIES.items()],
+        "families": [
+            {"id": id, "name": name} for id, name in families_of(signature.tensors).items()
+        ],
         "hidden_sizes": [{"id": id, "name": name} for id, (name, _) in kinds.items()],
     }
     return json.dumps(target, indent=1) + "\n"
@@ -213,9 +215,10 @@ def _note(signature: Signature, sources: dict[str, str]) -> str:
     for spec in signature.tensors:
         strides = "dense" if _is_dense(spec, signature) else f"[{', '.join(spec.strides)}]"
         origin = f" (`self.{spec.state}`)" if spec.state else ""
+        values = VALUES[spec.values] + (", and -inf for a mask" if spec.may_be_masked else "")
         rows.append(
             f"| `{spec.name}`{origin} | {TYPE_NAMES[spec.dtype]} | [{', '.join(spec.shape)}] | "
-            f"{strides} | {ROLES[spec.role]} | {VALUES[spec.values] if spec.is_read else ''} |"
+            f"{strides} | {ROLES[spec.role]} | {values if spec.is_read else ''} |"
         )
     facts = []
     for name, node in signature.arguments.items():
@@ -227,7 +230,9 @@ def _note(signature: Signature, sources: dict[str, str]) -> str:
     ]
     facts += [f"`{name}` is {n}, whatever the file says." for name, n in signature.settings.items()]
     if returned := [leaf["tensor"] for leaf in all_leaves(signature.result) if "tensor" in leaf]:
-        facts.append(f"The code returns, in this order: {', '.join(f'`{name}`' for name in returned)}.")
+        facts.append(
+            f"The code returns, in this order: {', '.join(f'`{name}`' for name in returned)}."
+        )
     if attributes := _attributes(signature):
         sources = {"What the call reads of the module, besides its tensors": attributes} | sources
     code = "\n".join(f"# {name}\n{text}" for name, text in sources.items())[:LONGEST_SHOWN_SOURCE]

@@ -12,6 +12,8 @@ from .operation import Inputs, Operation
 from .precise import call_eager, pass_on
 from .signature import ANY_VALUES, AS_GIVEN, SAME_SIGN, SHUFFLED, Size, TensorSpec
 
+SOFTMAXES = {"softmax", "log_softmax", "logsumexp", "cross_entropy"}
+
 
 def _count_not_finite(operation: Operation, inputs: Inputs) -> float:
     try:
@@ -105,3 +107,30 @@ def learn_values(operation: Operation, size: Size, is_data_blind: bool) -> None:
         choices = _choices(operation, spec, given.tensors[spec.name])
         choices += [SHUFFLED] if is_data_blind and spec.shape else []
         spec.values = next((c for c in choices if bears(replace(spec, values=c))), AS_GIVEN)
+
+
+def learn_masks(operation: Operation, size: Size) -> None:
+    """People mask logits with -inf, though an example seldom does. Those are the first argument of
+    code with a softmax that gives no NaN for it."""
+    called = set()
+
+    def watch(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        called.add(getattr(function, "__name__", ""))
+        return pass_on(function, args, kwargs)
+
+    given = operation.given(size)
+    call_eager(operation, given, watch)
+    for spec in operation.read if called & SOFTMAXES else ():
+        is_free = spec.values == ANY_VALUES and spec.role != "weight" and not spec.state
+        if not is_free or not spec.shape or spec.torch_dtype.itemsize == 1:
+            continue
+        masked = vary(given, [replace(spec, may_be_masked=True)], "masked")
+        if not masked.tensors[spec.name].isinf().any():
+            continue
+        try:
+            results = operation.call(masked).values()
+        except Exception:
+            continue
+        spec.may_be_masked = not any(result.double().isnan().any() for result in results)
+        if spec.may_be_masked:
+            return
