@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <ctime>
 #include <numeric>
 #include <utility>
@@ -158,7 +159,10 @@ class Checker {
     if (!target_.target().scalars.empty()) {
       check(rig_for(with_drawn_scalars(size)), {.seed = next_seed(), .thorough = true});
     }
-    const Rig rig = rig_for(size, Workload::possible_copies(size, 2));
+    // By the card's whole memory, so that what others hold of it cannot thin the check.
+    const double room_bytes =
+        machine_.is_cpu ? INFINITY : 0.8 * static_cast<double>(machine_.memory_bytes);
+    const Rig rig = rig_for(size, Workload::fitting_copies(target_.target(), size, 2, room_bytes));
     check(rig, {.seed = next_seed(), .thorough = true, .same_inputs = true});
     check(rig, {.seed = next_seed(), .round = 0, .stale_outputs = true},
           " in two calls on different inputs and used outputs");

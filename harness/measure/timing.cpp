@@ -14,9 +14,10 @@ namespace autokernel {
 namespace {
 
 // The clock adds about 4 us to a sample, so a sample is many calls: until it lasts this long, or
-// its copies take this much memory.
+// they read and write this much, or their copies take this much memory.
 constexpr double kSampleUs = 2000;
 constexpr double kCopiesBytes = 1 << 30;
+constexpr double kCopiesMemoryBytes = 5e9;
 constexpr int kMostCopies = 64;
 
 constexpr int kPairs = 12;
@@ -68,9 +69,12 @@ class SizeTimer {
 
   /// Returns how many pairs were dropped as interrupted.
   std::size_t measure(SizeTiming& timing) {
-    const int copies = Workload::possible_copies(
-        size_, static_cast<int>(std::clamp<double>(kCopiesBytes / size_.described.description.bytes,
-                                                   1, is_cpu() ? 1 : kMostCopies)));
+    const int copies = Workload::fitting_copies(
+        target_.target(), size_,
+        static_cast<int>(std::clamp<double>(kCopiesBytes / size_.described.description.bytes, 1,
+                                            is_cpu() ? 1 : kMostCopies)),
+        std::min(kCopiesMemoryBytes,
+                 0.5 * static_cast<double>(target_.device().machine().memory_bytes)));
     const Workload workload(
         target_, size_, copies,
         std::max(sides_.front().plan.scratch_bytes, sides_.back().plan.scratch_bytes));

@@ -85,6 +85,16 @@ int Workload::possible_copies(const Case& size, int wanted) {
   return std::any_of(std::begin(tensors), std::end(tensors), is_in_pieces) ? 1 : wanted;
 }
 
+int Workload::fitting_copies(const Target& target, const Case& size, int wanted,
+                             double room_bytes) {
+  double bytes = 0;
+  for (std::size_t i = 0; i < target.tensors.size(); ++i) {
+    bytes += (has_shadow(target.tensors[i]) ? 2 : 1) *
+             static_cast<double>(size.described.description.tensors[i].bytes);
+  }
+  return possible_copies(size, static_cast<int>(std::clamp<double>(room_bytes / bytes, 1, wanted)));
+}
+
 bool Workload::has_shadow(const TensorInfo& tensor) {
   return tensor.role == Role::in_place || is_integer_output(tensor);
 }

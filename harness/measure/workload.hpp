@@ -58,6 +58,10 @@ class Workload {
   /// 1 if the case's tensors are in pieces, else `wanted`.
   static int possible_copies(const Case& size, int wanted);
 
+  /// As `possible_copies`, but no more than fit into `room_bytes`, and at least 1. A call may read
+  /// only a small part of its tensors, as of a long cache.
+  static int fitting_copies(const Target& target, const Case& size, int wanted, double room_bytes);
+
   std::vector<KernelLaunch> launches_of(const LoadedKernel& kernel, const ak::Plan& plan,
                                         int count) const;
   /// Whether the tensor takes twice its memory.

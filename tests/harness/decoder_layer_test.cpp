@@ -27,6 +27,17 @@ TEST(OutputHead, TheTunedKernelPasses) {
   EXPECT_LT(judge.check_listed_sizes(judge.load(target.kernels.at("sm80"))), 0.006);
 }
 
+TEST(DecoderLayer, CopiesAreCountedByTheirMemoryThoughACallReadsLittleOfIt) {
+  const Target target = layer_with_everything();
+  const InProcess judge(target);
+  // 8 KV heads and 256 keys in use: 1 GiB in the caches, and as much in their shadows.
+  const Case size = judge.kernels().public_case({"long", {4, 64, 64, 8, 131072, 256, 0}});
+  ASSERT_LT(size.described.description.bytes, 1e7);
+  EXPECT_EQ(Workload::fitting_copies(target, size, 64, 5e9), 2);
+  EXPECT_EQ(Workload::fitting_copies(target, size, 64, 1e9), 1);
+  EXPECT_EQ(Workload::fitting_copies(target, size, 3, 80e9), 3);
+}
+
 /// An edit of the naive kernel. In `to`, FAULT is true at this fault's own size.
 struct LayerFault {
   const char* from;

@@ -201,9 +201,8 @@ Timeline record_timeline(const TargetKernels& target, const TimelineJob& job, co
   Device& device = target.device();
   const Case shape = target.public_case(size);
   const ak::Plan plan = job.kernel->plan_for(shape);
-  const int count = Workload::possible_copies(
-      shape, static_cast<int>(std::clamp<double>(
-                 kTimelineCopiesBytes / shape.described.description.bytes, 1, kTimelineCalls)));
+  const int count =
+      Workload::fitting_copies(target.target(), shape, kTimelineCalls, kTimelineCopiesBytes);
   const Workload workload(target, shape, count, plan.scratch_bytes);
   const Workload::Calls plain = workload.record(*job.kernel, plan, count);
 
