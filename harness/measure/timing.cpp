@@ -230,6 +230,9 @@ TimedRun time_sizes(const TargetKernels& target, const TimingJob& job, const Sta
     }
   }
   run.conditions = conditions.text;
+  // A Python target's reference is a process of our own, which is idle while a kernel is timed.
+  if (conditions.processes > (target.target().is_python() ? 2U : 1U))
+    run.conditions += ", shared with another process";
   if (dropped_pairs > 0) {
     run.conditions +=
         fmt::format("{}{} interrupted {} taken again", run.conditions.empty() ? "" : ", ",

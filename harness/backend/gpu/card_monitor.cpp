@@ -48,9 +48,8 @@ CardConditions CardMonitor::conditions() const {
     conditions.is_throttled = true;
   }
   // Asked with no room for the list, NVML gives just the count.
-  unsigned processes = 0;
-  call("nvmlDeviceGetComputeRunningProcesses_v3", card_, &processes, static_cast<void*>(nullptr));
-  if (processes > 1) conditions.text += ", shared with another process";
+  call("nvmlDeviceGetComputeRunningProcesses_v3", card_, &conditions.processes,
+       static_cast<void*>(nullptr));
   return conditions;
 }
 

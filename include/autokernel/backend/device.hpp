@@ -50,8 +50,9 @@ class Sequence {
 };
 
 struct CardConditions {
-  std::string text;  ///< Clock, temperature, throttling and other processes; may be empty.
+  std::string text;  ///< Clock, temperature and throttling; may be empty.
   bool is_throttled = false;
+  unsigned processes = 0;  ///< That use the card, this one included; 0 if that is unknown.
 };
 
 class Device {
