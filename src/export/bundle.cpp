@@ -128,7 +128,7 @@ void add_cpu_scheduler(SourceTree& files) {
 }  // namespace
 
 std::string default_bundle_name(const Target& target) {
-  const std::string name = replace_all(target.name, "-", "_");
+  std::string name = replace_all(target.name, "-", "_");
   if (!target.is_python()) return name;
   const std::string cut = ("fast_" + name).substr(0, kLongestName);
   return cut.substr(0, cut.find_last_not_of('_') + 1);
