@@ -54,8 +54,12 @@ Export llama_cpp_export(const ModelPackage& package) {
 std::string describe_part(const PackagePart& part) {
   const auto& [entry, bundle] = part;
   if (!bundle) return fmt::format("{:<24} no kernel, so the model's own code", entry.name);
+  std::string use = bundle->standing ? "; " + describe_standing(*bundle->standing) : "";
+  if (use.empty() && bundle->target.is_python() && !bundle->rehearsal) {
+    use = "; unused, as it was not timed beside PyTorch on such a GPU";
+  }
   return fmt::format("{:<24} {}, for {}{}", entry.name, bundle->origin, describe_device(*bundle),
-                     bundle->standing ? "; " + describe_standing(*bundle->standing) : "");
+                     use);
 }
 
 /// Empty if the patched model is to be compared with the original.
