@@ -9,7 +9,7 @@ namespace combine {
 
 constexpr int kLoads = 8;  // knob: 4 8 16
 // Blocks for each part of a prefill tile.
-constexpr int kSlices = 4;  // knob: 1 2 4
+constexpr int kSlices = 2;  // knob: 1 2 4
 
 // A crew has one thread for each Share of a row.
 constexpr int kCrews = 8;
@@ -78,7 +78,7 @@ __device__ inline void clear_padding(const ak::Call& call, int used_tokens) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(kThreads)
+extern "C" __global__ void __launch_bounds__(kThreads, 1)
     combine_parts(const __grid_constant__ ak::Call call) {
   const Division division = Division::of(call);
   const int team = blockIdx.x / ak::kKvHeads;

@@ -146,7 +146,7 @@ __device__ inline void prefetch_table(const ak::Call& call) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(kThreads)
+extern "C" __global__ void __launch_bounds__(kThreads, 1)
     decode_attention(const __grid_constant__ ak::Call call) {
   extern __shared__ __align__(128) uint8_t decode_memory[];
   Shared& shared = *reinterpret_cast<Shared*>(decode_memory);

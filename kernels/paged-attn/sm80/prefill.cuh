@@ -22,8 +22,8 @@ constexpr int kShortRows = kWarps * 16;
 template <int kTileRows>
 struct Shared {
   // What the registers allow.
-  static constexpr int kMostBlocks =
-      larger((kTileRows == kShortRows && ak::kHeadDim <= 128 ? 384 : 256) / kThreads, 1);
+  static constexpr bool kIsLean = kTileRows == kShortRows && 128 % ak::kHeadDim == 0;
+  static constexpr int kMostBlocks = larger((kIsLean ? 384 : 256) / kThreads, 1);
 
   __host__ __device__ static int blocks(const ak::Gpu& gpu) {
     return resident_blocks(gpu, sizeof(Shared), kMostBlocks);
