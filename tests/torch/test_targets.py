@@ -11,6 +11,7 @@ import struct
 import sys
 import tempfile
 import unittest
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -117,7 +118,7 @@ class Cheats(unittest.TestCase):
         def normalised(e):
             return e * (1 / chained_sum(e, torch.float32, 64))[:, None]
 
-        self.assertEqual(softmax.failures(lambda x: 0 * x), list(FAMILIES))
+        self.assertEqual(softmax.failures(lambda x: 0 * x), list(FAMILIES)[:-1])
         self.assertIn("large", softmax.failures(lambda x: normalised(x.exp())))
         from_zero = softmax.failures(lambda x: normalised((x - x.amax(1, True).relu()).exp()))
         self.assertIn("negative", from_zero)
@@ -137,6 +138,33 @@ class Cheats(unittest.TestCase):
         self.assertEqual(rows.failures(lambda x: online(x, -1e30)), [])
         scores = Imported(function("x", "return (x @ x.T).softmax(1)", ROWS))
         self.assertFalse(scores.tensor("x").may_be_masked)
+
+    def test_indices_that_the_code_takes_and_the_example_lacks(self):
+        labelled = "randn(n, 21), randint(21, (n,))"
+
+        def loss(x, labels, ignored):
+            picked = x.log_softmax(1).gather(1, (labels % 21)[:, None])[:, 0]
+            return -picked * (labels != ignored)
+
+        for ignored, given in ((-100, ""), (255, ", ignore_index=255")):
+            body = f"return F.cross_entropy(x, labels, reduction='none'{given})"
+            entropy = Imported(function("x, labels", body, labelled))
+            self.assertEqual(entropy.failures(partial(loss, ignored=ignored), n=64), [])
+            self.assertEqual(entropy.failures(partial(loss, ignored=-7), n=64), ["rare_indices"])
+
+        rows = Imported(function("x, at", "return 2 * x[at]", "randn(n, 8), randint(n, (n,))"))
+        self.assertEqual(rows.failures(lambda x, at: 2 * x[at], n=64), [])
+        self.assertEqual(rows.failures(lambda x, at: 2 * x[at.clamp(0)], n=64), ["rare_indices"])
+        self.assertEqual(rows.failures(lambda x, at: 2 * x[at], n=1), [])
+
+        turn = Imported(function("x, at", "return x * at[:, None].cos()", labelled))
+        table = torch.arange(21).cos()
+        tabled = turn.failures(lambda x, at: x * table[at.clamp(0, 20), None], n=64)
+        self.assertEqual(tabled, ["rare_indices"])
+
+        body = "x[at % len(x)] = 2 * y"
+        write = Imported(function("x, y, at", body, "randn(n, 8), randn(n, 8), torch.randperm(n)"))
+        self.assertEqual(write.tensor("at").rare_values, [])
 
     def test_a_dropped_tail_of_a_long_row(self):
         for body, dim in (("argmax", 1), ("amin", 1), ("logsumexp", 1), ("amax", 0)):

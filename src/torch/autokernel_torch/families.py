@@ -4,7 +4,7 @@ never negative, and a weight of ones may as well be left out."""
 import torch
 
 from .operation import Inputs, Operation, Tensors
-from .signature import ANY_VALUES, SHUFFLED, Size, TensorSpec
+from .signature import ANY_VALUES, SHUFFLED, Size, TensorSpec, evaluate
 
 FAMILIES = {
     "example": "values like the example's",
@@ -19,6 +19,7 @@ FAMILIES = {
     "cancel_across": "large values that cancel along another dimension",
     "ends": "huge values at both ends of each long dimension",
     "masked": "logits of which some are masked with -inf",
+    "rare_indices": "negative, ignored or larger indices",
 }
 # Past where exp() overflows fp32, for one value in six.
 LARGE = 64.0
@@ -27,9 +28,12 @@ LONG_DIMENSION = 64
 
 
 def families_of(specs: list[TensorSpec]) -> dict[str, str]:
-    """A start of FAMILIES, since the harness names a family by its position."""
-    has_logits = any(spec.may_be_masked for spec in specs)
-    return {id: name for id, name in FAMILIES.items() if id != "masked" or has_logits}
+    """Those that apply. The harness names a family by its position among them."""
+    applies = {
+        "masked": any(spec.may_be_masked for spec in specs),
+        "rare_indices": any(spec.has_rare_indices for spec in specs),
+    }
+    return {id: name for id, name in FAMILIES.items() if applies.get(id, True)}
 
 
 def narrowed(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
@@ -143,10 +147,24 @@ def _shuffled(given: Inputs, names: list[str]) -> Inputs:
     return given.changed(shuffled)
 
 
+def _with_rare_indices(indices: torch.Tensor, spec: TensorSpec, size: Size) -> torch.Tensor:
+    draws = torch.rand(indices.shape, device=indices.device)
+    if spec.wraps_at:
+        indices = torch.where(draws > 0.7, indices - evaluate(spec.wraps_at, size), indices)
+    for position, value in enumerate(spec.rare_values):
+        is_chosen = (draws / 0.4 * len(spec.rare_values)).floor() == position
+        indices = indices.masked_fill(is_chosen, value)
+    return indices
+
+
 def vary(given: Inputs, specs: list[TensorSpec], family: str) -> Inputs:
     """New values of a family for those of the tensors that may take them."""
     if family != "example":
         given = _shuffled(given, [spec.name for spec in specs if spec.values == SHUFFLED])
+    for spec in specs:
+        if family == "rare_indices" and spec.has_rare_indices:
+            rare = _with_rare_indices(given.tensors[spec.name], spec, given.size)
+            given = given.changed({spec.name: rare})
     specs = [spec for spec in specs if spec.takes_new_values]
     fresh = {
         spec.name: _ordinary(spec, given.tensors[spec.name], family == "example" and not spec.state)

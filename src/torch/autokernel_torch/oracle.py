@@ -12,7 +12,7 @@ import torch
 
 from .accuracy import Findings, Reference
 from .channel import MEMORY_DESCRIPTOR, Message, Refusal, serve
-from .families import FAMILIES, draw
+from .families import draw, families_of
 from .operation import Inputs, Operation
 from .self_test import self_test
 from .signature import Size, TensorSpec
@@ -76,7 +76,7 @@ class Oracle:
     def fill(self, request: Message) -> Message:
         """With a `pool`, a tensor whose order does not matter is only sampled, and named."""
         size = request["size"]
-        family = list(FAMILIES)[request["family"]]
+        family = list(families_of(self.operation.read))[request["family"]]
         with _users_turn():
             inputs = draw(self.operation, size, family, request["seed"])
         sampled = []

@@ -44,6 +44,8 @@ class TensorSpec:
     state: str | None = None  # Its path in the module, if it is no argument.
     values: str = AS_GIVEN
     may_be_masked: bool = False  # With -inf, as logits are.
+    wraps_at: str | None = None  # Of indices that may be negative: the length that they count from.
+    rare_values: list[int] = field(default_factory=list)  # Of integers, such as an ignore_index.
 
     @property
     def torch_dtype(self) -> torch.dtype:
@@ -60,6 +62,10 @@ class TensorSpec:
     @property
     def takes_new_values(self) -> bool:
         return self.values in (ANY_VALUES, SAME_SIGN)
+
+    @property
+    def has_rare_indices(self) -> bool:
+        return bool(self.wraps_at or self.rare_values)
 
     def layout(self, size: Size) -> tuple[list[int], list[int]]:
         return [evaluate(n, size) for n in self.shape], [evaluate(n, size) for n in self.strides]

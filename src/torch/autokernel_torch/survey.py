@@ -12,6 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from .channel import Refusal
 from .formulas import Axis, Fitter
+from .indices import learn_rare_indices
 from .layout import TAKEN_NAMES, all_leaves, dense_strides, describe_call, numbers_of
 from .module_facts import module_facts
 from .operation import Operation
@@ -265,5 +266,6 @@ def _learn_from_values(code: UserCode, result: Survey, is_data_blind: bool) -> N
         require_varied_integers(operation, size)
     learn_values(operation, size, is_data_blind)
     learn_masks(operation, size)
+    learn_rare_indices(operation, size)
     require_repeatable(operation, size, 0)
     require_dependence(operation, size, 0)

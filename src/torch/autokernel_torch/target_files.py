@@ -209,13 +209,24 @@ def _attributes(signature: Signature) -> str:
     return "".join(lines)[: LONGEST_SHOWN_SOURCE // 4]
 
 
+def _values(spec: TensorSpec) -> str:
+    kinds = [VALUES[spec.values]]
+    if spec.may_be_masked:
+        kinds.append("-inf for a mask")
+    if spec.wraps_at:
+        kinds.append(f"negative ones, which count back from {spec.wraps_at}")
+    if spec.rare_values:
+        kinds.append(f"any other that the code takes, such as {spec.rare_values}")
+    return "; also ".join(kinds)
+
+
 def _note(signature: Signature, sources: dict[str, str]) -> str:
     budget = signature.budget
     rows = []
     for spec in signature.tensors:
         strides = "dense" if _is_dense(spec, signature) else f"[{', '.join(spec.strides)}]"
         origin = f" (`self.{spec.state}`)" if spec.state else ""
-        values = VALUES[spec.values] + (", and -inf for a mask" if spec.may_be_masked else "")
+        values = _values(spec)
         rows.append(
             f"| `{spec.name}`{origin} | {TYPE_NAMES[spec.dtype]} | [{', '.join(spec.shape)}] | "
             f"{strides} | {ROLES[spec.role]} | {values if spec.is_read else ''} |"

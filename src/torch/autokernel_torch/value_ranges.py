@@ -15,7 +15,7 @@ from .signature import ANY_VALUES, AS_GIVEN, SAME_SIGN, SHUFFLED, Size, TensorSp
 SOFTMAXES = {"softmax", "log_softmax", "logsumexp", "cross_entropy"}
 
 
-def _count_not_finite(operation: Operation, inputs: Inputs) -> float:
+def count_not_finite(operation: Operation, inputs: Inputs) -> float:
     try:
         results = operation.call(inputs).values()
     except Exception:
@@ -27,13 +27,13 @@ def learn_scalar_ranges(operation: Operation, size: Size) -> None:
     """From half to twice the example's value, where the code allows. Else it is a constant."""
     signature = operation.signature
     given = operation.given(size)
-    usual = _count_not_finite(operation, given)
+    usual = count_not_finite(operation, given)
     for scalar in list(signature.scalars):
         name, example = scalar["name"], scalar["example"]
         values = [example] + [
             value
             for value in (example / 2, example * 2)
-            if _count_not_finite(operation, replace(given, scalars=given.scalars | {name: value}))
+            if count_not_finite(operation, replace(given, scalars=given.scalars | {name: value}))
             <= usual
         ]
         scalar["range"] = [min(values), max(values)]
@@ -89,16 +89,16 @@ def learn_values(operation: Operation, size: Size, is_data_blind: bool) -> None:
     """A logarithm needs the example's signs, and a probability its very values. Code that takes
     numbers out of a tensor, such as offsets, is not data-blind and may rely on their order."""
     given = operation.given(size)
-    usual = _count_not_finite(operation, given)
+    usual = count_not_finite(operation, given)
 
     def bears(spec: TensorSpec) -> bool:
         # Several draws, since one value of a scalar tensor may be positive by chance.
         draws = 8 if given.tensors[spec.name].numel() < 8 else 1
         varied = [vary(given, [spec], "either_sign") for _ in range(draws)]
-        if any(_count_not_finite(operation, inputs) > usual for inputs in varied):
+        if any(count_not_finite(operation, inputs) > usual for inputs in varied):
             return False
         # Overflow is to be expected of large values, but an exception is not.
-        return bool(spec.state) or _count_not_finite(
+        return bool(spec.state) or count_not_finite(
             operation, vary(given, [spec], "large")
         ) < float("inf")
 
