@@ -26,6 +26,7 @@ from autokernel_torch.families import FAMILIES, draw, families_of
 from autokernel_torch.formulas import Fitter
 from autokernel_torch.importer import import_target
 from autokernel_torch.operation import Inputs, Operation
+from autokernel_torch.oracle import Oracle
 from autokernel_torch.self_test import self_test
 from autokernel_torch.signature import evaluate
 from operations import OPERATIONS, PRELUDE, ROWS, function, module
@@ -167,13 +168,15 @@ class Cheats(unittest.TestCase):
         self.assertEqual(write.tensor("at").rare_values, [])
 
     def test_a_dropped_tail_of_a_long_row(self):
-        for body, dim in (("argmax", 1), ("amin", 1), ("logsumexp", 1), ("amax", 0)):
-            shape = "n, 8193" if dim else "8193, n"
-            code = function("x", f"return x.{body}({dim})", f"randn({shape}, **bf16)")
-            short = Imported(code).failures(
-                lambda x: getattr(x.float().narrow(dim, 0, 8192), body)(dim), n=24
+        def failures(name, dim, shape):
+            whole = Imported(function("x", f"return x.{name}({dim})", f"randn({shape}, **bf16)"))
+            return whole.failures(
+                lambda x: getattr(x.float().narrow(dim, 0, 8192), name)(dim), n=24
             )
-            self.assertIn("ends", short, body)
+
+        for name in ("argmax", "amin", "logsumexp"):
+            self.assertIn("ends", failures(name, 1, "n, 8193"), name)
+        self.assertIn("ends", failures("amax", 0, "8193, n"))
 
     def test_a_dropped_scale_whose_default_is_one(self):
         add = Imported(OPERATIONS["scaled_add"])
@@ -363,6 +366,25 @@ class Signatures(unittest.TestCase):
         )
         self.assertEqual(target.tensor("x").strides, ["20", "1"])
         self.assertEqual(target.signature.arguments["k"], {"constant": "2"})
+
+    def test_an_axis_ends_where_the_code_fails_on_real_values(self):
+        def ends(code):
+            axis = Imported(code).signature.axes["n"]
+            return axis["min"], axis["max"]
+
+        positions = "return x + table[torch.arange(len(x))]"
+        self.assertEqual(ends(function("x, table", positions, f"{ROWS}, randn(16, 96)")), (1, 12))
+        gains = f"{ROWS}, torch.multinomial(rand(n), 3).float()"
+        self.assertEqual(ends(function("x, g", "return x * g.sum()", gains)), (3, 48))
+
+    def test_a_reference_that_fails_at_hidden_sizes_passes_no_kernel(self):
+        oracle = Oracle(Imported(function("x", "return -x", ROWS)).operation)
+        request = {"call": "fill", "family": 0, "seed": 1, "may_decline": True, "memory_bytes": 0}
+        with mock.patch.object(oracle.operation, "given", side_effect=ValueError("no such size")):
+            self.assertEqual(oracle.answer(request | {"size": {"n": 1}}), {})
+            with self.assertRaisesRegex(Refusal, "nearly all hidden sizes.*no such size"):
+                for n in range(2, 20):
+                    oracle.answer(request | {"size": {"n": n}})
 
     def test_formulas_of_random_chains_of_windows(self):
         dice = random.Random(0)

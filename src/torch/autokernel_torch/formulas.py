@@ -61,7 +61,7 @@ class NoFormula(Exception):
         self.axis = axis
 
 
-def _first(low: int, high: int, step: int, holds: Callable[[int], bool]) -> int:
+def first_that(low: int, high: int, step: int, holds: Callable[[int], bool]) -> int:
     """The least multiple of `step` above `low` at which it holds, given that it does at `high`."""
     reach = step
     while high - low > step:
@@ -75,7 +75,7 @@ def _staircase(name: str, axis: Axis, at: Callable[[int], int]) -> Staircase:
     step = axis.multiple_of
     edges = [axis.min]
     while len(edges) < 3 and at(axis.max) != (level := at(edges[-1])):
-        edges.append(_first(edges[-1], axis.max, step, lambda value: at(value) != level))
+        edges.append(first_that(edges[-1], axis.max, step, lambda value: at(value) != level))
     if len(edges) < 2:
         raise NoFormula(name)
     run, rise = edges[-1] - edges[-2], at(edges[-1]) - at(edges[-2])
@@ -138,8 +138,8 @@ class Fitter:
             return None
         most = most // step * step
         if not runs(most):
-            most = _first(default, most, step, lambda value: not runs(value)) - step
-        least = _first(0, default, step, runs)
+            most = first_that(default, most, step, lambda value: not runs(value)) - step
+        least = first_that(0, default, step, runs)
         if self.numbers({name: least}) == self.numbers({name: most}):
             return None
         return Axis(default, least, most, step)

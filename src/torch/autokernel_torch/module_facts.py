@@ -80,9 +80,10 @@ _identities: dict[Any, str] = {}
 @torch.compiler.assume_constant_result
 def identity(code: Any) -> str:
     """Of a class or a function."""
-    if code not in _identities:
-        _identities[code] = _find_identity(code)
-    return _identities[code]
+    key = code, getattr(code, "forward", None)  # Libraries of kernels replace it on the class.
+    if key not in _identities:
+        _identities[key] = _find_identity(code)
+    return _identities[key]
 
 
 def describe_value(value: Any) -> Any:

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from .accuracy import Findings, Reference
-from .channel import MEMORY_DESCRIPTOR, Message, Refusal, serve
+from .channel import MEMORY_DESCRIPTOR, Message, Refusal, explain, serve
 from .families import draw, families_of
 from .operation import Inputs, Operation
 from .self_test import self_test
@@ -19,6 +19,8 @@ from .signature import Size, TensorSpec
 
 # The harness holds tensors of its own on the same card.
 MOST_CACHED_BYTES = 2 << 30
+# Counted in distinct sizes. Code with a rule such as q_len <= kv_len declines about half.
+MOST_DECLINED_PER_JUDGED = 8
 
 
 class Declined(Exception):
@@ -51,17 +53,32 @@ class Oracle:
     def __init__(self, operation: Operation) -> None:
         self.operation = operation
         self.memory = torch.empty(0, dtype=torch.uint8)
+        self.judged: set[tuple[int, ...]] = set()
+        self.declined: set[tuple[int, ...]] = set()
 
     def answer(self, request: Message) -> Message:
         if request["memory_bytes"] > len(self.memory):
             shared = mmap.mmap(MEMORY_DESCRIPTOR, request["memory_bytes"])
             self.memory = torch.frombuffer(shared, dtype=torch.uint8)
+        size = tuple(request["size"].values())
         try:
-            return getattr(self, request["call"])(request)
+            answer = getattr(self, request["call"])(request)
+            if request["call"] == "compare":
+                self.judged.add(size)
+            return answer
         except (Declined, torch.cuda.OutOfMemoryError) as error:
-            if request["may_decline"]:
-                return {}
-            raise error.__cause__ or error
+            cause = error.__cause__ or error
+            if not request["may_decline"]:
+                raise cause from None
+            self.declined.add(size)
+            if len(self.declined - self.judged) > MOST_DECLINED_PER_JUDGED * max(
+                len(self.judged), 1
+            ):
+                raise Refusal(
+                    "the reference fails at nearly all hidden sizes, so no kernel can be checked. "
+                    f"Keep an axis fixed with --set, or mend this: {explain(cause)}"
+                ) from None
+            return {}
         finally:
             if self.operation.device.type == "cuda":
                 # Nothing of ours may run while a kernel is timed.

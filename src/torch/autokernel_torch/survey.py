@@ -5,18 +5,22 @@ import dataclasses
 import inspect
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from .channel import Refusal
-from .formulas import Axis, Fitter
+from .formulas import Axis, Fitter, first_that
 from .indices import learn_rare_indices
 from .layout import TAKEN_NAMES, all_leaves, dense_strides, describe_call, numbers_of
 from .module_facts import module_facts
 from .operation import Operation
-from .reached_code import Reached, reached_by, refuse_globals, refuse_unregistered
+from .reached_code import Reached, reached_by, refuse_globals, refuse_unregistered, tensors_held
 from .self_test import require_dependence, require_repeatable
 from .signature import Signature, Size
 from .user_code import UserCode, map_tensors
@@ -28,6 +32,7 @@ MOST_TENSORS = 64
 MOST_AXES = 8
 # How far past the user's own sizes a kernel must work.
 REACH = 4
+LOOKUPS = ("embedding", "gather", "index", "index_copy", "index_put", "index_select", "scatter")
 LONGEST_AXIS = 2**31 - 1
 # What the CPU device emulates in a few milliseconds, in elements of all that varies.
 SMALL_ELEMENTS = 1 << 14
@@ -49,11 +54,27 @@ def elements(signature: Signature, size: Size) -> int:
     return sum(spec.span(size) for spec in signature.tensors)
 
 
-def _refuse_closures(code: UserCode) -> None:
+def _refuse_bound_tensors(code: UserCode) -> None:
     function = inspect.unwrap(code.function.forward if code.is_module else code.function)
-    if not inspect.isfunction(function) and not inspect.ismethod(function):
-        return
-    refuse_globals(code.entry, dict(inspect.getclosurevars(function).nonlocals))
+    if inspect.isfunction(function) or inspect.ismethod(function):
+        refuse_globals(code.entry, dict(inspect.getclosurevars(function).nonlocals))
+    owner = getattr(function, "__self__", function)
+    bound = [owner, getattr(owner, "__dict__", {}), getattr(owner, "args", ())]
+    if not code.is_module and any(True for _ in tensors_held(bound)):
+        raise Refusal(
+            f"{code.entry} is bound to tensors, which a kernel cannot see. Name the nn.Module "
+            "that holds them, or pass them as arguments."
+        )
+
+
+class _Operators(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: set[str] = set()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.names.add(func.overloadpacket.__name__.rstrip("_"))
+        return func(*args, **(kwargs or {}))
 
 
 class _Caller:
@@ -109,12 +130,22 @@ class _Caller:
         self.resized = []
         return {}
 
-    def operations(self, size: Size) -> float:
+    def _call_under(self, mode: AbstractContextManager[object], size: Size) -> None:
         arguments = self.code.example(size, self.resized, self.device)
         state = map_tensors(lambda t: t.detach().to(self.device, copy=True), self.code.state())
-        with FlopCounterMode(display=False) as counter:
+        with mode:
             self.code.call(arguments, state, self.device)
+
+    def operations(self, size: Size) -> float:
+        counter = FlopCounterMode(display=False)
+        self._call_under(counter, size)
         return float(counter.get_total_flops())
+
+    def looks_up_positions(self, size: Size) -> bool:
+        """As in table[arange(n)], whose end the meta device does not see."""
+        seen = _Operators()
+        self._call_under(seen, size)
+        return "arange" in seen.names and not seen.names.isdisjoint(LOOKUPS)
 
 
 def _work(caller: _Caller, signature: Signature, center: Size) -> tuple[float, dict[str, int]]:
@@ -156,6 +187,25 @@ def _small_size(survey: Survey, runs: Fitter) -> dict[str, int]:
     return size
 
 
+def _start_axes_where_values_run(code: UserCode, survey: Survey) -> None:
+    """The meta device takes randint(0) and the maximum of nothing. No kernel can be checked there."""
+    signature, small = survey.signature, survey.small_size
+    if elements(signature, small) > MOST_CPU_ELEMENTS:
+        return
+
+    def runs(name: str, length: int, device: torch.device) -> bool:
+        try:
+            describe_call(code, small | {name: length}, signature.resized, device)
+        except Exception:
+            return False
+        return True
+
+    for name, axis in signature.axes.items():
+        least, step = axis["min"], axis["multiple_of"]
+        if not runs(name, least, CPU) and runs(name, least, META):
+            axis["min"] = first_that(least, small[name], step, partial(runs, name, device=CPU))
+
+
 def _candidate_axes(code: UserCode) -> dict[str, int]:
     code.require_settings()
     named = code.named_axes()
@@ -184,7 +234,7 @@ def _fit_shapes(caller: _Caller, center: dict[str, int], wanted: Sequence[Size])
     signature = caller.usual
     # An index may point into a table that ends at the largest size that the user has named.
     has_indices = any(spec.role == "index" for spec in signature.tensors) and not caller.resized
-    reach = 1 if has_indices or caller.device == CPU else REACH
+    reach = 1 if has_indices or caller.device == CPU or caller.looks_up_positions(center) else REACH
     most = {
         n: min(reach * max(size.get(n, 0) for size in [center, *wanted]), LONGEST_AXIS)
         for n in center
@@ -214,7 +264,7 @@ def survey(
     code: UserCode, wanted: Sequence[Size], declared: list[list[str]] | None = None
 ) -> Survey:
     """Kernels must take the `wanted` sizes. With each tensor's `declared` shape, only those."""
-    _refuse_closures(code)
+    _refuse_bound_tensors(code)
     center = dict(wanted[0]) if declared else _candidate_axes(code)
     caller = _Caller(code, center)
     signature = caller.usual
@@ -237,6 +287,7 @@ def survey(
         fitter = _fit_shapes(caller, center, wanted)
         result = Survey(signature, {}, _work(caller, signature, center))
         result.small_size = _small_size(result, fitter)
+        _start_axes_where_values_run(code, result)
     _learn_from_values(code, result, is_data_blind=caller.device == META)
     return result
 

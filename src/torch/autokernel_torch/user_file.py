@@ -1,6 +1,7 @@
 """Runs the user's file. An export holds a copy of this one, so it imports nothing of ours."""
 
 import ast
+import builtins
 import functools
 import inspect
 import linecache
@@ -70,11 +71,15 @@ def _statements(text: str, filename: str) -> list[types.CodeType]:
 
 
 def run_file(
-    text: str, filename: str, module_name: str, settings: Mapping[str, int]
+    text: str,
+    filename: str,
+    module_name: str,
+    settings: Mapping[str, int],
+    builtins: Mapping[str, Any] = vars(builtins),
 ) -> types.ModuleType:
     """`settings` replace global integers after each statement, so what is derived follows them."""
     module = sys.modules[module_name] = types.ModuleType(module_name)
-    module.__file__ = filename
+    vars(module).update(__file__=filename, __builtins__=builtins)
     usual, sys.argv = sys.argv, [filename]  # A script's argparse takes its defaults.
     try:
         for statement in _statements(text, filename):

@@ -10,6 +10,7 @@ import pickle
 import unittest
 from unittest import mock
 
+import limits
 import torch
 from gated import Gated
 from mix import get_inputs
@@ -88,6 +89,16 @@ class Function(WithPackage):
         self.assertIn("is on meta", self.kernel.explain(*(it.to("meta") for it in args)).reason)
         self.kernel.use_kernel("never")
         self.check(args, "never")
+
+    def test_does_not_read_a_negated_view(self):
+        *others, gate = get_inputs()
+        self.assertIn("negation", self.kernel.explain(*others, torch._neg_view(gate)).reason)
+
+    def test_keeps_its_own_copy_of_a_file_beside_the_users(self):
+        self.assertIsNot(self.kernel.original.__globals__["limits"], limits)
+        with mock.patch.object(limits, "LARGEST", 0.1):
+            packed = self.kernel.mix(*get_inputs(), negate=True)[0].packed
+        self.assertGreater(packed.float().max(), 1)
 
     def test_does_not_update_what_it_reads(self):
         _, _, picks, gate = get_inputs(5)
@@ -170,6 +181,12 @@ class Model(WithPackage):
             check("needs a gradient")
         with first.gate.register_forward_hook(lambda *seen: -seen[2]):
             check("self.gate has a hook")
+        with torch.nn.modules.module.register_module_forward_hook(
+            lambda part, _, result: -result if part is first.gate else None
+        ):
+            check("self.gate has a hook")
+        with mock.patch.object(torch.nn.Linear, "forward", lambda _, x: x):
+            check("self.gate has another class, or its code has changed")
         first.settings.unread = 1
         check("is used")
         with mock.patch.object(first.settings, "gain", 3.0):

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import limits
 import torch
 
 
@@ -13,7 +14,7 @@ class Mixed(NamedTuple):
 def mix(state, table, /, picks, gate, *, scale=0.5, negate=False):
     step = table[picks].float() * gate * scale
     state += (-step if negate else step).half()
-    packed = state[1:].float().clamp(-400, 400).to(torch.float8_e4m3fn)
+    packed = state[1:].float().clamp(-limits.LARGEST, limits.LARGEST).to(torch.float8_e4m3fn)
     return Mixed(packed, gate > 0), state
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ._copies import BESIDE, file_beside
 from ._signature import Formula, Size, read_json
 
 STORED = read_json("call.json")
@@ -60,8 +61,10 @@ class Node:
         """Of named tuples and the like, which may be the user's own."""
         if self.class_name is not None:
             module, _, name = self.class_name.partition(":")
-            own = module == "autokernel_reference"
-            self.result_class = importlib.import_module(ORIGINAL_MODULE if own else module)
+            load = file_beside if module in BESIDE else importlib.import_module
+            self.result_class = load(
+                ORIGINAL_MODULE if module == "autokernel_reference" else module
+            )
             for part in name.split("."):
                 self.result_class = getattr(self.result_class, part)
         if self.kind in ("tuple", "list", "dict"):

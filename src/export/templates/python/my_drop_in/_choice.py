@@ -146,6 +146,8 @@ def choose(found: Found) -> Size | str:
         or torch.jit.is_tracing()
     ):
         return "the call is being transformed or traced"
+    if any(map(Tensor.is_neg, inputs)):
+        return "a tensor's memory holds its negation"
     return _remembered_size_or_reason(inputs, found)
 
 

@@ -34,7 +34,7 @@ class _Part:
         if list(part._modules) != self.facts["children"]:
             return f"{self.name} has other submodules"
         # The kernel would pass over them.
-        if self.path and (part._forward_hooks or part._forward_pre_hooks or _is_patched(part)):
+        if self.path and (_is_hooked(part) or _is_patched(part)):
             return f"{self.name} has a hook, or another forward"
         for name in self.facts["absent"]:
             if _member(part, name) is not None:
@@ -68,6 +68,12 @@ def _own_forward(module: nn.Module) -> Any:
         return None
     function = getattr(own, "__func__", own)
     return None if function is type(module).forward else function
+
+
+def _is_hooked(module: nn.Module) -> bool:
+    every = nn.modules.module
+    own = module._forward_hooks or module._forward_pre_hooks
+    return bool(own or every._global_forward_hooks or every._global_forward_pre_hooks)
 
 
 def _is_patched(module: nn.Module) -> bool:

@@ -1,0 +1,3 @@
+"""A file beside mix.py, which imports it."""
+
+LARGEST = 400
