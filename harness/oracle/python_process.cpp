@@ -39,7 +39,7 @@ void require_python_consent(const std::string& python) {
   if (python.empty()) {
     throw Error(
         "the target holds Python code that you have not chosen to run, and it would run with your "
-        "rights. Read its reference.py, then pass --allow-host-code to accept that.");
+        "rights. Read its .py files, then pass --allow-host-code to accept that.");
   }
 }
 

@@ -64,10 +64,10 @@ def _find_identity(code: Any) -> str:
         return _identity(code.__name__, [code] if inspect.isfunction(code) else [])
     members = [
         getattr(member, "__func__", None) or getattr(member, "fget", member)
-        # transformers adds methods to nn.Module once it has built a model.
         for base in code.__mro__
-        if not base.__module__.startswith("torch.")
         for name, member in vars(base).items()
+        # transformers adds methods to nn.Module once it has built a model.
+        if name == "forward" or not base.__module__.startswith("torch.")
         # What a constructor has done shows in the attributes.
         if name != "__init__"
     ]
