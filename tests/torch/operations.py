@@ -117,6 +117,7 @@ OPERATIONS = {
         chain("Conv2d(1, 4, 3)", "ReLU()", "MaxPool2d(2)", "Flatten()", "Linear(64, 10)"),
         "rand(n, 1, 10, 10)",
     ),
+    "weight_norm": module("nn.utils.weight_norm(nn.Linear(96, 8))", ROWS),
     "recurrent": module("nn.GRU(8, 16, batch_first=True)", "randn(n, 5, 8)"),
     "transformer_layer": module(
         "nn.TransformerEncoderLayer(32, 2, 64, batch_first=True, **bf16).eval()",

@@ -386,6 +386,12 @@ class Signatures(unittest.TestCase):
                 for n in range(2, 20):
                     oracle.answer(request | {"size": {"n": n}})
 
+    def test_the_files_own_seed_and_device_are_ignored(self):
+        inputs = "torch.manual_seed(0) and randn(64, 8).to(0), randint(64, (n,))"
+        operation = Imported(function("x, at", "return x[at]", inputs)).operation
+        drawn = [draw(operation, {"n": 12}, "example", seed).tensors["at"] for seed in (0, 2)]
+        self.assertFalse(torch.equal(*drawn))
+
     def test_formulas_of_random_chains_of_windows(self):
         dice = random.Random(0)
         for _ in range(200):
@@ -457,6 +463,15 @@ class Definitions(unittest.TestCase):
         self.assertLessEqual(target.self_test(), 1)
 
 
+def stateful(statement):
+    return module("nn.Identity()", ROWS) + (
+        "model.calls, model.seen = 0, []\n"
+        "model.register_buffer('mean', torch.zeros(96))\n"
+        f"def _forward(self, x):\n    {statement}\n    return -x\n"
+        "model.forward = _forward.__get__(model)\n"
+    )
+
+
 class Refusals(unittest.TestCase):
     def test_each_names_its_cause(self):
         broken = definition(axes={})
@@ -481,6 +496,19 @@ class Refusals(unittest.TestCase):
             + "model.forward = (lambda self, x: self.steps[0](x)).__get__(model)\n",
             "defines norm, op. Say": function("x", "return norm(x).relu()", ROWS)
             + "norm = nn.LayerNorm(96)\n",
+            "sets `self.mean`.*copy_": stateful("self.mean = x.mean(0) + self.mean"),
+            "sets `self.loss`": stateful("self.loss = x.square().mean()"),
+            "sets `self.calls`": stateful("self.calls += 1"),
+            r"sets `self.seen\[0]`": stateful("self.seen.append(x)"),
+            r"sets `d\['y']`": function(
+                "d", "d['y'] = -d['x']; return -d['y']", f"[dict(x={ROWS})]"
+            ),
+            "op is bound to tensors": function("x", "pass", ROWS)
+            + "class _Scale:\n    def __call__(self, x): return x * self.w\n"
+            + "op = _Scale()\nop.w = randn(96)\n",
+            "`op` is compiled": function("x", "return -x", ROWS) + "op = torch.jit.script(op)\n",
+            "returns nothing": function("x", "return -x", "None"),
+            "AssertionError: assert x.is_cuda": function("x", "assert x.is_cuda", ROWS),
             "line 1: ImportError.*full names": "from .layers import Norm\n",
             "does not always have the shape": function("x", "return x[x > 0]", ROWS),
             "`m` is always True": function("x, m", "return x * m", f"{ROWS}, torch.ones(96) > 0"),

@@ -34,6 +34,7 @@ def explain(error: BaseException) -> str:
             "computes in float64. Choose smaller sizes with --shape or --set."
         )
     frames = traceback.extract_tb(error.__traceback__)
+    said = said or (frames[-1].line if frames else None) or ""  # A bare assert says nothing.
     places = [(frame.filename, frame.lineno) for frame in frames]
     if isinstance(error, SyntaxError):
         said = error.msg

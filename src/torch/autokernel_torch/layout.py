@@ -3,9 +3,11 @@
 import math
 import re
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import torch
+from torch.utils._pytree import keystr, tree_leaves_with_path
 
 from .channel import Refusal
 from .signature import Node, Signature, Size, TensorSpec
@@ -125,6 +127,50 @@ class _Describer:
         )
 
 
+def _members(code: UserCode, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Each value that the caller could find replaced after a call, by how Python spells it."""
+    holders = dict(arguments)
+    for path, part in code.function.named_modules(prefix="self") if code.is_module else ():
+        # An RNN renews its list of weights, and weight_norm's hook the weight.
+        if not isinstance(part, torch.nn.RNNBase) and not part._forward_pre_hooks:
+            holders |= {f"{path}.{name}": value for name, value in vars(part).items()}
+    return {
+        name + keystr(place): leaf
+        for name, value in holders.items()
+        for place, leaf in tree_leaves_with_path(value)
+    }
+
+
+def _is_kept(before: Any, after: Any) -> bool:
+    return before is after or (type(before) in (int, float, str) and repr(before) == repr(after))
+
+
+def _call_keeping_members(
+    code: UserCode, arguments: dict[str, Any], state: dict[str, torch.Tensor], device: torch.device
+) -> Any:
+    """A drop-in would leave out what the code does besides writing to tensors."""
+    changed: list[str] = []
+
+    def note_replaced(module: torch.nn.Module, *_: Any) -> None:
+        """The module gets its own tensors back when the call returns."""
+        for path, tensor in code.state().items():
+            is_renewed = module.get_submodule(path.rpartition(".")[0])._forward_pre_hooks
+            if tensor is not state.get(path) and not is_renewed:
+                changed.append(f"self.{path}")
+
+    before = _members(code, arguments)
+    with code.function.register_forward_hook(note_replaced) if code.is_module else nullcontext():
+        result = code.call(arguments, dict(state), device)
+    after = _members(code, arguments)
+    changed += [n for n in before | after if not _is_kept(before.get(n), after.get(n))]
+    if changed:
+        raise Refusal(
+            f"{code.entry} sets `{changed[0]}`, and a kernel can only write to tensors. Return the "
+            "value, update a tensor in place with copy_(), or compute it in the constructor."
+        )
+    return result
+
+
 def describe_call(
     code: UserCode, size: Size, resized: list[int], device: torch.device
 ) -> Signature:
@@ -137,7 +183,7 @@ def describe_call(
         describer.tensor(tensor, path, "weight").state = path
     has_values = device.type != "meta"
     before = [(t._version, _bytes(t) if has_values else None) for t in describer.tensors]
-    result = describer.node(code.call(arguments, dict(state), device), "out", True)
+    result = describer.node(_call_keeping_members(code, arguments, state, device), "out", True)
     for spec, tensor, (version, content) in zip(describer.specs, describer.tensors, before):
         is_changed = content is not None and not torch.equal(_bytes(tensor), content)
         if is_changed or tensor._version != version:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -39,6 +40,10 @@ class _ZerosForEmpty(TorchFunctionMode):
         return result
 
 
+def _unseeded(seed: int) -> torch.Generator:
+    return torch.default_generator
+
+
 def _without_compiling() -> AbstractContextManager[Any]:
     """The code may use torch.compile. If so, its slow import has been made."""
     is_in_use = "torch._dynamo" in sys.modules
@@ -47,6 +52,8 @@ def _without_compiling() -> AbstractContextManager[Any]:
 
 def _may_be_the_operation(value: Any) -> bool:
     """A config, a class of results and a main() are not."""
+    if isinstance(value, torch.jit.ScriptFunction):
+        return True
     if getattr(value, "__module__", "") != MODULE_NAME or isinstance(value, torch.nn.Module):
         return False
     if inspect.isclass(value):
@@ -80,9 +87,15 @@ class UserCode:
         self.is_module = isinstance(self.function, torch.nn.Module)
         if self.is_module:
             self.function.to(device)
-        self.parameters = inspect.signature(
-            self.function.forward if self.is_module else self.function
-        )
+        try:
+            self.parameters = inspect.signature(
+                self.function.forward if self.is_module else self.function
+            )
+        except ValueError:
+            raise Refusal(
+                f"`{self.entry}` is compiled, by PyTorch or by torch.jit.script. Name a plain "
+                "Python function that does the same."
+            ) from None
         if "get_inputs" not in self.namespace and "example_inputs" not in self.namespace:
             raise Refusal(
                 f"{source} has no example inputs. Add a function such as "
@@ -176,13 +189,20 @@ class UserCode:
         """Fresh arguments by parameter name, with the defaults. See Signature.resized."""
         chosen = self.settings | ({} if resized else dict(size))
         named = {name: n for name, n in chosen.items() if name in self.named_axes()}
-        with on_device(device), _ZerosForEmpty():
+        # With the file's own seed, every case would have the same indices and masks.
+        with (
+            on_device(device),
+            _ZerosForEmpty(),
+            mock.patch.object(torch, "manual_seed", _unseeded),
+        ):
             is_changed = chosen.keys() - named.keys() - self.settings.keys()
             namespace = self._execute(chosen) if is_changed else self.namespace
             if "get_inputs" in namespace:
                 given = namespace["get_inputs"](**named)
             else:
                 given = namespace["example_inputs"]
+        if given is None:
+            raise Refusal("get_inputs() returns nothing. Have it return the arguments.")
         arguments = map_tensors(lambda tensor: _moved(tensor, device), self._bind(given))
         return _with_rows(arguments, resized, size["rows"]) if resized else arguments
 

@@ -27,7 +27,7 @@ class _Redirect(TorchFunctionMode):
         if kwargs.get("device") is not None:
             kwargs["device"] = self.device
         if func in (torch.Tensor.to, torch._C._nn._parse_to):
-            args = [self.device if isinstance(a, str | torch.device) else a for a in args]
+            args = [self.device if type(a) in (str, int, torch.device) else a for a in args]
         if kwargs.get("generator") is not None:
             kwargs["generator"] = None  # It belongs to one device, and may have a fixed seed.
         return func(*args, **kwargs)
