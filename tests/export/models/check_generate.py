@@ -165,7 +165,7 @@ class Generate(unittest.TestCase):
 
         for arguments in (
             {"do_sample": True, "top_k": 9, "temperature": 0.7, "num_return_sequences": 2},
-            {"eos_token_id": list(range(1, 32))},
+            {"eos_token_id": list(range(1, 32)), "tokenizer": object()},
             {"stopping_criteria": [stop], "eos_token_id": 1},
             {
                 "stopping_criteria": [stop],

@@ -11,7 +11,9 @@ from .structure import Structure, Unsupported
 
 # Later versions of transformers use the first.
 CACHE_NAMES = ("cache", "past_key_values")
-KNOWN_ARGUMENTS = {"attention_mask", "position_ids", "inputs_embeds", "use_cache", "logits_to_keep"}
+KNOWN_ARGUMENTS = {"attention_mask", "position_ids", "inputs_embeds", "use_cache", *CACHE_NAMES}
+# The loop is handed them, and they change no token.
+IDLE_ARGUMENTS = {"logits_to_keep", "tokenizer"}
 PLAIN_CACHES = (cache_utils.DynamicCache, cache_utils.StaticCache)
 PLAIN_LAYERS = (
     cache_utils.DynamicLayer,
@@ -42,7 +44,7 @@ class Request:
         given = {name: value for name, value in arguments.items() if value is not None}
         if config.output_attentions or config.output_hidden_states:
             raise Unsupported("attentions or hidden states were asked for")
-        if others := given.keys() - KNOWN_ARGUMENTS - set(CACHE_NAMES):
+        if others := given.keys() - KNOWN_ARGUMENTS - IDLE_ARGUMENTS:
             raise Unsupported(f"{min(others)} was given")
         if config.is_assistant or end is None or torch.is_autocast_enabled(ids.device.type):
             raise Unsupported("it drafts for another model, has no longest length, or autocasts")
