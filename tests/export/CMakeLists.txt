@@ -43,3 +43,8 @@ add_test(NAME DropIn.OnTheGpu
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/drop_in/on_gpu.sh $<TARGET_FILE:autokernel>)
 set_tests_properties(DropIn.OnTheGpu PROPERTIES
   LABELS gpu SKIP_RETURN_CODE 77 TIMEOUT 900 RUN_SERIAL ON)
+
+add_test(NAME Models.GenerateOnTheGpu
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/models/on_gpu.sh $<TARGET_FILE:autokernel>)
+set_tests_properties(Models.GenerateOnTheGpu PROPERTIES
+  LABELS gpu SKIP_RETURN_CODE 77 RUN_SERIAL ON TIMEOUT 600)

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from .channel import Refusal
-from .decoder.structure import Unsupported, structure_of
 from .user_code import UserCode
 
 # What a plan's "details" may set. Without a dtype, it is the model's own.
@@ -106,10 +105,11 @@ def _pretrained(source: Path, dtype_name: str | None, device: torch.device) -> t
 
 def _generate(model: Any, prompt: Tensor, mask: Tensor, count: int, **more: Any) -> Any:
     plain = {"do_sample": False, "num_beams": 1, "eos_token_id": None, "forced_eos_token_id": None}
-    return model.generate(prompt, attention_mask=mask, max_new_tokens=count, **plain, **more)
+    more |= {"attention_mask": mask, "max_new_tokens": count, "use_cache": True}
+    return model.generate(prompt, **plain, **more)
 
 
-def teacher_forced(model: Any, prompt: Tensor, mask: Tensor, following: Tensor) -> Any:
+def _teacher_forced(model: Any, prompt: Tensor, mask: Tensor, following: Tensor) -> Any:
     """The logits of each step of generate(), when every model continues with the same tokens."""
     tokens = iter(following.T)
 
@@ -120,16 +120,14 @@ def teacher_forced(model: Any, prompt: Tensor, mask: Tensor, following: Tensor) 
     return _generate(model, prompt, mask, following.shape[1], **wanted).logits
 
 
-def _generating_steps(model: Any, prompt: Tensor, new_tokens: int) -> dict[str, Any]:
+def _generating_steps(model: Any, prompt: Tensor, details: dict[str, Any]) -> dict[str, Any]:
     def step(prompt: Tensor, mask: Tensor, count: int) -> Callable[[nn.Module], Any]:
         following = _random_tokens(model, len(prompt), count)
-        return functools.partial(teacher_forced, prompt=prompt, mask=mask, following=following)
+        return functools.partial(_teacher_forced, prompt=prompt, mask=mask, following=following)
 
-    whole = torch.ones_like(prompt)
+    whole, new_tokens = torch.ones_like(prompt), details["new_tokens"]
     steps = {"prefill": step(prompt, whole, 1), "generate": step(prompt, whole, new_tokens)}
-    try:
-        structure_of(model)
-    except Unsupported:
+    if not details.get("is_llama_style"):
         return steps
     # Whoever profiles one sequence also gets the kernels for a padded batch.
     short = _random_tokens(model, 2, min(prompt.shape[1], PADDED_PROMPT_TOKENS))
@@ -177,7 +175,7 @@ def _from_transformers(source: str, details: dict[str, Any], device: torch.devic
         )
     if not model.can_generate():
         return WholeModel(model, {"forward": lambda model: model(given)[0]}, details, summary)
-    steps = _generating_steps(model, given, details["new_tokens"])
+    steps = _generating_steps(model, given, details)
     generate = functools.partial(_generate, model, given, torch.ones_like(given))
     return WholeModel(model, steps, details, summary, generate)
 

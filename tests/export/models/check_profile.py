@@ -74,7 +74,7 @@ class Profile(unittest.TestCase):
         self.assertEqual(targets["layer-norm"]["shapes"][0]["fields"], {"batch": 2, "tokens": 5})
         Path("layer_norm.py").write_text(plan["files"]["layer_norm.py"])
         subprocess.run(
-            f"autokernel export --target layer_norm.py:target --kernel layer_norm --out norm "
+            "autokernel export --target layer_norm.py --kernel layer_norm --out norm "
             f"--name norm --rehearsal --no-bench --device cpu --python '{sys.executable}' && "
             "cmake -S norm -B norm/build && cmake --build norm/build",
             shell=True,

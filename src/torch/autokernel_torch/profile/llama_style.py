@@ -139,7 +139,7 @@ def draft_plan(
         draft.files[file] = _target_file(function, arguments, batch * prompt)
         draft.add(
             file.removesuffix(".py").replace("_", "-"),
-            f"{file}:{function}",
+            f"{file}:{function}" if function == "norm_rope" else file,  # That one has helpers.
             shape({"tokens": batch * prompt}, part),
             binding={"prefill": function},
         )

@@ -1,6 +1,7 @@
 """Writes one module of a model as a target: a Python file that builds it, with example inputs."""
 
 import ast
+import functools
 import inspect
 import math
 import site
@@ -134,6 +135,10 @@ class _Writer:
         if type(value) is dict:
             members = (f"{self.code(key)}: {self.code(item, axes)}" for key, item in value.items())
             return f"{{{', '.join(members)}}}"
+        if type(value) is functools.partial:
+            self.imports.add("import functools")
+            function, args, keywords = map(self.code, (value.func, value.args, value.keywords))
+            return f"functools.partial({function}, *{args}, **{keywords})"
         if inspect.isclass(value) or inspect.isfunction(value) or inspect.isbuiltin(value):
             return self._reference(value)
         raise Unwritable(f"it uses a {type(value).__name__}")

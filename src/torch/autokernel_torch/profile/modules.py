@@ -36,11 +36,14 @@ def _sketches(call: Call) -> list[Sketch]:
     return [leaf for leaf in tree_leaves(call.arguments) if isinstance(leaf, Sketch)]
 
 
+def _takes_integers(call: Call) -> bool:
+    """One call does not show what values an index may have, so no kernel could be checked on all."""
+    return not all(it.dtype.is_floating_point or it.dtype == torch.bool for it in _sketches(call))
+
+
 def _is_fusable(call: Call) -> bool:
     """A product comes along only if what surrounds it costs more, as cuBLAS is hard to beat."""
-    dtypes = [sketch.dtype for sketch in _sketches(call)]
-    # One call does not show what values an index may have, so no kernel could be checked on all.
-    if not dtypes or not all(it.is_floating_point or it == torch.bool for it in dtypes):
+    if not _sketches(call) or _takes_integers(call):
         return False
     products = [operator for operator in call.operators if operator.operations]
     cost = sum(max(it.bytes, it.operations / OPERATIONS_PER_BYTE) for it in products)
@@ -64,8 +67,7 @@ class _Axes:
 
 def _example(sketch: Sketch, device: torch.device) -> Tensor:
     tensor = torch.empty_strided(sketch.shape, sketch.strides, dtype=sketch.dtype, device=device)
-    torch.as_strided(tensor, [tensor.untyped_storage().nbytes() // tensor.itemsize], [1]).zero_()
-    return tensor
+    return tensor.zero_()
 
 
 def _text_of(call: Call, axes: _Axes, device: torch.device) -> str:
@@ -99,7 +101,7 @@ class _Group:
 
 def _require_same(text: str, call: Call, sizes: list[dict[str, int]], device: torch.device) -> None:
     """The file must be a target that a night accepts, and compute what the model's module does."""
-    request = {"name": "part", "source": "part.py", "entry": "target", "source_hash": ""}
+    request = {"name": "part", "source": "part.py", "entry": "", "source_hash": ""}
     shapes = [",".join(f"{name}={n}" for name, n in size.items()) for size in sizes]
     more = {"files": {"reference.py": text}, "settings": {}, "shapes": shapes, "budget": None}
     module: Any = call.module
@@ -188,8 +190,8 @@ class _Planner:
         text = defaults.join(group.text.rsplit("SIZES", 1))
         _require_same(text, group.calls[0], sizes, self.device)
 
-        words = re.findall(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z][a-z\d]*", kind) or ["part"]
-        stem = "-".join(words).lower()[:LONGEST_NAME].strip("-")
+        words = re.findall(r"[a-z][a-z0-9]*", re.sub("(?=[A-Z][a-z])", " ", kind).lower())
+        stem = "-".join(words or ["part"])[:LONGEST_NAME].strip("-")
         taken = {target["name"] for target in self.draft.targets}
         names = (
             f"{stem}-{number}" if number > 1 else stem for number in range(1, MOST_TARGETS + 1)
@@ -198,7 +200,7 @@ class _Planner:
         file = name.replace("-", "_") + ".py"
         self.draft.files[file] = text
         paths = list(dict.fromkeys(call.path for call in group.calls))
-        self.draft.add(name, f"{file}:target", shapes, binding={"modules": paths})
+        self.draft.add(name, file, shapes, binding={"modules": paths})
         self.draft.parts.append(Part(name, [call.operators for call in group.calls]))
         for call in group.calls:
             self.owners |= dict.fromkeys(call.operators, self.draft.parts[-1])
@@ -220,6 +222,8 @@ def _why_untouched(part: Part, reasons: Mapping[str, str]) -> str:
         return "a library's product is hard to beat"
     if caller.children:
         return "they are no module of their own"
+    if _takes_integers(caller):
+        return "it takes integers"
     return reasons.get(type(caller.module).__name__, "little to gain")
 
 

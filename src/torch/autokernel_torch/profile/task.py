@@ -75,9 +75,10 @@ def profile(request: Message) -> Task:
         draft = llama_style.draft_plan(structure, outermost, account, whole.details)
     else:
         draft = yield from modules.draft_plan(outermost, account, device)
+    found = {"is_llama_style": bool(structure), "measured": account.table(draft.parts)}
     return {
         "summary": summary,
-        "details": whole.details | {"measured": account.table(draft.parts)},
+        "details": whole.details | found,
         "step_us": account.us,
         "targets": sorted(draft.targets, key=lambda target: -target["share"]),
         "untouched": _untouched(draft, account),
@@ -86,5 +87,6 @@ def profile(request: Message) -> Task:
 
 
 def main() -> None:
-    with torch.no_grad():
+    # Compiled code would hide its modules and operators.
+    with torch.no_grad(), torch.compiler.set_stance("force_eager"):
         serve_task(profile)

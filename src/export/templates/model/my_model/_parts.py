@@ -20,8 +20,18 @@ if any(it["target"] == "decoder-layer" and it["name"] in parts for it in PLAN["t
     _decoder_kernels = _decoder.Kernels(PLAN, parts)
 
 
+def _put_where_profiled(model: nn.Module) -> None:
+    """Several kernels may be for one class, and a module takes the first that it is offered."""
+    modules = dict(model.named_modules())
+    for target in PLAN["targets"]:
+        for path in target.get("binding", {}).get("modules", []):
+            if target["name"] in _patches and path in modules:
+                _patches[target["name"]].apply(modules[path])
+
+
 def put_in(model: nn.Module) -> dict[str, list[str]]:
     try:
+        _put_where_profiled(model)
         places = {name: part.apply(model) for name, part in _patches.items()}
         if _decoder:
             places |= dict.fromkeys(_decoder_kernels.names, _decoder.apply(model, _decoder_kernels))
