@@ -77,7 +77,7 @@ void DiskCache::store(const std::string& key, const CompileOutput& output) const
     nlohmann::json::to_cbor(output, body);
     write_file(folder_ / sha256(key), entry_checksum(key, body) + body);
     make_room();
-  } catch (const std::exception&) {
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // The next build is slower, and no more.
   }
 }

@@ -59,6 +59,7 @@ std::set<CudaVersion, std::greater<>> nvrtc_versions_in(const fs::path& folder) 
   for (const std::string& name : names_in(folder, "libnvrtc-builtins")) {
     int major = 0;
     int minor = 0;
+    // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): two digits always fit.
     if (std::sscanf(name.c_str(), "libnvrtc-builtins.so.%2d.%2d", &major, &minor) == 2)
       versions.insert(major * 1000 + minor * 10);
   }

@@ -137,8 +137,8 @@ class RemoteJudge : public Judge {
   }
 
   PeerTimes time_peers(Seconds limit) override {
-    const Target& target = state_.target;
-    return has_peers(target) ? ask(job::TimePeers{target, limit}, options_) : PeerTimes{};
+    return has_peers(state_.target) ? ask(job::TakePeerTimes{state_, limit}, options_)
+                                    : PeerTimes{};
   }
 
   Profile profile(const SourceTree& kernel, const std::vector<std::string>& sizes) override {

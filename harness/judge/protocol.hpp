@@ -229,6 +229,12 @@ struct TakeStudy {
   AK_JOB(TakeStudy, Study, judge, question, seed)
 };
 
+struct TakePeerTimes {
+  Open judge;
+  Seconds limit{};
+  AK_JOB(TakePeerTimes, PeerTimes, judge, limit)
+};
+
 struct CompileOnly {
   Target target;
   SourceTree kernel;

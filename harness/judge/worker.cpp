@@ -188,6 +188,10 @@ class Server {
     return open(job.judge)->study(job.question, job.seed);
   }
 
+  PeerTimes handle(const job::TakePeerTimes& job) const {
+    return open(job.judge)->time_peers(job.limit);
+  }
+
   Verdict handle(const job::TimeRepeatedly& job) const {
     return time_repeatedly(job.judge.target, job.kernel, job.parent, job.runs, job.seed, options_);
   }
@@ -304,7 +308,7 @@ int run_remote_worker(JudgeFactory factory) {
     const Server server(request, factory);
     std::optional<nlohmann::json> result =
         server.answer<Open, Check, Bench, Compare, TimeRepeatedly, TakeProfile, Inspect, TakeStudy,
-                      CompileOnly>();
+                      TakePeerTimes, CompileOnly>();
     if (!result) result = server.pass_on();
     // A scheduler signals the compiler too, whose failure would then pass for the kernel's.
     throw_if_stopped();

@@ -5,7 +5,7 @@
 namespace autokernel {
 
 std::string describe_budget(const AccuracyBudget& budget, std::optional<double> used) {
-  const std::string text = fmt::format("rtol={:g}, atol={:g}", budget.rtol, budget.atol);
+  std::string text = fmt::format("rtol={:g}, atol={:g}", budget.rtol, budget.atol);
   if (!used) return text;
   return fmt::format("{}, of which the kernel's worst value used {:.3g}%", text, *used * 100);
 }

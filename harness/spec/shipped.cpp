@@ -21,7 +21,7 @@ bool can_run(int family, const Machine& machine) {
 }  // namespace
 
 int kernel_family(const std::string& name) {
-  return name.starts_with("sm") ? std::atoi(name.c_str() + 2) : 0;
+  return name.starts_with("sm") ? static_cast<int>(std::strtol(name.c_str() + 2, nullptr, 10)) : 0;
 }
 
 std::string best_shipped_kernel(const Target& target, const Machine& machine) {

@@ -154,7 +154,7 @@ Target builtin_target(const std::string& name, const Parameters& overrides) {
 
 std::optional<fs::path> target_folder_named(const std::string& name_or_path) {
   std::error_code ignored;
-  const fs::path path = name_or_path;
+  fs::path path = name_or_path;
   if (is_builtin_name(name_or_path)) {
     if (!fs::exists(path / "target.json", ignored)) return std::nullopt;
     throw Error(

@@ -16,8 +16,8 @@ template <typename Number>
 std::optional<Number> whole_text_as(std::string_view text) {
   text = trim(text);
   Number number{};
-  const char* end = text.data() + text.size();
-  const auto result = std::from_chars(text.data(), end, number);
+  const char* end = text.end();
+  const auto result = std::from_chars(text.begin(), end, number);
   if (result.ec != std::errc() || result.ptr != end || !std::isfinite(number)) return std::nullopt;
   return number;
 }

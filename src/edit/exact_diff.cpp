@@ -104,8 +104,10 @@ class ExactDiff {
       while (old_range.size > 0 || new_range.size > 0) {
         const edit::DiffLine line = take_hunk_line();
         if (line.mark != edit::Mark::added) {
-          require(old_range.size-- > 0 && used < source.size() && source[used++] == line.text,
+          require(old_range.size > 0 && used < source.size() && source[used] == line.text,
                   "the file holds other text there");
+          --old_range.size;
+          ++used;
         }
         if (line.mark != edit::Mark::removed) {
           require(new_range.size-- > 0, "the hunk is longer than its header says");

@@ -65,7 +65,7 @@ void Budget::Reservation::settle(double cost_usd, bool is_estimate) {
   budget_.settled_.notify_all();
   try {
     if (budget_.record_) budget_.record_(budget_.at_risk());
-  } catch (const Error&) {
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // The reservation stays on record, and the reply must not be lost over this.
   }
 }

@@ -15,7 +15,9 @@ SharedLibrary::SharedLibrary(const std::string& path)
 
 std::string SharedLibrary::path() const {
   const link_map* map = nullptr;
-  return handle_ && dlinfo(handle_.get(), RTLD_DI_LINKMAP, &map) == 0 ? map->l_name : "";
+  return handle_ && dlinfo(handle_.get(), RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0
+             ? map->l_name
+             : "";
 }
 
 void* SharedLibrary::find(const std::string& name) const {

@@ -87,8 +87,7 @@ std::string lower_case(std::string_view text) {
 
 std::optional<double> parse_amount(std::string_view text) {
   double amount = -1;
-  const char* end = text.data() + text.size();
-  const bool is_whole = std::from_chars(text.data(), end, amount).ptr == end;
+  const bool is_whole = std::from_chars(text.begin(), text.end(), amount).ptr == text.end();
   return is_whole && std::isfinite(amount) && amount >= 0 ? std::optional(amount) : std::nullopt;
 }
 

@@ -68,7 +68,7 @@ inline void expect_every_tool_to_work(const std::string& flags, int shuffles) {
       exec "$2" mcp --run "$3" --target rmsnorm --from naive )sh";
   const ProcessResult server = run_process(
       {.command = {"sh", "-c", script + flags, "sh", test_python(),
-                   AUTOKERNEL_BINARY_DIR "/autokernel", folder.path() / "run"},
+                   fs::path(AUTOKERNEL_BINARY_DIR) / "autokernel", folder.path() / "run"},
        .environment = environment_where([](auto name) { return !name.ends_with("KEY"); }),
        .input = input});
   ASSERT_TRUE(server.succeeded()) << server.errors;

@@ -40,8 +40,8 @@ TEST_F(Workers, AVerdictTakesOneLaunchWhichSeesNoKey) {
       "export ANTHROPIC_API_KEY=sk-0123456789abcdef COPY='Bearer sk-0123456789abcdef' "
       "OTHER_API_KEY=sk-x SSH_AUTH_SOCK=/my/agent SLURM_JOB_ID=7\n" +
       run(R"(--experiments 1 --launcher "sh 'my launcher'")"));
-  // The probe, the baseline and the experiment.
-  EXPECT_EQ(split_lines(read_file(path("launches"))).size(), 3);
+  // The probe, the baseline, PyTorch's times and the experiment.
+  EXPECT_EQ(split_lines(read_file(path("launches"))).size(), 4);
   EXPECT_THAT(read_file(path("seen")),
               testing::AllOf(HasSubstr("SSH_AUTH_SOCK=/my/agent"), HasSubstr("SLURM_JOB_ID=7"),
                              Not(HasSubstr("sk-0123")), Not(HasSubstr("sk-x"))));
@@ -76,9 +76,11 @@ TEST_F(Workers, UnlikeCardsAreRefused) {
 }
 
 TEST_F(Workers, AnUnlikeCardFromAQueueJudgesNothing) {
+  // The third launch times PyTorch.
   write_file(path("queue"), R"sh(echo >> launches
-      [ "$(wc -l < launches)" = 3 ] && export TOY_CARD=Other; exec "$@")sh");
-  EXPECT_THAT(output_of(run("--launcher 'sh queue'")), HasSubstr("and Other"));
+      case $(wc -l < launches) in 3 | 6) export TOY_CARD=Other; esac; exec "$@")sh");
+  EXPECT_THAT(output_of(run("--launcher 'sh queue'")),
+              testing::ContainsRegex("and Other.*and Other"));
   expect_the_best_values();
 }
 

@@ -87,7 +87,7 @@ TEST_F(Tools, NoNameReachesTheDiskOrTheTargetsOwnFiles) {
   const TemporaryFolder elsewhere;
   write_file(elsewhere.path() / "secret.h", "SECRET");
   fs::create_symlink(elsewhere.path() / "secret.h", folder_.path() / "best/link.h");
-  for (const std::string name :
+  for (const std::string& name :
        {(elsewhere.path() / "secret.h").string(), std::string("../secret.h"),
         std::string("sizes.cuh"), std::string("autokernel/../sizes.cuh"), std::string("link.h"),
         std::string("target.json"), std::string("autokernel/target.cuh"),

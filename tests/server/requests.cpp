@@ -63,7 +63,7 @@ class ConversationReader {
       read_result(part.at("tool_use_id"), content_text(part.at("content")));
     } else if (type == "function_call_output") {
       read_result(part.at("call_id"), part.at("output"));
-    } else if (type == "text" && part.at("text") == "") {
+    } else if (type == "text" && part.at("text").get<std::string>().empty()) {
       request_.problem = "text content blocks must be non-empty";
     } else {
       read_text(part.value("text", ""), role);

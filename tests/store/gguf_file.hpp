@@ -76,7 +76,8 @@ inline GgufFile llama3_q4_k_m() {
                             {"output_norm.weight", kF32, {4096}},
                             {"output.weight", kQ6K, {4096, 128256}}}};
   for (int layer = 0; layer < 32; ++layer) {
-    const auto add = [&](const char* role, GgufFile::Type type, std::vector<std::uint64_t> shape) {
+    const auto add = [&](const char* role, GgufFile::Type type,
+                         const std::vector<std::uint64_t>& shape) {
       file.tensors.push_back({fmt::format("blk.{}.{}.weight", layer, role), type, shape});
     };
     const GgufFile::Type raised = layer < 4 || layer >= 28 || layer % 3 == 0 ? kQ6K : kQ4K;

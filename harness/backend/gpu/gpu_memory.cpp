@@ -34,6 +34,7 @@ class GpuMapping {
   GpuMapping(const GpuMapping&) = delete;
   GpuMapping& operator=(const GpuMapping&) = delete;
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): a driver that could map can also unmap.
   ~GpuMapping() {
     for (const CUdeviceptr piece : mapped_) AK_TRY_CUDA(cuMemUnmap, piece, extent.bytes);
     for (const auto handle : handles_) AK_TRY_CUDA(cuMemRelease, handle);

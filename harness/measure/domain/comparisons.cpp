@@ -41,7 +41,7 @@ struct IntegerType {
 
 std::optional<IntegerType> integer_type(const std::string& name) {
   if (name == "pred") return IntegerType{1};
-  const int bits = std::atoi(name.c_str() + 1);
+  const int bits = static_cast<int>(std::strtol(name.c_str() + 1, nullptr, 10));
   if (std::strchr("sub", name[0]) == nullptr || bits < 8 || bits > 64) return std::nullopt;
   return IntegerType{bits, name[0] == 's'};
 }
@@ -203,7 +203,7 @@ class Routine {
   void add_loads(const Words& words, IntegerType type) {
     const Words address = split_on(words.back(), "+");
     if (address.empty()) return;
-    std::int64_t offset = address.size() > 1 ? std::atoi(address[1].c_str()) : 0;
+    std::int64_t offset = address.size() > 1 ? std::strtoll(address[1].c_str(), nullptr, 10) : 0;
     for (std::size_t i = 1; i + 1 < words.size(); ++i, offset += type.bits / 8) {
       add_step(
           {.role = Role::loads, .type = type, .sources = {slot_of(address[0])}, .offset = offset},

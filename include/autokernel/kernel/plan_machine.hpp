@@ -180,7 +180,8 @@ inline Word integer_result(const PlanStep& step, Word raw_a, Word raw_b, Word c,
       return length == 0 ? 0 : extend(x >> std::min<Word>(b & 0xFF, 64), {step.from.kind, length});
     }
     case PlanOp::bfi:
-      if ((c &= 0xFF) >= 64) return b;
+      c &= 0xFF;
+      if (c >= 64) return b;
       return b ^ low_bits(a ^ b >> c, d & 0xFF) << c;
     case PlanOp::prmt: return permuted(b << 32 | a, c);
     default: return a;

@@ -129,7 +129,7 @@ def learn_masks(operation: Operation, size: Size) -> None:
             continue
         try:
             results = operation.call(masked).values()
-        except Exception:
+        except Exception:  # noqa: S112 (code that raises on a mask is never given one)
             continue
         spec.may_be_masked = not any(result.double().isnan().any() for result in results)
         if spec.may_be_masked:
