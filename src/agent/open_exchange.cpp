@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <span>
 
+#include "autokernel/conversation/thinking.hpp"
 #include "autokernel/edit/edit.hpp"
 #include "autokernel/support/text.hpp"
 
@@ -16,9 +18,23 @@ constexpr std::ptrdiff_t kMostCalls = 16;
 /// What stands in for a hypothesis that the model never gave.
 std::string first_words(const Exchange& exchange) {
   for (const Turn& turn : exchange.conversation.turns) {
-    if (!trim(turn.text).empty()) return shorten(single_line(trim(turn.text)), 400);
+    const std::string words = single_line(without_thinking(turn.text).value_or(""));
+    if (!words.empty()) return shorten(words, 400);
   }
   return "";
+}
+
+/// Why this call of the turn and those after it must not run, if so.
+std::optional<std::string> bars_call(const Turn& turn, const ToolCall& call) {
+  const std::span earlier(turn.calls.data(), &call);
+  if (std::ssize(earlier) >= kMostCalls)
+    return fmt::format("a reply may hold {} calls", kMostCalls);
+  // A server that knows a model's calls but not its thinking takes calls out of that too.
+  if (!without_thinking(turn.text)) return "the call stands inside your thinking. Close that first";
+  // The kernel may have only part of the change that is described.
+  if (call.name == "submit" && std::ranges::any_of(earlier, &ToolCall::is_error))
+    return "an earlier call of this reply failed. Mend that, and submit again";
+  return std::nullopt;
 }
 
 }  // namespace
@@ -33,9 +49,9 @@ ToolCall* unanswered_call(Exchange& exchange) {
 void answer_call(Exchange& exchange, Workbench& workbench, const SourceTree& start) {
   ToolCall* call = unanswered_call(exchange);
   std::vector<ToolCall>& calls = exchange.conversation.turns.back().calls;
-  if (call - calls.data() >= kMostCalls) {
+  if (const std::optional<std::string> why = bars_call(exchange.conversation.turns.back(), *call)) {
     for (; call != calls.data() + calls.size(); ++call) {
-      call->result = fmt::format("Not run: a reply may hold {} calls.", kMostCalls);
+      call->result = fmt::format("Not run: {}.", *why);
       call->is_error = true;
     }
     return;

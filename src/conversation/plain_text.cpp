@@ -7,6 +7,7 @@
 #include <span>
 
 #include "autokernel/conversation/json_fields.hpp"
+#include "autokernel/conversation/thinking.hpp"
 #include "autokernel/support/embedded.hpp"
 #include "autokernel/support/text.hpp"
 #include "autokernel/support/text_template.hpp"
@@ -56,25 +57,33 @@ std::string take_until(Lines& lines, std::string_view end) {
   return text;
 }
 
+ToolCall call_not_run(const std::string& name, std::string_view why) {
+  return {"", name, "{}", fmt::format("Not run: {}.", why), true};
+}
+
 /// From after a call's first line to its last.
 ToolCall take_call(const Tag& call, Lines& lines) {
   std::string json = call.rest;
   Json texts = Json::object();
+  bool has_repeat = false;
   for (bool is_closed = call.is_closed; !is_closed;) {
     // The reply may have been cut in the middle of an edit.
     if (lines.empty() || opened(lines.front(), "call")) {
-      return {"", call.name, "{}", "Not run: a closing </text> or </call> line is missing.", true};
+      return call_not_run(call.name, "a closing </text> or </call> line is missing");
     }
     const std::string line = take_line(lines);
     if (const std::optional<Tag> text = opened(line, "text")) {
       const std::string first =
           text->is_closed || text->rest.empty() ? text->rest : text->rest + '\n';
+      has_repeat |= texts.contains(text->name);
       texts[text->name] = first + (text->is_closed ? "" : take_until(lines, "</text>"));
     } else {
       is_closed = trim(line).ends_with("</call>");
       json += line.substr(0, is_closed ? line.rfind("</call>") : line.size()) + '\n';
     }
   }
+  if (has_repeat)
+    return call_not_run(call.name, "an argument is given twice. Make a call for each");
   Json arguments = model::parse_json(trim(json).empty() ? "{}" : json);
   if (!arguments.is_object()) return {"", call.name, json};
   arguments.update(texts);
@@ -143,19 +152,17 @@ std::string turns_text(const std::vector<Turn>& turns) {
 
 Turn read_turn(std::string_view reply) {
   Turn turn;
-  // What a model only thinks of calling is not called. Some templates write the opening tag for it.
-  bool is_thinking = trim(reply).starts_with("<think>");
-  const std::vector<std::string> all = split_lines(reply);
+  // What a model only thinks of calling is not called.
+  const std::vector<std::string> all = split_lines(without_thinking(reply).value_or(""));
   for (Lines lines = all; !lines.empty();) {
     const std::string line = take_line(lines);
-    if (const std::optional<Tag> call = opened(line, "call"); call && !is_thinking) {
+    if (const std::optional<Tag> call = opened(line, "call")) {
       turn.calls.push_back(take_call(*call, lines));
-      continue;
+    } else if (trim(line).ends_with("</call>")) {
+      turn.calls.push_back(call_not_run("", R"(a call must start with a line <call name="TOOL">)"));
+    } else {
+      turn.text += line + '\n';
     }
-    turn.text += line + '\n';
-    if (line.find("</think>") == std::string::npos) continue;
-    is_thinking = false;
-    turn.calls.clear();
   }
   if (turn.calls.empty()) turn.text = reply;
   return turn;

@@ -42,29 +42,40 @@ struct Edit {
   std::vector<const Block*> illustrations;
 };
 
+/// False for a block that only illustrates.
+bool read_block(const Block& block, Edit& edit) {
+  if (holds_patches(block)) {
+    for (FileChange& change : read_patches(block)) edit.changes.push_back(std::move(change));
+  } else if (std::optional<FileChange> file = read_whole_file(block)) {
+    edit.changes.push_back(std::move(*file));
+  } else {
+    std::ranges::for_each(block.lines, refuse_stray_edit);
+    edit.illustrations.push_back(&block);
+    return false;
+  }
+  return true;
+}
+
 Edit read_edit(const Reply& reply, const SourceTree& kernel) {
   Edit edit;
   std::set<std::string> seen;
-  bool is_second_proposal = false;
+  std::set<std::string> edits;
+  std::set<std::string> last_proposal;
+  bool starts_anew = false;
   for (const Block& block : reply.blocks) {
-    is_second_proposal |= block.starts_anew && !edit.changes.empty();
+    starts_anew |= block.starts_anew;
+    const std::string text = block.path + '\n' + join_lines(block.lines);
     // An edit that is repeated as a summary is meant once.
-    if (!seen.insert(block.path + '\n' + join_lines(block.lines)).second) continue;
-    if (holds_patches(block)) {
-      for (FileChange& change : read_patches(block)) edit.changes.push_back(std::move(change));
-    } else if (std::optional<FileChange> file = read_whole_file(block)) {
-      edit.changes.push_back(std::move(*file));
-    } else {
-      std::ranges::for_each(block.lines, refuse_stray_edit);
-      edit.illustrations.push_back(&block);
-      continue;
-    }
-    // Thinking that has no marks shows as a proposal before the last.
-    if (is_second_proposal) {
-      throw Refusal(
-          "the reply has two hypotheses or two answers, each with an edit, so one may be a draft. "
-          "Send one hypothesis and its edit.");
-    }
+    if (seen.insert(text).second && read_block(block, edit)) edits.insert(text);
+    if (!edits.contains(text)) continue;
+    if (std::exchange(starts_anew, false)) last_proposal.clear();
+    last_proposal.insert(text);
+  }
+  // Thinking that has no marks shows as a proposal before the last.
+  if (last_proposal != edits) {
+    throw Refusal(
+        "the reply has two hypotheses or two answers, each with an edit, so one may be a draft. "
+        "Send one hypothesis and its edit.");
   }
   std::ranges::for_each(reply.prose, refuse_stray_edit);
   if (edit.changes.empty() && reply.blocks.size() == 1) {

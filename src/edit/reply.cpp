@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "autokernel/conversation/thinking.hpp"
 #include "autokernel/support/text.hpp"
 #include "file_names.hpp"
 #include "formats.hpp"
@@ -75,6 +76,23 @@ bool may_end_thinking(std::string_view line) {
           contains_any(text, {"answer", "response", "solution", "version", "diff", "patch"}));
 }
 
+/// Whether a sentence starts as a change of mind does.
+bool may_take_back(std::string_view line) {
+  const std::string text = lower_case(line);
+  const auto takes_back = [](std::string_view sentence) {
+    return starts_with_any(
+        trim(sentence, " #*_>-("),
+        {"wait,",      "wait.",     "wait!",         "wait:",        "wait -",    "wait \u2014",
+         "wait\u2014", "but wait",  "actually",      "no,",          "no.",       "hmm",
+         "oops",       "on second", "on reflection", "scratch that", "disregard", "ignore th",
+         "forget th",  "drop that", "instead,",      "alternative",  "option ",   "correction:",
+         "corrected",  "revised"});
+  };
+  return std::ranges::any_of(split_lines(replace_all(text, ". ", ".\n")), takes_back) ||
+         contains_any(text, {"instead:", "instead.", "reconsider", "rethink", " redo", "start over",
+                             "draft", "the corrected", "the revised"});
+}
+
 /// Only a line that could not belong to a hunk ends an edit that has no fence.
 bool ends_bare_edit(const std::string& line) {
   return !starts_with_any(line, {" ", "\t", "-", "+", "Subject:"}) &&
@@ -115,13 +133,11 @@ class ReplySplitter {
     }
     reply_.prose.push_back(line);
     path_above_ = path_on_line(line);
-    starts_anew_ |= may_end_thinking(line);
+    starts_anew_ |= may_end_thinking(line) || may_take_back(line);
     if (const std::optional<Label> label = read_label(line)) {
       paragraph_ = label->is_hypothesis ? &reply_.hypothesis : &reply_.note;
-      if (label->is_hypothesis && !reply_.hypothesis.empty()) {
-        paragraph_ = nullptr;
-        starts_anew_ |= !line.starts_with("Subject:");
-      }
+      starts_anew_ |= label->is_hypothesis && !line.starts_with("Subject:");
+      if (label->is_hypothesis && !reply_.hypothesis.empty()) paragraph_ = nullptr;
       if (paragraph_ != nullptr) *paragraph_ = trim(label->text);
     } else if (!path_above_.empty() || is_heading(line)) {
       paragraph_ = nullptr;

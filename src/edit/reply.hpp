@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,7 +14,7 @@ struct Block {
   std::string path;  ///< Named just above the block or on its fence.
   bool is_fenced = true;
   bool is_labelled_diff = false;
-  bool starts_anew = false;  ///< After a second hypothesis, or what may be the end of thinking.
+  bool starts_anew = false;  ///< After a hypothesis, or what may be the end of thinking.
   std::string lead_in;       ///< The prose just above it, in lower case.
 };
 
@@ -26,9 +25,6 @@ struct Reply {
   Lines prose;
   bool is_cut_off = false;
 };
-
-/// The reply without what the model marked as its thinking. Unset if it ends inside that.
-std::optional<std::string> without_thinking(std::string_view reply);
 
 /// Separates normalized text into labelled prose and blocks, dropping any thinking.
 Reply split_reply(std::string_view text);

@@ -93,6 +93,15 @@ TEST(Reply, MayMixFormatsAndRepeatItself) {
                  expected);
 }
 
+TEST(Reply, MayChangeItsMindWhereThatLeavesOneProposal) {
+  const std::string sum = search_block("  float sum = 0;\n", "  float sum = 1;\n");
+  const SourceTree both = sample_with("64", "128", kSumFromOne);
+  expect_applied("Wait, no.\n" + sum + "Wait for the load, with no barrier:\n" +
+                     fenced_diff(kTileDiff) + "Actually, that is all.",
+                 both);
+  expect_applied(sum + "Hypothesis: h\n" + sum + fenced_diff(kTileDiff), both);
+}
+
 TEST(Reply, MayIllustrateWithCode) {
   for (const std::string intro : {"In kernel.cu:", "`threadIdx.x`:", "The loop in `kernel.cu`"}) {
     expect_applied(intro + "\n```cuda\nfloat sum = 0;\n```\n" + fenced_diff(kTileDiff), kWiderTile);

@@ -50,8 +50,12 @@ TEST(Refusal, OfTwoProposalsOrOfAFileThatUndoesAnEdit) {
   expect_refused("Hypothesis: a\n" + kernel_diff(kSumHunk) + "No.\nHypothesis: b\n" + tile,
                  "two hypotheses");
   for (const char* mark :
-       {"<answer>\n", "</draft>\n", "## Final Response\n", "**Final diff:**\n"}) {
+       {"<answer>\n", "</draft>\n", "## Final Response\n", "**Final diff:**\n", "Hypothesis: a\n",
+        "Wait, that spills.\n", "That is slow. Actually, the tile is at fault:\n", "**Option B**\n",
+        "Let me shrink the tile instead:\n"}) {
     expect_refused(kernel_diff(kSumHunk) + mark + tile, "may be a draft");
+    // The answer repeats one of two drafts.
+    expect_refused(kernel_diff(kSumHunk) + tile + mark + tile, "may be a draft");
   }
   expect_refused(search_block("kTile = 64\n", "kTile = 32\n") + tile, "which that would undo");
   expect_refused(tile + replace_all(tile, "8", "16"), "which that would undo");

@@ -304,18 +304,8 @@ TEST_F(ModelTest, OpenAisOwnAddressSpeaksResponses) {
 }
 
 TEST(PlainText, ReadsBackTheCallsThatItWrites) {
-  const std::vector<std::string> words{"x",
-                                       " ",
-                                       "\n",
-                                       "\"",
-                                       "\\",
-                                       "→",
-                                       "</call>",
-                                       "</text>",
-                                       "{}",
-                                       "```",
-                                       "<call name=\"bench\">",
-                                       "</think>"};
+  const std::vector<std::string> words{
+      "x", " ", "\n", "\"", "\\", "→", "</call>", "</text>", "{}", "```", "<call name=\"bench\">"};
   for (int seed = 0; seed < 300; ++seed) {
     std::mt19937 random(seed);
     std::string code;
@@ -347,9 +337,26 @@ TEST(PlainText, ACallThatIsCutOrOnlyThoughtOfIsNotMade) {
   const std::string call = "<call name=\"edit\">\n<text name=\"content\">\nhalf\n";
   EXPECT_THAT(read_turn(call).calls.at(0).result, HasSubstr("Not run"));
   const std::string whole = call + "</text>\n</call>\n";
-  EXPECT_THAT(read_turn("<think>\n" + whole).calls, ElementsAre());
-  EXPECT_THAT(read_turn(whole + "</think>\nNo.").calls, ElementsAre());
-  EXPECT_EQ(read_turn("<think>\n" + whole + "</think>\n" + whole).calls.size(), 1);
+  for (const auto& [opening, closing] : std::map<std::string, std::string>{
+           {"<think>\n", "</think>\n"},
+           {"Sure.\n<thinking>\n", "</thinking>\n"},
+           {"Thinking...\n", "...done thinking.\n"},
+           {"<|channel|>analysis<|message|>\n", "<|channel|>final<|message|>"}}) {
+    EXPECT_THAT(read_turn(opening + whole).calls, ElementsAre()) << opening;
+    EXPECT_THAT(read_turn(whole + closing + "No.").calls, ElementsAre()) << opening;
+    EXPECT_EQ(read_turn(opening + whole + closing + whole).calls.size(), 1) << opening;
+  }
+}
+
+TEST(PlainText, NoPartOfACallIsPassedOver) {
+  const std::string pair = "<text name=\"old_text\">a</text>\n<text name=\"new_text\">b</text>\n";
+  for (const std::string& edit :
+       {"<call name=\"edit\">\n" + pair + pair, "First: <call name=\"edit\">\n" + pair,
+        "<call name=\"edit\">\n<text name=\"content\">\n// </think>\n</text>\n"}) {
+    const Turn turn = read_turn(edit + "</call>\n<call name=\"submit\"/>\n");
+    ASSERT_EQ(turn.calls.size(), 2) << edit;
+    EXPECT_TRUE(turn.calls[0].is_error) << edit;
+  }
 }
 
 TEST(Json, ExcessIsReadQuickly) {

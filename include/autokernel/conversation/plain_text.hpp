@@ -20,7 +20,7 @@ std::string answer_text(const Turn& turn);
 /// Each reply and its answer, under headings.
 std::string turns_text(const std::vector<Turn>& turns);
 
-/// Takes the calls out of a reply. One that is never closed has an error as its result.
+/// Takes the calls out of a reply. One that is malformed has an error as its result.
 Turn read_turn(std::string_view reply);
 
 }  // namespace autokernel

@@ -1,12 +1,12 @@
+#include "autokernel/conversation/thinking.hpp"
+
 #include <algorithm>
 #include <array>
 
 #include "autokernel/support/text.hpp"
-#include "line_text.hpp"
-#include "reply.hpp"
 
 // A server that does not know a model's template passes its thinking on as text.
-namespace autokernel::edit {
+namespace autokernel {
 namespace {
 
 struct ThinkingMark {
@@ -47,14 +47,15 @@ std::optional<ThinkingMark> thinking_tag(std::string_view rest) {
   if (end == rest.npos || rest[end] != (rest.front() == '<' ? '>' : ']')) return std::nullopt;
   const std::string name = lower_case(trim(rest.substr(1, end - 1), "|"));
   const std::string word = name.substr(name.find_last_of("/:_") + 1);
-  const Words words = {"think",     "thinking", "thought",    "thoughts",
-                       "reasoning", "analysis", "scratchpad", "reflection"};
-  if (std::ranges::count(words, word) == 0) return std::nullopt;
-  return ThinkingMark{rest.substr(0, end + 1), starts_with_any(name, {"/", "end_"})};
+  constexpr std::array kWords{"think",     "thinking", "thought",    "thoughts",
+                              "reasoning", "analysis", "scratchpad", "reflection"};
+  if (std::ranges::count(kWords, word) == 0) return std::nullopt;
+  return ThinkingMark{rest.substr(0, end + 1), name.starts_with('/') || name.starts_with("end_")};
 }
 
 std::optional<ThinkingMark> thinking_mark(std::string_view rest, std::string_view opening) {
-  if (starts_with_any(opening, {"<details", "<summary"}) && rest.starts_with("</details>")) {
+  if ((opening.starts_with("<details") || opening.starts_with("<summary")) &&
+      rest.starts_with("</details>")) {
     return ThinkingMark{"</details>", true};
   }
   for (const ThinkingMark& phrase : kThinkingPhrases) {
@@ -76,7 +77,8 @@ std::optional<std::string> without_thinking(std::string_view reply) {
     const bool is_quoted = !is_thinking && answer.ends_with('`') && !answer.ends_with("``");
     // Elsewhere in a line, <thought> may be a template's argument.
     if (!mark || is_quoted ||
-        !(mark->closes || is_at_start || starts_with_any(mark->text, {"<|", "<summary"}))) {
+        !(mark->closes || is_at_start || mark->text.starts_with("<|") ||
+          mark->text.starts_with("<summary"))) {
       if (!is_thinking) answer += rest.front();
       is_at_start = rest.front() == '\n' || (is_at_start && rest.front() == ' ');
       rest.remove_prefix(1);
@@ -97,4 +99,4 @@ std::optional<std::string> without_thinking(std::string_view reply) {
   return answer;
 }
 
-}  // namespace autokernel::edit
+}  // namespace autokernel
