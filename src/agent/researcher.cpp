@@ -97,7 +97,7 @@ bool Researcher::ask(Candidate& candidate, const Assignment& assignment) {
             "length (OLLAMA_CONTEXT_LENGTH for Ollama, -c for llama.cpp, --max-model-len for "
             "vLLM), or choose another --model.",
             prompt.bytes(), reply.detail);
-      } else if (!state_.has_answered) {
+      } else if (!state_.has_answered && terms_.whole_replies() == 0) {
         state_.dead_end = fmt::format(
             "the server has turned down every request ({}). Check --model, --effort, "
             "--max-output-tokens and the server's context length.",
@@ -136,6 +136,12 @@ bool Researcher::go_on(Candidate& candidate) {
     }
     return true;
   }
+}
+
+int Researcher::rejections() const {
+  const auto spell = rejections_.find(terms_.whole_replies());
+  return static_cast<int>(rejections_.size()) +
+         (spell == rejections_.end() ? 0 : spell->second - 1);
 }
 
 void Researcher::doubt_tools() {
@@ -221,8 +227,10 @@ Reply Researcher::request(Candidate& candidate, const Prompt& prompt) {
   if (reply.kind == Kind::tools_refused && !std::exchange(are_tools_refused_, true)) {
     lab_.observer().notice(fmt::format("Going on without tools: {}", reply.detail));
   }
+  if (reply.kind == Kind::rejected) ++rejections_[terms_.whole_replies()];
   if (reply.kind == Kind::complete) {
     state_.has_answered = true;
+    rejections_.clear();
     // Tools that are described in the prompt's own text cannot have been dropped.
     do_tools_work_ |= reply.turn && (!reply.turn->calls.empty() || reply.turn->author.empty());
     if (!has_tools && replies_until_tools_ > 0) --replies_until_tools_;

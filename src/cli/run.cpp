@@ -203,7 +203,7 @@ std::string describe_start(const RunPlan& plan, const Account& account,
           : "");
 }
 
-bool get_ready(std::optional<Seconds> time, Limits& limits, Console& console,
+bool get_ready(std::optional<Seconds> time, RunPlan& plan, Console& console,
                const std::function<void()>& prepare) {
   const Stopwatch watch;
   std::optional<Alarm> alarm;
@@ -213,9 +213,12 @@ bool get_ready(std::optional<Seconds> time, Limits& limits, Console& console,
   } catch (const Stopped&) {
     if (!alarm || !alarm->has_rung()) throw;
     console.print("Stopped   " + describe_ending(Ending::hours) + " before the search could begin");
+    // Otherwise every later call would have as little time.
+    const Account account(plan.folder, {});
+    if (plan.limits.experiments > 0 && read_night(account).is_under_way) end_night(account);
     return false;
   }
-  if (time) limits.waited = watch.elapsed();
+  if (time) plan.limits.waited = watch.elapsed();
   return true;
 }
 
@@ -256,7 +259,7 @@ ExitCode run_command(const Arguments& arguments) {
   OpenRun open{std::move(planned)};
   RunPlan& plan = open.plan;
   bool is_sound = false;
-  if (!get_ready(plan.time_to_get_ready, plan.limits, console,
+  if (!get_ready(plan.time_to_get_ready, plan, console,
                  [&] { is_sound = open_for_night(arguments, open, console); })) {
     return kSuccess;
   }

@@ -28,8 +28,8 @@ ExitCode run_model(const Arguments& arguments);
 std::string describe_start(const RunPlan& plan, const Account& account, const std::string& subject);
 
 /// Calls `prepare`. With a `time`, that counts against the night, and the result is false if it ran
-/// out, which has then been said.
-bool get_ready(std::optional<Seconds> time, Limits& limits, Console& console,
+/// out, which has then been said and has ended the night.
+bool get_ready(std::optional<Seconds> time, RunPlan& plan, Console& console,
                const std::function<void()>& prepare);
 
 /// Searches, and says how that ended. If the night is over, measures the gains and closes its

@@ -73,7 +73,7 @@ class ModelNight {
                        fmt::format("Run       {} ({})\nModel     {}\n", night_.folder.string(),
                                    describe_count(whole_.runs.size(), "target"),
                                    single_line(whole_.plan.model.summary))));
-    if (!get_ready(time_outside_search(whole_.account(), night_.limits), night_.limits, console_,
+    if (!get_ready(time_outside_search(whole_.account(), night_.limits), night_, console_,
                    [this] { open_all(); })) {
       return kSuccess;
     }

@@ -55,6 +55,7 @@ ProviderOptions options_for_night(const Arguments& arguments, const RunPlan& pla
   const Seconds third(arguments.hours.value_or(Limits{}.hours) * 3600 / 3);
   options.patience.progress = std::min(std::max(third, Seconds(5)), options.patience.progress);
   options.has_answered = has_answered_tonight(account, plan.settings_hash);
+  if (options.has_answered) options.earlier_model = read_night(account).model;
   if (plan.provider_name == "files") {
     options.replies_used = count_replies_used(account, *make_provider(options), plan.provider_name);
   }

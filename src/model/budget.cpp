@@ -57,7 +57,8 @@ void Budget::Reservation::settle(double cost_usd, bool is_estimate) {
   if (!held_) return;
   const std::lock_guard lock(budget_.mutex_);
   constexpr double kRoundingUsd = 1e-9;
-  if (cost_usd > **held_ + kRoundingUsd) budget_.overrun_usd_ = cost_usd;
+  if (cost_usd > **held_ + kRoundingUsd)
+    budget_.overrun_usd_ = std::max(budget_.overrun_usd_, cost_usd);
   budget_.reserved_usd_.erase(*held_);
   held_.reset();
   budget_.spent_.usd += cost_usd;

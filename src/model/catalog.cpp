@@ -75,11 +75,12 @@ ModelLookup look_up_model(const Endpoint& endpoint, const std::string& model, bo
   if (!is_router && first.is_success() && !text_field(entry, "id").empty()) {
     return {model, count_field(entry, "max_tokens")};
   }
-  if (!first.is_success() && classify_response(first).ending == Ending::unavailable) return {model};
+  if (!first.is_success() && classify_response(first).ending == Ending::unavailable)
+    return {.model = model, .is_loading = first.status == 503};
 
   const HttpResponse list = get("/models");
   if (auto failure = lasting_failure(list)) return {model, {}, std::move(failure)};
-  if (!list.is_success()) return {model};
+  if (!list.is_success()) return {.model = model, .is_loading = list.status == 503};
   return find_in_list(parse_json(list.body), endpoint.service, model, may_substitute);
 }
 

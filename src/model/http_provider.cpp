@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <charconv>
 #include <cstdint>
 #include <limits>
@@ -11,6 +10,7 @@
 #include "autokernel/model/listings.hpp"
 #include "autokernel/support/error.hpp"
 #include "catalog.hpp"
+#include "cut_watch.hpp"
 #include "pacer.hpp"
 #include "providers.hpp"
 #include "reply_reader.hpp"
@@ -24,6 +24,7 @@ namespace {
 constexpr int kMostRejections = 4;
 /// In a row, from a server that has never answered well.
 constexpr int kMostBrokenTries = 5;
+constexpr int kMostLoadingWaits = 300;
 constexpr int kLeastOutputTokens = 1024;
 constexpr Seconds kMostPatience{3600};
 
@@ -41,20 +42,6 @@ void add_charge(Reply& reply, const Charge& charge) {
   const TokenCounts& more = *charge.tokens;
   reply.tokens = TokenCounts{sum.input + more.input, sum.cache_read + more.cache_read,
                              sum.cache_write + more.cache_write, sum.output + more.output};
-}
-
-/// Some servers cut a prompt that does not fit and report no error, so only its count shows it. Our
-/// prompts take 3 to 4 bytes a token, and a context length is mostly a power of two. `is_stuck`: a
-/// prompt of another length had the same count.
-std::optional<std::size_t> fitting_bytes(std::size_t sent_bytes, std::size_t counted,
-                                         bool is_stuck) {
-  const std::size_t power = std::bit_floor(counted + 8);
-  const bool is_round = power >= 512 && counted <= power + 8;
-  if (is_round && is_stuck && power >= 2048) return counted * 3;
-  // Less than any context holds is a faulty count.
-  const bool was_cut =
-      is_round ? sent_bytes * 10 > counted * 41 : counted >= 1500 && sent_bytes > counted * 8;
-  return was_cut ? std::optional(counted * 7 / 2) : std::nullopt;
 }
 
 bool names(const Outcome& outcome, const std::string& text) {
@@ -112,10 +99,17 @@ class HttpProvider : public Provider {
 
   void verify() override {
     const bool may_substitute = options_.model.empty() && endpoint_.service == Service::other;
-    const ModelLookup lookup = look_up_model(endpoint_, model(), may_substitute);
-    if (lookup.failure && (may_substitute || is_lasting(*lookup.failure))) {
-      stop_for(*lookup.failure);
+    const bool lacks_name = may_substitute && options_.earlier_model.empty();
+    if (may_substitute && !lacks_name) adopt_model(options_.earlier_model, 0);
+    ModelLookup lookup = look_up_model(endpoint_, model(), may_substitute);
+    // The default's name and price would be wrong for a local server that is still loading.
+    for (int waits = 0;
+         lookup.is_loading && lacks_name && !endpoint_.has_key && waits < kMostLoadingWaits;
+         ++waits) {
+      sleep_unless_stopped(options_.patience.retry_unit);
+      lookup = look_up_model(endpoint_, model(), may_substitute);
     }
+    if (lookup.failure && (lacks_name || is_lasting(*lookup.failure))) stop_for(*lookup.failure);
     adopt_model(secrets_.safe_reply(lookup.model), lookup.output_limit.value_or(0));
   }
 
@@ -139,8 +133,9 @@ class HttpProvider : public Provider {
         pacer_.fail(ticket, Seconds(0), false);
       } else if (kAnswers.contains(outcome->ending)) {
         return finish(request, std::move(*outcome));
-      } else if (const std::optional<Reply::Kind> kind = blame_tools(request, *outcome)) {
-        pacer_.fail(ticket, Seconds(0), false);
+      } else if (const std::optional<Reply::Kind> kind = blame_prompt(request, *outcome)) {
+        pacer_.fail(ticket, outcome->retry_after.value_or(Seconds(0)),
+                    outcome->metering.may_have_generated);
         request.reply.kind = *kind;
         return request.reply;
       } else if (!prepare_retry(request, *outcome, ticket)) {
@@ -159,7 +154,7 @@ class HttpProvider : public Provider {
     RequestSettings settings;
     int cap = 0;  ///< Of the latest try, which the budget may have lowered.
     Seconds took{0};
-    int doubts = 0;  ///< Failures that the offer of tools may have caused.
+    int doubts = 0;  ///< Failures that the prompt or its tools may have caused.
     Reply reply;
   };
 
@@ -263,17 +258,23 @@ class HttpProvider : public Provider {
     return true;
   }
 
-  /// How to end a request whose tools the server may not take, until one with tools has passed.
-  std::optional<Reply::Kind> blame_tools(Request& request, const Outcome& outcome) {
+  /// How to end a request that may fail for what it holds: tools that the server has yet to take,
+  /// a turn that breaks its chat template, or words that a firewall blocks.
+  std::optional<Reply::Kind> blame_prompt(Request& request, const Outcome& outcome) {
     const std::lock_guard lock(mutex_);
-    if (request.prompt.tools.empty() || has_taken_tools_) return std::nullopt;
-    const bool is_objection = outcome.ending == Ending::rejected || outcome.is_server_fault ||
-                              outcome.ending == Ending::not_found ||
-                              outcome.ending == Ending::forbidden;
-    if (is_objection && outcome.names_tools) return Reply::Kind::tools_refused;
+    const bool doubts_tools = !request.prompt.tools.empty() && !has_taken_tools_;
+    if (!doubts_tools && !has_answered_) return std::nullopt;
+    const bool is_denial =
+        outcome.ending == Ending::not_found || outcome.ending == Ending::forbidden;
+    const bool is_objection =
+        outcome.ending == Ending::rejected || outcome.is_server_fault || is_denial;
+    if (doubts_tools && is_objection && outcome.names_tools) return Reply::Kind::tools_refused;
     // A rejection ends its request soon enough. These would be tried for ever, or end the run.
-    request.doubts += outcome.is_server_fault || outcome.ending == Ending::broken ? 1 : 0;
-    return request.doubts < kMostRejections ? std::nullopt : std::optional(Reply::Kind::rejected);
+    if (outcome.is_server_fault || outcome.ending == Ending::broken || (is_denial && has_answered_))
+      ++request.doubts;
+    // The loop asks again several times before it gives up a conversation.
+    const int most = (doubts_tools || !request.prompt.turns.empty() ? 1 : 3) * kMostRejections;
+    return request.doubts < most ? std::nullopt : std::optional(Reply::Kind::rejected);
   }
 
   Turn turn_of(const Request& request, Outcome& outcome) const {
@@ -303,10 +304,7 @@ class HttpProvider : public Provider {
     const std::size_t bytes = request.prompt.bytes();
     const std::lock_guard lock(mutex_);
     if (endpoint_.service == Service::other) {
-      const std::size_t counted = prompt_tokens(tokens);
-      const std::size_t earlier = bytes_by_count_.try_emplace(counted, bytes).first->second;
-      const bool is_stuck = bytes > earlier + 256 || earlier > bytes + 256;
-      reply.fitting_prompt_bytes = fitting_bytes(bytes, counted, is_stuck);
+      reply.fitting_prompt_bytes = cut_watch_.fitting_bytes(request.prompt, prompt_tokens(tokens));
     }
     if (reply.fitting_prompt_bytes) {
       reply.detail = fmt::format(
@@ -417,7 +415,7 @@ class HttpProvider : public Provider {
   bool has_taken_tools_ = false;
   std::optional<std::int64_t> shortest_reply_tokens_;
   std::optional<std::size_t> shortest_prompt_bytes_;
-  std::map<std::size_t, std::size_t> bytes_by_count_;  ///< Of the first prompt with each count.
+  CutWatch cut_watch_;
   Seconds slowest_reply_{0};
   int failed_ticket_ = -1;
   int rejections_ = 0;

@@ -61,6 +61,14 @@ struct ErrorReport {
   }
 };
 
+/// In lower case. A server that cannot parse something goes on to quote it, and what we or the
+/// model wrote may well speak of a budget, a key or a context length.
+std::string own_words(std::string_view message) {
+  const std::string words = lower_case(message);
+  return words.substr(0, std::min({words.find(':', words.find(" pars")), words.find("'input':"),
+                                   words.find("\"input\":"), words.find("input_value=")}));
+}
+
 ErrorReport read_error(int status, std::string_view body) {
   const Json root = parse_json(body);
   // Google's compatible endpoint wraps the error in a list.
@@ -77,10 +85,10 @@ ErrorReport read_error(int status, std::string_view body) {
 
   const Json& metadata = field(error, "metadata");
   report.words = lower_case(fmt::format(
-      "{} <{}> <{}> <{}> <{}> <{}> <{}> {}", report.message, text_field(error, "type"),
+      "{} <{}> <{}> <{}> <{}> <{}> <{}> {}", own_words(report.message), text_field(error, "type"),
       text_field(error, "code"), text_field(error, "param"),
       text_field(field(error, "details"), "error_code"), text_field(metadata, "error_type"),
-      text_field(metadata, "limit_source"), text_field(metadata, "raw")));
+      text_field(metadata, "limit_source"), own_words(text_field(metadata, "raw"))));
   return report;
 }
 

@@ -88,7 +88,8 @@ void read_openai_usage(const Json& usage, const std::string& input_word,
     return count(field(usage, (word + "_tokens_details").c_str()), name);
   };
   const std::int64_t read = detail(input_word, "cached_tokens");
-  const std::int64_t written = detail(input_word, "cache_write_tokens");
+  const std::int64_t written = std::max(detail(input_word, "cache_write_tokens"),
+                                        count(usage, "cache_creation_input_tokens"));
   // Some servers count the cache or the thinking apart. The parts or the total then show it.
   const std::int64_t all = prompt.value_or(0);
   const std::int64_t fresh = read + written > all ? all : all - read - written;

@@ -52,10 +52,12 @@ Meter::~Meter() {
   save_time();
 }
 
-void Meter::count_reply(const std::string& settings_hash, Seconds took) {
+void Meter::count_reply(const std::string& settings_hash, const std::string& model, Seconds took) {
+  ++replies_;
   // A reply that took longer has sat out an outage, which says nothing about the next one.
   quickest_reply_ = std::min(took, quickest_reply_.value_or(Seconds(600)));
   std::unique_lock lock(mutex_);
+  night_.model = model;
   if (std::exchange(night_.answered_by, settings_hash) == settings_hash) return;
   lock.unlock();
   save_time();

@@ -35,14 +35,14 @@ class Meter {
   int parked() const { return parked_; }
   void count_experiment() { ++experiments_; }
   /// For a whole reply from the provider whose settings have this hash.
-  void count_reply(const std::string& settings_hash, Seconds took);
+  void count_reply(const std::string& settings_hash, const std::string& model, Seconds took);
 
   /// The limit that one more experiment would pass, beside those under way. It takes the place of
   /// `taking_over` of them.
   std::optional<Ending> bars_experiment(int taking_over = 0) const;
 
-  /// Whether a whole reply has arrived in this call.
-  bool has_had_reply() const { return quickest_reply_.has_value(); }
+  /// The whole ones of this call, on all targets.
+  int replies() const { return replies_; }
 
   /// Whether a reply as quick as the quickest so far would arrive in time.
   bool has_time_for_reply() const { return time_left() > quickest_reply_.value_or(Seconds(0)); }
@@ -64,6 +64,7 @@ class Meter {
   NightCount night_;
   Seconds earlier_;  ///< Of this night, before the search.
   Stopwatch watch_;
+  int replies_ = 0;
   int experiments_ = 0;
   int under_way_ = 0;
   int parked_ = 0;

@@ -26,14 +26,18 @@ class ModelSearch : public Searcher {
         meter_(meter),
         researcher_(lab, models.researcher,
                     {limits.repairs, limits.parallel, [this] { return !bars_request(); },
-                     [this](Seconds took) { meter_.count_reply(models_.settings_hash, took); },
-                     [this] { return meter_.is_time_short(); }, limits.allowance, limits.profile},
+                     [this](Seconds took) {
+                       meter_.count_reply(models_.settings_hash, models_.researcher.model(), took);
+                     },
+                     [this] { return meter_.replies(); }, [this] { return meter_.is_time_short(); },
+                     limits.allowance, limits.profile},
                     has_answered),
         profiling_(lab, limits.profile),
         saved_(pending_slots(lab.run().folder, kSlotPrefix)),
         digest_asked_at_(lab.run().digest.through) {}
 
   int under_way() const override { return static_cast<int>(lanes_.size()); }
+  int setbacks() const override { return failures_ + researcher_.rejections(); }
   int requests() const override { return researcher_.state().requests; }
   bool has_paid_work() const override { return taken_up_ < saved_.size(); }
   std::string dead_end() const override { return researcher_.state().dead_end; }
@@ -121,7 +125,10 @@ class ModelSearch : public Searcher {
 
   std::optional<Ending> bars_request() const {
     const Researcher::State& state = researcher_.state();
-    if (!state.dead_end.empty() || (failures_ >= kModelFailuresInARow && !state.has_answered)) {
+    // A server that has answered on another target is waited out on this one too.
+    const bool may_pass =
+        state.has_answered || (researcher_.rejections() > 0 && meter_.replies() > 0);
+    if (!state.dead_end.empty() || (failures_ >= kModelFailuresInARow && !may_pass)) {
       return Ending::model_failures;
     }
     if (state.spent_out == Reply::Kind::exhausted) return Ending::out_of_replies;

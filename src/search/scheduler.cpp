@@ -76,8 +76,9 @@ class Scheduler {
     std::vector<Front*> open;
     for (Front& front : fronts_) {
       if (!front.is_open) continue;
-      front.prospect = front.item->stake() * hope_after(misses_in_a_row(front.item->lab->run()) +
-                                                        front.searcher->under_way());
+      front.prospect = front.item->stake() *
+                       hope_after(misses_in_a_row(front.item->lab->run()) +
+                                  front.searcher->under_way() + front.searcher->setbacks());
       open.push_back(&front);
     }
     std::ranges::stable_sort(open, std::greater(), [](const Front* front) {
@@ -93,7 +94,7 @@ class Scheduler {
       const std::optional<Ending> ending = choice.second.ending;
       const std::string dead_end = front->searcher->dead_end();
       // A model that has answered on one target and fails on another is not at fault itself.
-      if (ending == Ending::model_failures && (meter_.has_had_reply() || !dead_end.empty()) &&
+      if (ending == Ending::model_failures && (meter_.replies() > 0 || !dead_end.empty()) &&
           set_aside(*front, dead_end.empty() ? "its replies were refused or failed." : dead_end)) {
         continue;
       }

@@ -23,6 +23,8 @@ class Searcher {
 
   virtual Next choose() = 0;
   virtual int under_way() const = 0;
+  /// Requests that came to nothing, for which other targets get their turn.
+  virtual int setbacks() const { return 0; }
   /// In flight, for the Observer.
   virtual int requests() const { return 0; }
   /// Whether an earlier call has left replies that are yet to be taken up.

@@ -19,7 +19,7 @@ Usage recorded_usage(const Account& account) {
 }  // namespace
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NightCount, is_under_way, seconds, usd, estimated_usd,
-                                   earlier_usd, answered_by)
+                                   earlier_usd, answered_by, model)
 
 NightCount read_night(const Account& account) {
   const fs::path path = account.folder / kNightFile;

@@ -106,7 +106,8 @@ TEST_P(EachProtocol, AConfusedModelGetsErrorsAndHarmsNothing) {
   ASSERT_EQ(server_.prompts().size(), 6);
   EXPECT_EQ(output_of("sed '/^# Turn 2/q' r/experiments/0001/conversation.md | grep -c '^<error'"),
             fmt::format("{}\n", confused.size()));
-  EXPECT_EQ(output_of("grep -c '^Not run' r/experiments/0001/conversation.md"), "184\n");
+  EXPECT_EQ(output_of("grep -c '^Not run: a reply may' r/experiments/0001/conversation.md"),
+            "184\n");
   EXPECT_THAT(request(2).answer, Not(HasSubstr("Replies left")));
   EXPECT_THAT(request(5).answer, HasSubstr("Replies left for this experiment: 1."));
   EXPECT_EQ(experiment(1).status, Status::model_error);
@@ -141,6 +142,28 @@ TEST_F(Conversation, AnyOtherEndHasTheWorkingCopyJudgedToo) {
     output_of(run("--experiments 1 --price 0,0,0,10 --budget-usd 0.65"));
     expect_halved();
   }
+}
+
+TEST_F(Conversation, NeitherHalfOfAChangeNorAThoughtIsSubmitted) {
+  server_.add(
+      {.text = "<think>Perhaps so:", .calls = {edit_call("us = 100;", "us = 1;"), kSubmit}});
+  server_.add(
+      {.calls = {edit_call("us = 100;", "us = 70;"), edit_call("us = 7;", "us = 50;"), kSubmit}});
+  server_.add({.calls = {edit_call("us = 70;", "us = 50;"), kSubmit}});
+  output_of(run());
+  expect_halved();
+  EXPECT_THAT(request(1).answer, HasSubstr("inside your thinking"));
+  EXPECT_THAT(request(2).answer, HasSubstr("an earlier call of this reply failed"));
+}
+
+TEST_F(Conversation, OneThatTheServerCannotReadDoesNotHoldUpTheNight) {
+  server_.add({.calls = {kHalve}});
+  script_ = [](const RecordedRequest&) {
+    return ScriptStep{.raw = RawResponse{500, "Template error"}};
+  };
+  output_of("TOY_RETRY_SECONDS=0.00001 " + run("--experiments 1 --hours 0.01"));
+  expect_halved();
+  EXPECT_EQ(server_.prompts().size(), 17);
 }
 
 TEST_F(Conversation, ARepairIsAConversationAboutTheRejectedKernel) {

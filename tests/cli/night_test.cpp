@@ -27,6 +27,7 @@ TEST_F(PaidNight, SteadyRepliesUseNineTenthsOfTheBudget) {
 TEST_F(Night, TheHoursBoundTheClosingMeasurementAndANewBaseline) {
   write_file(path("mine.md"), reply_changing("int part7_us = 1000;", "int part7_us = 1;"));
   output_of("toy_autokernel try mine.md --run r --device 0 && cp -r r moved");
+  write_night(path("moved"), {.is_under_way = true, .seconds = 1});
   // Side by side, since each is allowed 10 s.
   EXPECT_THAT(
       output_of("export TOY_JUDGE_SECONDS=500; TOY_CARD=Other toy_autokernel run --device 0 "
@@ -34,6 +35,7 @@ TEST_F(Night, TheHoursBoundTheClosingMeasurementAndANewBaseline) {
                 run("--hours 0.0001") + " && wait $!"),
       AllOf(HasSubstr("not measured afresh: the time is up"),
             HasSubstr("the time is up (--hours) before the search")));
+  EXPECT_FALSE(read_night({path("moved"), {}}).is_under_way);
 }
 
 TEST_F(Night, TheCommandThatStartedARunResumesIt) {

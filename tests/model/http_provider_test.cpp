@@ -2,6 +2,7 @@
 #include <set>
 
 #include "model_test.hpp"
+#include "src/model/cut_watch.hpp"
 
 namespace autokernel::model {
 namespace {
@@ -176,6 +177,18 @@ TEST_P(Http, WaitsOutAnythingOnceItHasAnsweredAndPaysNothingForIt) {
   EXPECT_THAT(error_of([&] { ask(*provider); }), HasSubstr("Add credit"));
 }
 
+TEST_P(Http, HandsBackAPromptThatAWorkingServerAlwaysFailsOn) {
+  options.has_answered = true;
+  options.patience.retry_unit = Seconds(1e-6);
+  for (const auto& [status, tries] : std::map<int, int>{{403, 12}, {500, 12}, {503, 14}}) {
+    serve({.key = kKey});
+    for (int i = 0; i < 13; ++i) server->add_raw({status, "<html>No</html>"});
+    server->add_reply("at last");
+    EXPECT_EQ(ask().kind, status == 503 ? Reply::Kind::complete : Reply::Kind::rejected);
+    EXPECT_EQ(server->prompts().size(), tries);
+  }
+}
+
 TEST_P(Http, APromptIsNotTooLongIfLongerOnesWereAnswered) {
   const auto provider = make_provider(options);
   server->add_reply("first");
@@ -209,7 +222,10 @@ TEST_P(Http, AServerThatHasGoneIsAnErrorOnlyBeforeANight) {
   EXPECT_THAT(verify_error(), AllOf(HasSubstr("cannot reach"), HasSubstr("--base-url")));
   options.has_answered = true;
   EXPECT_EQ(verify_error(), "no error");
+  options.earlier_model = std::exchange(options.model, "");
   const auto provider = make_provider(options);
+  provider->verify();
+  EXPECT_EQ(provider->model(), "claude-opus-5");
   provider->charge_to(&*budget);
   int tries = 0;
   EXPECT_THROW(provider->ask(prompt,
@@ -339,6 +355,24 @@ TEST_P(Http, NoticesACountThatIsStuckAtAContextLength) {
   }
 }
 
+TEST(CutWatch, NoticesAConversationThatLosesItsFirstMessages) {
+  const auto last_fit = [](const std::vector<std::size_t>& counts) {
+    CutWatch watch;
+    Prompt prompt{"", std::string(40'000, 'x')};
+    std::optional<std::size_t> fit;
+    for (const std::size_t count : counts) {
+      fit = watch.fitting_bytes(prompt, count);
+      prompt.turns.push_back({.calls = {{.result = std::string(12'000, 'x')}}});
+    }
+    return fit;
+  };
+  EXPECT_EQ(last_fit({11'000, 15'000, 12'000}), 52'500);
+  EXPECT_FALSE(last_fit({11'000, 15'000, 18'000}));
+  EXPECT_FALSE(last_fit({11'000, 25'000, 18'000})) << "only its thinking was dropped";
+  EXPECT_FALSE(last_fit({11'000, 3'300, 3'400})) << "what was cached is not counted";
+  EXPECT_FALSE(last_fit({10'000, 10'000, 10'000}));
+}
+
 TEST_P(Http, StopsInsideATransferAndCountsIt) {
   serve({.fallback = [](const RecordedRequest&) {
     request_stop();
@@ -389,7 +423,7 @@ TEST_P(Http, VerifyToleratesAServerThatListsNoModels) {
 
 TEST_P(Http, VerifyChoosesAServersOnlyModel) {
   clear_provider_variables();
-  serve({.models = {"local.gguf"}});
+  serve({.models = {"local.gguf"}, .loading_lookups = 3});
   const auto provider = make_provider(options);
   provider->verify();
   EXPECT_EQ(provider->model(), "local.gguf");

@@ -242,6 +242,15 @@ TEST(Charge, AnUnlistedModelCostsWhatIsReportedOrElseTheMost) {
   EXPECT_DOUBLE_EQ(usd(R"(,"cost":0.6,"cost_details":{"upstream_inference_cost":0.6})"), 0.6);
 }
 
+TEST(Charge, CoversACacheWriteThatAGatewayCountsInAnthropicsWords) {
+  const Outcome outcome = read_events(
+      kOpenAiChat,
+      {kHello, finish_chunk("stop"),
+       R"({"usage":{"prompt_tokens":10000,"completion_tokens":100,"cache_creation_input_tokens":9000}})"});
+  EXPECT_DOUBLE_EQ(Tariff{"claude-opus-5-6"}.charge(outcome.metering, 40'000, 64'000).usd.value(),
+                   0.078);
+}
+
 TEST(Charge, CoversThinkingThatWasShownAndNotCounted) {
   const std::string thinking =
       R"({"choices":[{"delta":{"reasoning":")" + std::string(20'000, 'x') + R"("}}]})";
@@ -345,6 +354,12 @@ TEST(Classify, TellsEachProvidersErrorsApart) {
       {400, R"("message":"context deadline exceeded")", Ending::rejected},
       {400, R"("message":"max_tokens is too large")", Ending::rejected},
       {429, R"("message":"Too many tokens, please wait")", Ending::unavailable},
+      {400, R"("message":"Failed to parse the call: // the register budget is exceeded")",
+       Ending::rejected},
+      {500, R"("message":"error parsing tool call: raw='int context_length;'")",
+       Ending::unavailable},
+      {400, R"("message":"[{'msg': 'Field required', 'input': 'Too many tokens spend enough'}]")",
+       Ending::rejected},
       {422, "", Ending::rejected},
       {408, "", Ending::unavailable},
       {409, "", Ending::unavailable},

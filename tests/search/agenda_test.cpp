@@ -137,6 +137,31 @@ TEST(Agenda, GoesOnWithoutATargetThatFailsUntilNoneIsLeft) {
   EXPECT_THROW(night.search(night.model, {}), Error);
 }
 
+TEST(Agenda, ABlipCostsNoTargetThatHasYetToBeAnswered) {
+  ModelNight night;
+  for (int count = 0; count < 3; ++count) night.add(0.3, 300, 300);
+  FakeProvider model;
+  model.add(slower_kernel(0));
+  for (int count = 0; count < 20; ++count) model.replies.push_back({Reply::Kind::rejected});
+  for (int number = 1; number < 6; ++number) model.add(slower_kernel(number));
+  EXPECT_EQ(night.search(model, {.experiments = 6}), Ending::experiments);
+  for (int index = 0; index < 3; ++index) {
+    EXPECT_EQ(night.parts[index]->why_set_aside, "");
+    EXPECT_EQ(night.tried(index), 2);
+  }
+}
+
+TEST(Agenda, ATargetThatIsAlwaysRefusedDoesNotHoldUpAResumedNight) {
+  ModelNight night;
+  night.add(0.4, 300, 300);
+  night.add(0.2, 300, 300);
+  write_night(night.whole.folder, {.is_under_way = true, .answered_by = "-"});
+  FakeProvider model;
+  for (int count = 0; count < 3; ++count) model.add("", Reply::Kind::refused);
+  night.search(model, {.experiments = 3});
+  EXPECT_GT(night.tried(1), 0);
+}
+
 TEST(Agenda, TheModelsTimeCountsOursOnlyWhereItBeatsTheProfile) {
   ModelNight night;
   night.add(0.4, 200, 200);

@@ -113,8 +113,9 @@ class ReplyServer::Implementation {
     return options_.models.empty() || std::ranges::count(options_.models, model) > 0;
   }
 
-  RawResponse describe_models(Dialect dialect, const std::string& path) const {
+  RawResponse describe_models(Dialect dialect, const std::string& path) {
     const std::string list = "/v1/models";
+    if (++lookups_ <= options_.loading_lookups) return {503, "Loading model"};
     if (!options_.has_models_endpoint || !(path + "/").starts_with(list + "/")) {
       return {404, "Not Found", {{"content-type", "text/plain"}}};
     }
@@ -177,6 +178,7 @@ class ReplyServer::Implementation {
   }
 
   ReplyServerOptions options_;
+  std::atomic<int> lookups_ = 0;
   httplib::Server server_;
   std::thread listener_;
   std::atomic<bool> is_closing_ = false;

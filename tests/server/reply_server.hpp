@@ -83,6 +83,7 @@ struct ReplyServerOptions {
   std::string key;                  ///< Empty: none is needed.
   std::vector<std::string> models;  ///< Empty: every name is accepted.
   bool has_models_endpoint = true;
+  int loading_lookups = 0;  ///< So many get a 503 first.
   bool reports_usage = true;
   /// Answers, one call at a time, when the queue is empty. With no answer from it either, the
   /// server says 402, which stops a run instead of letting it spin. It must not call the server.

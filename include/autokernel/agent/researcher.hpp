@@ -21,6 +21,7 @@ class Researcher {
     std::function<bool()>
         allows_more;  ///< Whether an experiment under way may make another request.
     std::function<void(Seconds took)> on_whole_reply;
+    std::function<int()> whole_replies;   ///< So far, on all targets.
     std::function<bool()> is_time_short;  ///< Called without the baton.
     Allowance allowance;
     bool uses_nsight = true;
@@ -43,6 +44,10 @@ class Researcher {
   const State& state() const { return state_; }
 
   const Terms& terms() const { return terms_; }
+
+  /// The prompts that were turned down since the last whole reply on any target, and one for each
+  /// earlier spell of that.
+  int rejections() const;
 
   /// Adds an exchange and saves it: the first for the assignment, and later ones to repair the
   /// candidate. False if there is none.
@@ -72,6 +77,8 @@ class Researcher {
   std::size_t known_room_bytes_ = SIZE_MAX;
   std::size_t suspected_room_bytes_ = SIZE_MAX;
   int replies_until_cleared_ = 0;
+  /// By the number of whole replies before them. A reply on this target clears it.
+  std::map<int, int> rejections_;
   bool do_tools_work_ = false;
   bool are_tools_refused_ = false;
   int replies_until_tools_ = 0;

@@ -108,6 +108,7 @@ struct ProviderOptions {
   fs::path steps;                  ///< For `steps`: the folder of requests and their replies.
   bool allows_plain_http = false;  ///< Whether a key may leave this machine unencrypted.
   bool has_answered = false;       ///< Earlier this night, under these very options.
+  std::string earlier_model;       ///< The one that answered then.
   Patience patience;
 };
 

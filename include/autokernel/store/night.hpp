@@ -17,6 +17,7 @@ struct NightCount {
   double estimated_usd = 0;  ///< The part of `usd` that no server confirmed.
   double earlier_usd = 0;    ///< What had been spent before this night.
   std::string answered_by;   ///< A hash of the settings under which a model last answered well.
+  std::string model;         ///< Its name, which a server that is away cannot give.
 };
 
 /// The runs that share their nights, and the folder that counts them: a run's own, or a plan's.

@@ -1,6 +1,7 @@
 // autokernel with FakeJudge behind `run` and `try`, for tests that need hundreds of experiments.
 // Pass --device 0. Each judgement takes TOY_JUDGE_SECONDS, and TOY_CARD names the card.
-// Retries wait a hundredth as long, and TOY_PATIENCE_SECONDS is how long a reply may stall.
+// A second of waiting to retry takes TOY_RETRY_SECONDS, and TOY_PATIENCE_SECONDS is how long a
+// reply may stall.
 
 #include <cstdlib>
 
@@ -29,6 +30,9 @@ int main(int argc, char** argv) {
   autokernel::Patience patience{.retry_unit = autokernel::Seconds(0.01)};
   if (const char* seconds = std::getenv("TOY_PATIENCE_SECONDS")) {
     patience.progress = autokernel::Seconds(std::stod(seconds));
+  }
+  if (const char* seconds = std::getenv("TOY_RETRY_SECONDS")) {
+    patience.retry_unit = autokernel::Seconds(std::stod(seconds));
   }
   return autokernel::run_command_line(argc, argv, autokernel::make_toy_judge, patience);
 }
