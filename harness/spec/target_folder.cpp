@@ -42,8 +42,11 @@ bool is_target_file(const fs::path& path) {
 }
 
 bool is_python_target_file(const fs::path& path) {
+  // Nothing can import what a file manager leaves, such as "._op.py" or "op (1).py".
+  static const std::regex kModule(R"(\w+\.py)");
+  const std::string name = path.filename();
   std::error_code missing;
-  return (path.extension() == ".py" || path.filename() == kSignatureFile) &&
+  return (std::regex_match(name, kModule) || name == kSignatureFile) &&
          fs::exists(path.parent_path() / kSignatureFile, missing);
 }
 

@@ -35,7 +35,13 @@ fs::path plan_to_export(const Arguments& arguments) {
   const fs::path named = arguments.run.empty() ? arguments.target : arguments.run;
   if (named.empty() || !is_plan(named)) return {};
   const fs::path night = chosen_folder(arguments, arguments.rehearsal);
-  return arguments.kernel.empty() && is_plan(night) ? night : named;
+  if (!arguments.kernel.empty() || !is_plan(night)) return named;
+  // The user has consented to the code that this plan names, and to no other.
+  if (read_plan(night) == read_plan(named)) return night;
+  throw Error(
+      "the night in {0} is over another plan than {1}. Export that night with --run {0}, or the "
+      "shipped kernels with --kernel best.",
+      shell_word(night), shell_word(named));
 }
 
 }  // namespace

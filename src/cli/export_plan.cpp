@@ -19,6 +19,7 @@ constexpr const char* kUsualPackageName = "fast";
 bool fill_part(PackagePart& part, Arguments arguments, const fs::path& night,
                const std::optional<Machine>& gpu, Console& console) {
   const PlanTarget& entry = part.entry;
+  refuse_link(night / entry.name);
   std::optional<Run> run = read_run(night / entry.name);
   if (run && (!run->best().leads() || !arguments.kernel.empty())) run.reset();
   arguments.target.clear();

@@ -226,10 +226,12 @@ bool is_vouched_for(const Arguments& arguments, const Run& run, int id) {
     add_kernels(read_target_folder(*folder));
   if (std::error_code missing; arguments.from != "best" && fs::exists(arguments.from, missing))
     known.push_back(read_kernel_folder(arguments.from));
-  const std::optional<int> parent = run.at(id).parent;
+  std::set<int> needed{id};
+  for (const Experiment& experiment : run.experiments)
+    needed.insert(experiment.parent.value_or(id));
   return std::ranges::all_of(run.experiments, [&](const Experiment& experiment) {
-    // Any kernel that has led may be fallen back on.
-    if (!experiment.leads() && experiment.id != id && experiment.id != parent) return true;
+    // Any kernel that has led may be fallen back on, and any parent may be measured against.
+    if (!experiment.leads() && !needed.contains(experiment.id)) return true;
     if (experiment.is_blank()) return true;
     const SourceTree kernel = rebuild_kernel(run, experiment.id);
     return std::ranges::any_of(

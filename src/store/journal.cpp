@@ -43,7 +43,18 @@ std::vector<std::string> pending_slots(const fs::path& run_folder, std::string_v
 }
 
 Journal read_journal(const fs::path& folder) {
-  return read_record<Journal>(folder / kJournalFile);
+  auto journal = read_record<Journal>(folder / kJournalFile);
+  // A kernel's files are written under their names, which must not lead out of their folder.
+  const auto check = [&](const std::optional<SourceTree>& kernel) {
+    if (!kernel ||
+        std::ranges::all_of(*kernel, is_kernel_file_name, &SourceTree::value_type::first))
+      return;
+    throw Error("{} is damaged: it names a file that no kernel can have. Delete that folder.",
+                folder.string());
+  };
+  check(journal.kernel);
+  for (const Exchange& exchange : journal.exchanges) check(exchange.working_copy);
+  return journal;
 }
 
 void write_journal(const fs::path& folder, const Journal& journal) {

@@ -38,6 +38,24 @@ void refuse_foreign_folder(const fs::path& folder, std::string_view mark) {
   }
 }
 
+/// Other threads write by path, so they may have made a renamed folder anew, for a reply that was
+/// paid for. A folder with a lock file is another run's.
+void bring_along(const fs::path& old_place, const fs::path& new_place) {
+  std::error_code error;
+  if (fs::exists(old_place / "run.lock", error) || !fs::is_directory(new_place, error)) return;
+  for (const auto& entry : fs::directory_iterator(old_place, error)) {
+    const fs::path name = entry.path().filename();
+    if (name != kPendingFolder && name != kRetractionsFolder && name != kDigestFile &&
+        name != kNightFile && name != "report.html") {
+      continue;
+    }
+    fs::copy(entry.path(), new_place / name,
+             fs::copy_options::recursive | fs::copy_options::overwrite_existing, error);
+    if (!error) fs::remove_all(entry.path(), error);
+  }
+  fs::remove(old_place, error);
+}
+
 }  // namespace
 
 RunLock::RunLock(const fs::path& folder, std::string_view mark) : folder_(folder) {
@@ -68,6 +86,7 @@ RunLock::RunLock(const fs::path& folder, std::string_view mark) : folder_(folder
 }
 
 RunLock::~RunLock() {
+  if (const std::optional<fs::path> new_place = moved_to()) bring_along(folder_, *new_place);
   close(folder_descriptor_);
   close(descriptor_);
 }

@@ -62,24 +62,6 @@ void prune_pending(const fs::path& run_folder) {
   fs::remove(run_folder / kPendingFolder, ignored);
 }
 
-/// Other threads write by path, so they may have made a renamed folder anew, for a reply that was
-/// paid for. A folder with a lock file is another run's.
-void bring_along(const fs::path& old_place, const fs::path& new_place) {
-  std::error_code error;
-  if (fs::exists(old_place / "run.lock", error) || !fs::is_directory(new_place, error)) return;
-  for (const auto& entry : fs::directory_iterator(old_place, error)) {
-    const fs::path name = entry.path().filename();
-    if (name != kPendingFolder && name != kRetractionsFolder && name != kDigestFile &&
-        name != kNightFile && name != "report.html") {
-      continue;
-    }
-    fs::copy(entry.path(), new_place / name,
-             fs::copy_options::recursive | fs::copy_options::overwrite_existing, error);
-    if (!error) fs::remove_all(entry.path(), error);
-  }
-  fs::remove(old_place, error);
-}
-
 }  // namespace
 
 RunWriter::RunWriter(const fs::path& folder)
@@ -91,9 +73,7 @@ RunWriter::RunWriter(const fs::path& folder)
 }
 
 RunWriter::~RunWriter() {
-  const std::optional<fs::path> moved_to = lock_.moved_to();
-  if (moved_to) bring_along(run_.folder, *moved_to);
-  prune_pending(moved_to.value_or(run_.folder));
+  prune_pending(lock_.moved_to().value_or(run_.folder));
 }
 
 void RunWriter::require_in_place() const {

@@ -85,6 +85,25 @@ TEST_F(PlanNight, RunsNoPythonOfAFolderThatIsOnlyResumed) {
   EXPECT_FALSE(fs::exists(path("ran")));
 }
 
+TEST_F(PlanNight, IsExportedOnlyUnderItsOwnPlanAndThroughNoLink) {
+  ModelPlan plan = plan_of_two_norms();
+  plan.model.source = "theirs.py";
+  write_plan(path("results/plan"), plan);
+  expect_refusal("autokernel export --target plan --out fast", "is over another plan");
+  fs::create_directory_symlink(path("plan"), path("results/plan/wide"));
+  expect_refusal("autokernel export --run results/plan --out fast", "a link is never followed");
+}
+
+TEST_F(PlanNight, ThatIsRenamedWhileLiveStopsInOnePiece) {
+  write_file(path("first.md"), "kernel.cu\n```cuda\nus = 9;\n```\n");
+  output_of(
+      "toy_autokernel run --device 0 --from none --target plan --run r --command 'mv r moved; cat "
+      "first.md'",
+      2);
+  EXPECT_FALSE(fs::exists(path("r")));
+  EXPECT_TRUE(read_night({path("moved"), {}}).is_under_way);
+}
+
 TEST_F(PlanNight, HandsItsLessonsAndDirectionsToEachTarget) {
   write_file(path("first.md"), "Hypothesis: A bold idea.\n\nkernel.cu\n```cuda\nus = 9;\n```\n");
   const std::string run = "toy_autokernel run --device 0 --from none --target plan ";

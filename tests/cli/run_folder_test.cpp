@@ -127,6 +127,15 @@ TEST_F(RunFolder, RunsNothingPendingNativelyWithoutConsent) {
   expect_refusal(sweep, "--allow-host-code");
 }
 
+TEST_F(RunFolder, HasNoFileWrittenWhereItsJournalSays) {
+  record_toy_run({"us = 100;"});
+  SourceTree kernel = kernel_with("us = 50;");
+  kernel["../../outside.h"] = "";
+  write_journal(pending_folder(path("r"), "try-1"), {.kernel = kernel});
+  EXPECT_THAT(shell(toy_run_ + "--experiments 0").errors, HasSubstr("no kernel can have"));
+  EXPECT_FALSE(fs::exists(path("outside.h")));
+}
+
 TEST_F(RunFolder, HasNoLinkFollowed) {
   record_toy_run({"us = 100;"});
   write_file(path("private/journal.json"), "a secret");

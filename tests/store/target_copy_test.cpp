@@ -34,6 +34,16 @@ TEST_F(TargetCopy, OutlivesTheUsersFolderAndAMove) {
   EXPECT_FALSE(reopened().is_builtin);
 }
 
+TEST_F(TargetCopy, PassesOverWhatAFileManagerLeavesBesidePython) {
+  Target target = builtin_target("rmsnorm");
+  target.files[kSignatureFile] = "{}\n";
+  target.files["reference.py"] = "pass\n";
+  start_run(target);
+  for (const char* name : {"._reference.py", "reference (1).py", "reference - Copy.py"})
+    write_file(folder_ / "target" / name, "\xFF");
+  EXPECT_EQ(reopened().files, target.files);
+}
+
 TEST_F(TargetCopy, KeepsTheUsersShapesAndStaysBuiltIn) {
   Target target = builtin_target("rmsnorm");
   set_shapes(target, {"rows=5,width=1536,weight=3"});

@@ -23,6 +23,7 @@ class RunLock {
   /// Creates the folder. Throws RunInUse, or Error if it is unwritable or holds something else
   /// but not the file `mark`.
   explicit RunLock(const fs::path& folder, std::string_view mark = "run.json");
+  /// If the folder was renamed, brings along what has been written to its old place since.
   ~RunLock();
   RunLock(const RunLock&) = delete;
   RunLock& operator=(const RunLock&) = delete;
