@@ -350,9 +350,9 @@ TEST(PlainText, ACallThatIsCutOrOnlyThoughtOfIsNotMade) {
 
 TEST(PlainText, NoPartOfACallIsPassedOver) {
   const std::string pair = "<text name=\"old_text\">a</text>\n<text name=\"new_text\">b</text>\n";
-  for (const std::string& edit :
-       {"<call name=\"edit\">\n" + pair + pair, "First: <call name=\"edit\">\n" + pair,
-        "<call name=\"edit\">\n<text name=\"content\">\n// </think>\n</text>\n"}) {
+  for (const std::string& edit : std::vector<std::string>{
+           "<call name=\"edit\">\n" + pair + pair, "First: <call name=\"edit\">\n" + pair,
+           "<call name=\"edit\">\n<text name=\"content\">\n// </think>\n</text>\n"}) {
     const Turn turn = read_turn(edit + "</call>\n<call name=\"submit\"/>\n");
     ASSERT_EQ(turn.calls.size(), 2) << edit;
     EXPECT_TRUE(turn.calls[0].is_error) << edit;
