@@ -4,6 +4,7 @@ import copy
 import importlib
 import json
 import os
+import pickle
 import threading
 import unittest
 from pathlib import Path
@@ -222,6 +223,36 @@ class Generate(unittest.TestCase):
             model.model.layers[0].mlp.act_fn = torch.nn.ReLU()
         self.assert_same("changed since apply")
 
+    def test_replaced_code_and_settings_take_the_models_own_code(self):
+        def replace_a_method(model):
+            """As prompt tuning does."""
+
+            def prepare(*args, **kwargs):
+                return usual(*args, **kwargs) | {"position_ids": None}
+
+            usual = model.prepare_inputs_for_generation
+            model.prepare_inputs_for_generation = prepare
+
+        with mock.patch.object(modeling_llama, "rotate_half", torch.neg):
+            self.assert_same("changed since apply")
+        self.assert_close(lambda model: forced(model, 2, **prompt(3)).logits)
+        for change, reason in (
+            (lambda model: model.config.update({"is_causal": False}), "changed since apply"),
+            (replace_a_method, "prepare_inputs_for_generation() of its own"),
+        ):
+            for model in self.model, self.original:
+                change(model)
+            self.assert_same(reason)
+
+    def test_a_window_that_only_the_cache_has(self):
+        self.use(build(attention_chunk_size=4))
+        self.assert_same("sliding windows")
+
+    def test_a_kernel_that_does_not_load_takes_the_models_own_code(self):
+        kernel = importlib.import_module("fast._decoder.kernels").Kernel
+        with mock.patch.object(kernel, "prepare", side_effect=RuntimeError("another GPU")):
+            self.assert_same("another GPU")
+
     def test_a_second_call_at_once_takes_the_models_own_code(self):
         def interrupt(ids, scores):
             other = threading.Thread(target=lambda: seen.append(forced(self.model, 2, **prompt(4))))
@@ -244,6 +275,8 @@ class Generate(unittest.TestCase):
         self.assert_same("not patched")
         self.assertEqual(fast.kernel_calls(), before)
         self.assertNotIn("generate", vars(self.model))
+        fast.apply(self.model)
+        self.assertEqual(fast.apply(pickle.loads(pickle.dumps(self.model)))["decoder-layer"], [""])
 
     def test_a_model_goes_by_what_it_computes(self):
         def interleave(x):
@@ -266,6 +299,16 @@ class Generate(unittest.TestCase):
         proof = fast.prove(whole.model, whole.steps, lambda call: 1.0)
         self.assertEqual((len(proof.steps), proof.refusal), (3, ""))
         self.assertTrue(all(count > before[name] for name, count in fast.kernel_calls().items()))
+
+    def test_the_proof_does_not_hold_the_originals_luck_against_a_patch(self):
+        def logits(model):
+            calls.append(forced(model, 1, **prompt(4)).logits)
+            return calls[0 if len(calls) == 2 else -1]  # The original's first equals fp32's.
+
+        calls = []
+        proof = fast.prove(self.model, {"prefill": logits}, lambda call: 1.0)
+        self.assertEqual(proof.refusal, "")
+        self.assertFalse(torch.equal(calls[1][0], calls[3][0]))
 
     def test_the_proof_refuses_a_patch_that_is_wrong(self):
         def logits(model):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import sys
 from typing import Any
 
 import torch
@@ -15,6 +16,13 @@ HIDDEN, INTERMEDIATE, KV_HEADS, LOGITS, TOKENS = 24, 40, 2, 64, 8
 # The model's norms round to fp32.
 MOST_DIFFERENCE = 1e-4
 EXACT_ATTENTIONS = ("eager", "sdpa", "flex_attention", *(f"flash_attention_{n}" for n in "234"))
+# Our loop stands for these. Prompt tuning, for one, adds its tokens in the first.
+LOOP_METHODS = (
+    "prepare_inputs_for_generation",
+    "_prefill",
+    "_sample",
+    "_update_model_kwargs_for_generation",
+)
 
 
 def _has_other_forward(module: nn.Module) -> bool:
@@ -30,19 +38,46 @@ def _has_hook(module: nn.Module) -> bool:
     return bool(homes - {"transformers.utils.output_capturing"})
 
 
+def _factors(holder: Any) -> dict[str, float]:
+    return {name: value for name, value in vars(holder).items() if type(value) is float}
+
+
+def _drops_out(module: nn.Module, factors: dict[str, float]) -> bool:
+    rates = (rate for name, rate in factors.items() if name == "p" or "dropout" in name)
+    return module.training and any(rates)
+
+
+def _library_code(model: Any) -> list[Any]:
+    """The functions of transformers that people replace."""
+    import transformers  # A Python file's model is profiled without it.
+
+    attention = model.config._attn_implementation
+    if attention not in EXACT_ATTENTIONS:
+        raise Unsupported(f"its attention is {attention}")
+    loop = [getattr(transformers.GenerationMixin, name, None) for name in LOOP_METHODS]
+    for name, usual in zip(LOOP_METHODS, loop):
+        if getattr(getattr(model, name, None), "__func__", None) is not usual:
+            raise Unsupported(f"it has a {name}() of its own")
+    homes = [it.__module__ for it in type(model).__mro__]
+    files = [vars(sys.modules[it]) for it in homes if it.startswith("transformers.models.")]
+    helpers = [it for file in files for it in file.values() if callable(it)]
+    attentions = map(transformers.modeling_utils.ALL_ATTENTION_FUNCTIONS.get, EXACT_ATTENTIONS)
+    return [*attentions, *loop, *helpers]
+
+
 def fingerprint(model: Any) -> list[Any]:
     """Equal for as long as a check holds. Raises Unsupported for what the kernels would pass over."""
-    if model.config._attn_implementation not in EXACT_ATTENTIONS:
-        raise Unsupported(f"its attention is {model.config._attn_implementation}")
     if nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks:
         raise Unsupported("all modules have a hook")
-    found = []
+    is_causal = getattr(model.config, "is_causal", True)
+    found = [is_causal, _factors(model.config), *_library_code(model)]
     for path, module in model.named_modules():
         if _has_hook(module) or _has_other_forward(module):
             raise Unsupported(f"{path or 'the model'} has a hook, or another forward")
-        if module.training and getattr(module, "attention_dropout", 0):
+        factors = _factors(module)
+        if _drops_out(module, factors):
             raise Unsupported("its dropout is on: call eval()")
-        found.append((type(module).forward, vars(module).get("scaling")))
+        found.append((type(module).forward, factors, list(module._buffers)))
     return found
 
 

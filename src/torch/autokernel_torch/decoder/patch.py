@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import GenerationMixin
+from transformers import GenerationMixin, MaxLengthCriteria
 
 from .equivalence import checked_structure, fingerprint
 from .kernels import Kernels
@@ -49,7 +49,7 @@ class _Patch:
             try:
                 steps = Steps(model, self.kernels, request.batch)
                 steps.reserve(capacity)
-            except (torch.OutOfMemoryError, ValueError) as error:
+            except (RuntimeError, ValueError) as error:  # Such as no memory, or another GPU.
                 raise Unsupported(str(error).split("\n")[0]) from None
         steps.model = model
         self.steps = steps
@@ -60,7 +60,7 @@ class _Patch:
     ) -> tuple[Request, Steps]:
         """Raises Unsupported, and then has changed nothing of the caller's."""
         if fingerprint(model) != self.checked:
-            raise Unsupported("its modules have changed since apply()")
+            raise Unsupported("its modules or settings have changed since apply()")
         structure = structure_of(model)
         request = Request(structure, ids, end, config, arguments)
         self.kernels.require(structure, request.batch, capacity_for(*[request.longest] * 2))
@@ -74,9 +74,9 @@ class _Patch:
             return logits
         packing = Packing(request.paddings, request.length)
         prompt = request.ids, request.positions
-        return steps.logits_of(
-            prefill(steps.model, self.kernels.pointwise, packing, *prompt, steps.caches)
-        )
+        with packing.backends():
+            last = prefill(steps.model, self.kernels.pointwise, packing, *prompt, steps.caches)
+        return steps.logits_of(last)
 
 
 _patches: weakref.WeakKeyDictionary[nn.Module, _Patch] = weakref.WeakKeyDictionary()
@@ -96,7 +96,9 @@ def _sample(
     reason = "another generate() is under way, or several GPUs keep in step"
     if not synced_gpus and patch.in_use.acquire(blocking=False):
         try:
-            end = stopping_criteria.max_length
+            # A subclass need not stop at its max_length.
+            ends = [it.max_length for it in stopping_criteria if type(it) is MaxLengthCriteria]
+            end = min(ends, default=None)
             request, steps = patch.admit(model, input_ids, end, generation_config, arguments)
         except Unsupported as error:
             reason = str(error)
@@ -147,7 +149,8 @@ def apply(root: nn.Module, kernels: Kernels) -> list[str]:
         if not isinstance(model, GenerationMixin):
             continue
         try:
-            if "generate" in vars(model) or type(model)._sample is not GenerationMixin._sample:
+            # A patched model comes back from torch.load with its class's, as an attribute.
+            if getattr(model.generate, "__func__", None) is not type(model).generate:
                 raise Unsupported("it has a generate() of its own")
             _patches[model] = _Patch(model, kernels)
         except Unsupported as error:

@@ -1,5 +1,6 @@
 """A prompt's pass through the layers: PyTorch's products and attention, with no work on padding."""
 
+import contextlib
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -7,10 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .structure import Structure
 
 Caches = Sequence[Sequence[Tensor]]  # For each layer, its keys and values or nothing.
+UNPLANNED = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Packing:
@@ -28,6 +31,10 @@ class Packing:
 
     def pack(self, padded: Tensor) -> Tensor:
         return torch.cat([padded[rows, padding:].flatten() for rows, padding in self.runs])
+
+    def backends(self) -> contextlib.AbstractContextManager[Any]:
+        """cuDNN builds a plan for each new length, which takes longer than most prefills."""
+        return sdpa_kernel(UNPLANNED) if len(self.runs) > 1 else contextlib.nullcontext()
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, cache: Sequence[Tensor]) -> Tensor:
         """Each is [tokens, heads, head_dim]. It also stores k and v."""

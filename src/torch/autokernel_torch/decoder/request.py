@@ -64,6 +64,7 @@ class Request:
             raise Unsupported("the positions go past the prompt's length")
         # The last token needs no slot.
         self.longest = self.length + max(end - ids.shape[1] - 1, 0)
+        self._require_windows(model.windows)
         self.is_plain_prompt = (
             self.stored == 0
             and "inputs_embeds" not in given
@@ -81,6 +82,13 @@ class Request:
             raise Unsupported("the cache is quantized, offloaded or of another kind")
         is_users = getattr(self.cache, "_is_user_defined", False)
         self.is_cache_wanted = is_users or self.config.return_dict_in_generate
+
+    def _require_windows(self, windows: list[int | None]) -> None:
+        """Some models mask nothing, and have a window only as far as their cache drops keys."""
+        slides = [layer.is_sliding for layer in self.cache.layers] or [False] * len(windows)
+        for window, does_slide in zip(windows, slides):
+            if does_slide != bool(window) and self.longest > (window or 0):
+                raise Unsupported("the cache does not have the model's sliding windows")
 
     def copy_cache_to(self, steps: Steps) -> None:
         """After the model's own prefill. A sliding layer holds only the last keys."""

@@ -94,7 +94,7 @@ def structure_of(model: Any, tensors: Mapping[str, Tensor] | None = None) -> Str
     """It goes by names and shapes; equivalence.py checks the rest. `tensors` replace the model's."""
     tensors = tensors or dict(model.named_parameters(remove_duplicate=False))
     config = getattr(model, "config", None)
-    paths = layer_paths(tensors, getattr(config, "num_hidden_layers", 1))
+    paths = layer_paths(tensors, getattr(config, "num_hidden_layers", 1) or 1)
     wanted = {EMBEDDING, NORM, HEAD, *(path for layer in paths for path in layer.values())}
     if missing := wanted - tensors.keys():
         raise Unsupported(f"it has no {min(missing)}")
@@ -107,7 +107,10 @@ def structure_of(model: Any, tensors: Mapping[str, Tensor] | None = None) -> Str
     if getattr(rotary, "rope_type", None) not in FIXED_ROPE_TYPES:
         raise Unsupported(f"its RoPE is none of {', '.join(FIXED_ROPE_TYPES)}")
     epsilons = {vars(part).get("variance_epsilon") for part in model.modules()} - {None}
-    head_dim = getattr(model.model.layers[0].self_attn, "head_dim", None)
+    attentions = [layer.self_attn for layer in model.model.layers]
+    if any(getattr(it, "layer_idx", index) != index for index, it in enumerate(attentions)):
+        raise Unsupported("its layers are not in the order of their layer_idx")
+    head_dim = getattr(attentions[0], "head_dim", None)
     if len(epsilons) != 1 or head_dim is None:
         raise Unsupported("it has no one epsilon and head size")
     if any(layers[0][name].shape != (head_dim,) for name in HEAD_NORMS.keys() & layers[0].keys()):
