@@ -13,7 +13,7 @@ import torch
 from .channel import Message, Refusal, Task, serve_task
 from .operation import use_device
 from .peers import gpu_us
-from .whole_model import load_model
+from .whole_model import load_model, within_memory
 
 LARGEST_ERROR = 1e30  # JSON has no infinity.
 
@@ -44,14 +44,15 @@ def _prove(request: Message) -> Task:
     sys.path.insert(0, request["folder"])
     package = importlib.import_module(request["name"])
     yield "loading the model"
-    whole = load_model(package.PLAN["model"], device)
-    model, steps = whole.model, whole.steps
-    yield "comparing the patched model with the original"
-    if whole.generate or device.type != "cuda":
-        proof = package.prove(model, steps)
-    else:
-        graphed = {f"{name} in a CUDA graph": step for name, step in steps.items()}
-        proof = package.prove(model, graphed, _in_graph_us)
+    with within_memory():
+        whole = load_model(package.PLAN["model"], device)
+        model, steps = whole.model, whole.steps
+        yield "comparing the patched model with the original"
+        if whole.generate or device.type != "cuda":
+            proof = package.prove(model, steps)
+        else:
+            graphed = {f"{name} in a CUDA graph": step for name, step in steps.items()}
+            proof = package.prove(model, graphed, _in_graph_us)
     figures = [
         step._replace(
             original_error=min(step.original_error, LARGEST_ERROR),

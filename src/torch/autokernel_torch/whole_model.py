@@ -1,10 +1,12 @@
 """Builds the model that a plan names, and the steps by which it is measured."""
 
+import contextlib
 import functools
 import json
+import re
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +21,11 @@ from .user_code import UserCode
 USUAL_DETAILS = {"batch": 1, "prompt_tokens": 512, "new_tokens": 256, "dtype": None}
 PADDED_PROMPT_TOKENS, PADDED_NEW_TOKENS = 32, 8
 MOST_CONFIG_BYTES = 1 << 24
+# Of config.json. They do not say what the model computes, and may name code to be downloaded.
+IGNORED_KEYS = re.compile(
+    r".*_implementation(_internal)?|return_dict|output_(attentions|hidden_states)"
+)
+WEIGHT_FILES = ("*.safetensors", "pytorch_model*.bin")
 
 
 class WholeModel(NamedTuple):
@@ -29,6 +36,29 @@ class WholeModel(NamedTuple):
     summary: str
     # If it is a model that generates: does so for that many tokens.
     generate: Callable[[int], Any] | None = None
+
+
+@contextlib.contextmanager
+def within_memory() -> Iterator[None]:
+    try:
+        yield
+    except (torch.OutOfMemoryError, MemoryError):
+        raise Refusal(
+            "the model and its inputs do not fit the device's memory. Free it, or profile with a "
+            "lower --batch, --prompt-tokens, --dtype or --set."
+        ) from None
+
+
+@contextlib.contextmanager
+def _refusing(fact: str, fix: str) -> Iterator[None]:
+    """transformers raises errors of any class, and some name their cause in the second line."""
+    try:
+        yield
+    except (Refusal, torch.OutOfMemoryError, MemoryError):
+        raise
+    except Exception as error:
+        said = " ".join(str(error).split())[:300].rstrip(".")
+        raise Refusal(f"{fact} ({type(error).__name__}: {said}). {fix}") from None
 
 
 def _file_and_entry(source: str) -> tuple[str, str]:
@@ -58,6 +88,12 @@ def _from_file(source: str, details: dict[str, Any], device: torch.device) -> Wh
     return WholeModel(code.function.eval(), {"forward": forward}, details, summary)
 
 
+def _config_object(members: dict[str, Any]) -> Any:
+    if members.keys() == {"__float__"}:  # As transformers saves an infinity.
+        return float(members["__float__"])
+    return {key: value for key, value in members.items() if not IGNORED_KEYS.fullmatch(key)}
+
+
 def _config(source: Path) -> Any:
     import transformers
 
@@ -65,7 +101,7 @@ def _config(source: Path) -> Any:
     if not path.is_file() or path.stat().st_size > MOST_CONFIG_BYTES:
         raise Refusal(f"{source} holds no config.json. Name a Hugging Face model's folder.")
     try:
-        stored = json.loads(path.read_bytes())
+        stored = json.loads(path.read_bytes(), object_hook=_config_object)
     except ValueError as error:
         raise Refusal(f"{path} is no JSON ({error}). Mend it, or fetch it again.") from None
     kind = stored.get("model_type") if isinstance(stored, dict) else None
@@ -96,17 +132,27 @@ def _pretrained(source: Path, dtype_name: str | None, device: torch.device) -> t
     config = _config(source)
     kind = _model_class(config)
     dtype = getattr(torch, dtype_name) if dtype_name else config.dtype or torch.float32
-    if source.is_dir() and any(it.suffix in (".safetensors", ".bin") for it in source.iterdir()):
+    if source.is_dir() and any(any(source.glob(pattern)) for pattern in WEIGHT_FILES):
         model = kind.from_pretrained(source, config=config, dtype=dtype, local_files_only=True)
         return model.to(device), True
+    if getattr(config, "quantization_config", None):
+        raise Refusal(
+            f"{source} is of a quantized model, for which there are no random weights. Name its "
+            "folder with the weights in it."
+        )
     with device:
         return kind._from_config(config, dtype=dtype), False
 
 
 def _generate(model: Any, prompt: Tensor, mask: Tensor, count: int, **more: Any) -> Any:
-    plain = {"do_sample": False, "num_beams": 1, "eos_token_id": None, "forced_eos_token_id": None}
-    more |= {"attention_mask": mask, "max_new_tokens": count, "use_cache": True}
-    return model.generate(prompt, **plain, **more)
+    return model.generate(prompt, attention_mask=mask, max_new_tokens=count, use_cache=True, **more)
+
+
+def _make_greedy_and_endless(model: Any) -> None:
+    """A checkpoint's own settings may sample, stop early or compile."""
+    own = model.generation_config
+    kept = "bos_token_id", "pad_token_id", "decoder_start_token_id"
+    model.generation_config = type(own)(**{name: getattr(own, name) for name in kept})
 
 
 def _teacher_forced(model: Any, prompt: Tensor, mask: Tensor, following: Tensor) -> Any:
@@ -152,7 +198,8 @@ def _require_positions(model: Any, tokens: int) -> None:
 
 
 def _from_transformers(source: str, details: dict[str, Any], device: torch.device) -> WholeModel:
-    model, has_weights = _pretrained(Path(source), details["dtype"], device)
+    with _refusing(f"transformers cannot load {source}", "Mend its files, or fetch them again."):
+        model, has_weights = _pretrained(Path(source), details["dtype"], device)
     config, batch, prompt_tokens = model.eval().config, details["batch"], details["prompt_tokens"]
     details["dtype"] = str(model.dtype).removeprefix("torch.")
     summary = (
@@ -173,11 +220,15 @@ def _from_transformers(source: str, details: dict[str, Any], device: torch.devic
             f"{type(model).__name__} takes {model.main_input_name}, for which there is no example. "
             "Build it in a Python file with get_inputs()."
         )
-    if not model.can_generate():
-        return WholeModel(model, {"forward": lambda model: model(given)[0]}, details, summary)
-    steps = _generating_steps(model, given, details)
-    generate = functools.partial(_generate, model, given, torch.ones_like(given))
-    return WholeModel(model, steps, details, summary, generate)
+    fact = f"{type(model).__name__} does not run on an example of {model.main_input_name}"
+    with _refusing(fact, "Mend its config.json, or build it in a Python file with get_inputs()."):
+        if not model.can_generate():
+            torch.no_grad()(model)(given)
+            return WholeModel(model, {"forward": lambda model: model(given)[0]}, details, summary)
+        _make_greedy_and_endless(model)
+        generate = functools.partial(_generate, model, given, torch.ones_like(given))
+        generate(1)
+    return WholeModel(model, _generating_steps(model, given, details), details, summary, generate)
 
 
 def load_model(described: Mapping[str, Any], device: torch.device) -> WholeModel:

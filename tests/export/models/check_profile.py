@@ -102,6 +102,17 @@ class Profile(unittest.TestCase):
         self.assertIn("permute", plan["files"]["gate.py"])
         self.assertIn("has a hook", str(plan["untouched"]))
 
+    def test_a_checkpoints_habits_do_not_change_what_is_measured(self):
+        habits = {"attn_implementation": "someone/kernel", "limit": {"__float__": "Infinity"}}
+        model = load_model(described(LLAMA | habits), CPU).model
+        self.assertEqual(
+            (model.config._attn_implementation, model.config.limit), ("sdpa", torch.inf)
+        )
+        model.save_pretrained("saved")
+        Path("saved/generation_config.json").write_text('{"max_time": 1e-9, "stop_strings": "a"}')
+        whole = load_model(described(LLAMA) | {"source": "saved"}, CPU)
+        self.assertEqual(len(whole.steps["generate"](whole.model)), 3)
+
     def test_bad_models_are_refused(self):
         bert = SMALL | {"model_type": "bert", "num_attention_heads": 2, "vocab_size": 9}
         for config, message in (
@@ -109,6 +120,9 @@ class Profile(unittest.TestCase):
             ([], "knows no model_type"),
             (LLAMA | {"architectures": ["pipeline"]}, "lacks pipeline"),
             (bert | {"max_position_embeddings": 4}, "has 4 positions"),
+            (LLAMA | {"vocab_size": "64"}, "cannot load config.json.*vocab_size.*expected int"),
+            (LLAMA | {"num_key_value_heads": 3}, "does not run on an example"),
+            (LLAMA | {"quantization_config": {"quant_method": "awq"}}, "is of a quantized model"),
         ):
             with self.assertRaisesRegex(Refusal, message):
                 load_model(described(config), CPU)

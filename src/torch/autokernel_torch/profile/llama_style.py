@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+
 from ..decoder import pointwise
 from ..decoder.equivalence import checked_structure
 from ..decoder.structure import Structure, Unsupported
@@ -43,6 +45,8 @@ def _require_range(name: str, value: float, rule: Mapping[str, Any]) -> None:
 def fitting_structure(model: Any, details: Mapping[str, Any], limits: Any) -> Structure:
     """`limits` has the rule of each parameter and size field, by target. Raises Unsupported."""
     structure = checked_structure(model)
+    if structure.embedding.dtype == torch.float32:
+        raise Unsupported("it is in float32. Try --dtype bfloat16")
     batch, capacity = details["batch"], details["prompt_tokens"] + details["new_tokens"]
     values = {
         "decoder-layer": structure.parameters | structure.layer_size(batch, capacity),

@@ -9,7 +9,7 @@ import torch
 from ..channel import Message, Refusal, Task, serve_task
 from ..decoder.structure import Unsupported
 from ..operation import use_device
-from ..whole_model import WholeModel, load_model
+from ..whole_model import WholeModel, load_model, within_memory
 from . import llama_style, modules
 from .account import IDLE, Account, Draft, Limits, Phase, wall_us
 from .trace import trace
@@ -86,7 +86,12 @@ def profile(request: Message) -> Task:
     }
 
 
+def _profile_within_memory(request: Message) -> Task:
+    with within_memory():
+        return (yield from profile(request))
+
+
 def main() -> None:
     # Compiled code would hide its modules and operators.
     with torch.no_grad(), torch.compiler.set_stance("force_eager"):
-        serve_task(profile)
+        serve_task(_profile_within_memory)

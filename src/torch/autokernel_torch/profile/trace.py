@@ -121,8 +121,9 @@ class _Recorder(TorchDispatchMode):
 
 
 def _kernel_us(event: Any) -> float:
-    # The mark itself is mirrored on the GPU's timeline.
-    own = sum(kernel.duration for kernel in event.kernels if not kernel.name.startswith(MARK))
+    # Only an operator has a namespace. The mark is mirrored on the GPU's timeline, and CUPTI's own
+    # events, such as a request for a buffer, are given their operator's kernels a second time.
+    own = sum(kernel.duration for kernel in event.kernels) if "::" in event.name else 0
     return own + sum(map(_kernel_us, event.cpu_children))
 
 
