@@ -189,8 +189,10 @@ std::string speeds_json(const Bundle& bundle) {
       Parameters fields;
       for (std::size_t i = 0; i < size.fields.size(); ++i)
         fields[target.size_fields[i]] = size.fields[i];
-      speeds.push_back(
-          {{"size", fields}, {"ratio", standing->ratio()}, {"wins", standing->wins()}});
+      speeds.push_back({{"size", fields},
+                        {"ratio", standing->ratio()},
+                        {"wins", standing->wins()},
+                        {"peer_us", standing->peer_us}});
     }
   }
   return speeds.dump(1) + '\n';

@@ -91,6 +91,7 @@ class Signature:
     resized: list[int] = field(default_factory=list)
     budget: Budget | None = None
     module: dict[str, Any] | None = None  # See module_facts.py.
+    torch_calls: int = 0  # That compute, in one call of the code. Each costs time on the host.
     source_hash: str = ""
     format: int = 1
 

@@ -11,7 +11,9 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
 from .channel import Refusal
@@ -77,6 +79,21 @@ class _Operators(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
+class _TorchCalls(TorchFunctionMode):
+    """Counts those that make a new tensor. A GPU fuses some that the CPU splits into operators."""
+
+    count = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        given = {id(leaf) for leaf in tree_leaves((args, kwargs))}
+        self.count += any(
+            isinstance(leaf, torch.Tensor) and id(leaf) not in given and not leaf._is_view()
+            for leaf in tree_leaves(result)
+        )
+        return result
+
+
 class _Caller:
     """Calls the code at any size, as cheaply as it allows."""
 
@@ -140,6 +157,11 @@ class _Caller:
         counter = FlopCounterMode(display=False)
         self._call_under(counter, size)
         return float(counter.get_total_flops())
+
+    def torch_calls(self, size: Size) -> int:
+        seen = _TorchCalls()
+        self._call_under(seen, size)
+        return seen.count
 
     def looks_up_positions(self, size: Size) -> bool:
         """As in table[arange(n)], whose end the meta device does not see."""
@@ -288,6 +310,7 @@ def survey(
         result = Survey(signature, {}, _work(caller, signature, center))
         result.small_size = _small_size(result, fitter)
         _start_axes_where_values_run(code, result)
+    signature.torch_calls = caller.torch_calls(result.small_size)
     _learn_from_values(code, result, is_data_blind=caller.device == META)
     return result
 

@@ -115,7 +115,7 @@ class Function(WithPackage):
         wins = self.kernel._wins
         regions = wins.winning_regions([{"rows": 4}, {"rows": 8}, {"rows": 64}], [{"rows": 24}])
         with mock.patch.multiple(wins, _REGIONS=regions):
-            self.kernel.use_kernel("where_faster")
+            self.kernel.use_kernel("as_in_a_graph")
             for rows in 2, 6, 16, 32, 128:
                 self.check(get_inputs(rows))
             for rows in 17, 24, 31, 129:
@@ -129,6 +129,25 @@ class Function(WithPackage):
                 self.check(get_inputs(rows), function=compiled)
             self.assertEqual(counter.frame_count, graphs)
             self.check(get_inputs(24), "it lost", function=compiled)
+
+    def test_leaves_a_short_call_to_the_original_outside_a_graph(self):
+        eager, choice = self.kernel._eager, self.kernel._choice
+        self.assertEqual(eager.STORED["torch_calls"], 9)
+        won = [{"size": {"rows": 128}, "peer_us": 4 * eager.HOST_US}]
+        with (
+            mock.patch.object(self.kernel._wins, "_REGIONS", [{"rows": (2, 256)}]),
+            mock.patch.object(eager, "MEASURED", won),
+        ):
+            self.kernel.use_kernel("where_faster")
+            with mock.patch.dict(eager.STORED, torch_calls=100):
+                self.check(get_inputs(8))
+            with mock.patch.dict(eager.STORED, torch_calls=1):
+                self.check(get_inputs(64))
+                self.check(get_inputs(16), "only in a CUDA graph")
+            with mock.patch.object(self.kernel._function, "_choose", side_effect=AssertionError):
+                self.check(get_inputs(16), "it is not chosen again", self.kernel.mix)
+            with mock.patch.object(choice, "is_capturing", lambda: True):
+                self.check(get_inputs(16))
 
     @unittest.skipUnless(torch.cuda.is_available(), "there is no GPU")
     def test_replays_in_a_graph(self):

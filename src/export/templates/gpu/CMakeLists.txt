@@ -1,4 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
+# A toolkit's installer leaves nvcc off the PATH.
+list(APPEND CMAKE_SYSTEM_PROGRAM_PATH $ENV{CUDA_HOME}/bin /usr/local/cuda/bin)
 project(my_op LANGUAGES CUDA)
 
 add_library(my_op SHARED src/api.cu)

@@ -30,7 +30,7 @@ _TARGET_ORDER = [(INPUTS + OUTPUTS).index(rule) for rule in TENSORS]
 _SCHEMA_TYPES = {"f32": "float", "i32": "int", "i64": "int", "bool": "bool"}
 
 
-class _Prepared(NamedTuple):
+class Prepared(NamedTuple):
     call: _call.Call
     input_strides: list[list[int]]
     output_layouts: list[tuple[list[int], list[int]]]
@@ -65,7 +65,7 @@ def _span(shape: Sequence[int], strides: Sequence[int]) -> int:
 @functools.lru_cache(maxsize=256)
 def prepare(
     device: int, shapes: tuple[torch.Size, ...], options: tuple[tuple[str, int], ...]
-) -> _Prepared:
+) -> Prepared:
     size = implied_size(shapes, dict(options))
     needed = dict(zip(TENSORS, _call.tensor_bytes(_fields(size))))
     input_strides = [rule.strides_at(size) for rule in INPUTS]
@@ -77,7 +77,7 @@ def prepare(
                 f"my_op: {rule.name} is {list(shape)}, and at {size} it must have "
                 f"{needed[rule] // rule.dtype.itemsize} elements. Check the keyword arguments."
             )
-    return _Prepared(_call.prepare(device, _fields(size)), input_strides, output_layouts)
+    return Prepared(_call.prepare(device, _fields(size)), input_strides, output_layouts)
 
 
 def _usable(tensor: Tensor, strides: Sequence[int]) -> Tensor:
@@ -115,6 +115,11 @@ def run(*inputs: Tensor, **options: Any) -> Result:
     scalars = [options.pop(scalar.name, scalar.default) for scalar in SCALARS]
     shapes = tuple([tensor.shape for tensor in inputs])
     prepared = prepare(common_device(*inputs), shapes, tuple(options.items()))
+    return launch(prepared, inputs, scalars)
+
+
+def launch(prepared: Prepared, inputs: Sequence[Tensor], scalars: Sequence[float]) -> Result:
+    """For inputs of the dtypes, the shapes and the device that were prepared for."""
     # PyTorch hands the copies out again only to later work on the same stream.
     tensors = list(map(_usable, inputs, prepared.input_strides))
     if overlap := shared_memory(tensors):

@@ -1,7 +1,9 @@
 """Each kernel is a package of its own. One with `apply` and `undo` knows its place in a model."""
 
+import contextlib
 import importlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 from torch import nn
@@ -47,6 +49,20 @@ def undo(model: nn.Module) -> None:
         _decoder.undo(model)
     for part in reversed(_patches.values()):
         part.undo(model)
+
+
+@contextlib.contextmanager
+def as_in_a_graph() -> Iterator[None]:
+    """Takes each kernel wherever a CUDA graph would, so that the proof checks it there."""
+    choosing = [part for part in parts.values() if hasattr(part, "use_kernel")]
+    usual = [part for part in choosing if part._choice.policy == "where_faster"]
+    for part in usual:
+        part.use_kernel("as_in_a_graph")
+    try:
+        yield
+    finally:
+        for part in usual:
+            part.use_kernel("where_faster")
 
 
 def kernel_calls() -> dict[str, int]:

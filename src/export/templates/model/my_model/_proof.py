@@ -11,16 +11,21 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ._parts import PLAN, kernel_calls, put_in, undo
+from ._parts import PLAN, as_in_a_graph, kernel_calls, put_in, undo
 
 # Gives the same tensors, such as logits, each time that it is called with the same model.
 Step: TypeAlias = Callable[[nn.Module], Any]
+Timer: TypeAlias = Callable[[Callable[[], Any]], float]
 
 # Two roundings of one computation differ by chance, and the worst row of one can be twice the other's.
 MOST_ERROR_RATIO = 2
 LEAST_ALLOWED_ERROR = 1e-5
+# With few rows it can be far more, so the original is run again with other roundings.
+MOST_RESAMPLES, NUDGE_EVERY = 12, 61
 MOST_SLOWDOWN = 1.02
 WARM_UPS, SAMPLES, ROUNDS = 2, 3, 2
+# A call that takes this long after the first warm-up is steady enough to be timed once.
+LONG_CALL_US = 2e6
 
 
 class StepProof(NamedTuple):
@@ -86,6 +91,25 @@ def _in_higher_precision(model: nn.Module) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def _rounded_otherwise(model: nn.Module, turn: int) -> Iterator[None]:
+    """Moves a few values of each module's result by one last place."""
+
+    def nudge(_: nn.Module, __: Any, result: Any) -> Tensor | None:
+        is_plain = type(result) is Tensor and not result.is_nested and not result.is_sparse
+        if not is_plain or not result.is_floating_point() or result.element_size() == 1:
+            return None
+        factors = result.new_ones(result.shape)
+        factors.view(-1)[turn::NUDGE_EVERY] += torch.finfo(result.dtype).eps
+        return result.clone().mul_(factors)
+
+    with contextlib.ExitStack() as hooks:
+        for module in model.modules():
+            if not module._modules:
+                hooks.enter_context(module.register_forward_hook(nudge))
+        yield
+
+
 def _results(step: Step, model: nn.Module) -> list[Tensor]:
     # Copies, since a graph writes its next results to the same memory.
     return [leaf.clone() for leaf in tree_leaves(step(model)) if isinstance(leaf, Tensor)]
@@ -107,14 +131,20 @@ def _error(found: list[Tensor], exact: list[Tensor]) -> float:
     return worst
 
 
+def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.perf_counter()
+    result = call()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return result, (time.perf_counter() - start) * 1e6
+
+
 def wall_clock_us(call: Callable[[], Any]) -> float:
     samples = []
-    for _ in range(WARM_UPS + SAMPLES):
-        start = time.perf_counter()
-        call()
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
-        samples.append((time.perf_counter() - start) * 1e6)
+    for index in range(WARM_UPS + SAMPLES):
+        samples.append(_timed(call)[1])
+        if index > 0 and min(samples) > LONG_CALL_US:
+            return min(samples)
     return statistics.median(samples[WARM_UPS:])
 
 
@@ -127,11 +157,23 @@ def _patched(model: nn.Module) -> Iterator[None]:
         undo(model)
 
 
+def _race(model: nn.Module, step: Step, time_us: Timer) -> tuple[float, float]:
+    original_us = patched_us = float("inf")
+    for _ in range(ROUNDS):
+        original_us = min(original_us, time_us(functools.partial(step, model)))
+        with _patched(model):
+            patched_us = min(patched_us, time_us(functools.partial(step, model)))
+    return original_us, patched_us
+
+
+def _allowed(original_error: float) -> float:
+    return max(MOST_ERROR_RATIO * original_error, LEAST_ALLOWED_ERROR) + float(PLAN["budget"])
+
+
 def _refusal(step: StepProof) -> str:
-    allowed = max(MOST_ERROR_RATIO * step.original_error, LEAST_ALLOWED_ERROR) + PLAN["budget"]
     if step.original_error == float("inf"):
         return f"in {step.name}, the original model gives results that are no numbers."
-    if not step.patched_error <= allowed:
+    if not step.patched_error <= _allowed(step.original_error):
         return (
             f"the patched model is wrong: in {step.name} it is {step.patched_error:.2%} from the "
             f"model in higher precision, and the original {step.original_error:.2%}."
@@ -149,7 +191,7 @@ def _refusal(step: StepProof) -> str:
 def prove(
     model: nn.Module,
     steps: Mapping[str, Step],
-    time_us: Callable[[Callable[[], Any]], float] = wall_clock_us,
+    time_us: Timer = wall_clock_us,
 ) -> Proof:
     """Leaves the model with its own code."""
     undo(model)
@@ -162,14 +204,17 @@ def prove(
             raise ValueError(
                 f"my_model: {name} must return floating-point tensors, such as logits."
             )
-        original_error = _error(_results(step, model), exact)
-        with _patched(model):
-            patched_error = _error(_results(step, model), exact)
-        original_us = patched_us = float("inf")
-        for _ in range(ROUNDS):
-            original_us = min(original_us, time_us(functools.partial(step, model)))
-            with _patched(model):
-                patched_us = min(patched_us, time_us(functools.partial(step, model)))
+        original, original_us = _timed(functools.partial(_results, step, model))
+        with _patched(model), as_in_a_graph():
+            patched, patched_us = _timed(functools.partial(_results, step, model))
+        original_error, patched_error = _error(original, exact), _error(patched, exact)
+        for turn in range(MOST_RESAMPLES):
+            if patched_error > _allowed(original_error):
+                with _rounded_otherwise(model, turn):
+                    original_error = max(original_error, _error(_results(step, model), exact))
+        del exact, original, patched
+        if not PLAN["rehearsal"]:
+            original_us, patched_us = _race(model, step, time_us)
         proofs.append(StepProof(name, original_error, patched_error, original_us, patched_us))
     if kernel_calls() == calls_before:
         return Proof(

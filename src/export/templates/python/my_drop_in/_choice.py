@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ._arguments import RESULT, STORED, Found
+from ._arguments import ARGUMENTS, RESULT, STORED, Found
 from ._built import DEVICE_TYPE
 from ._call import prepare as prepare_call
-from ._op import operator, prepare, run, shared_memory
+from ._eager import gains_outside_a_graph, is_capturing
+from ._op import Prepared, launch, operator, prepare, shared_memory
 from ._signature import DEFAULTS, FIELDS, INPUTS, OUTPUTS, SCALARS, Size, has_strides, solve_size
 from ._wins import MEASURED, wins_at
 
-POLICIES = ("where_faster", "always", "never")
+POLICIES = ("where_faster", "as_in_a_graph", "always", "never")
 _MOST_ELEMENTS = 2**31 - 1
 _MOST_REMEMBERED = 1024
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
@@ -24,7 +25,26 @@ _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 # A rehearsal's kernel is emulated, so it never wins.
 policy = "where_faster" if DEVICE_TYPE == "cuda" else "always"
 _log = logging.getLogger(__package__)
-_remembered: dict[Any, Size | str] = {}
+# Only then do the shapes of a call's arguments tell its size.
+_IS_FLAT = all(node.kind in ("tensor", "scalar", "constant") for node in ARGUMENTS)
+
+
+class NoGain(str):
+    """A reason that holds for every call of that size outside a graph."""
+
+
+class Way(NamedTuple):
+    """How the kernel takes a call."""
+
+    size: Size
+    prepared: Prepared | None = None  # None while torch.compile traces.
+    needs_a_graph: bool = False
+
+
+_LOST = f"the kernel was not {'faster at such a size' if MEASURED else 'timed beside PyTorch'}"
+_TOO_SHORT = NoGain("so short a call gains only in a CUDA graph")
+_remembered: dict[Any, Way | str] = {}
+_without_gain: set[Any] = set()
 
 
 class Choice(NamedTuple):
@@ -33,12 +53,32 @@ class Choice(NamedTuple):
 
 
 def use_kernel(when: str) -> None:
-    """Where it was measured to be faster, wherever it applies, or nowhere."""
+    """Where it is faster, where it would be in a CUDA graph, wherever it applies, or nowhere."""
     global policy
     if when not in POLICIES:
         raise ValueError(f"my_drop_in: use_kernel takes one of {POLICIES}, not {when!r}.")
     policy = when
     _remembered.clear()
+    _without_gain.clear()
+
+
+def _shapes(args: Any, kwargs: Any) -> Any:
+    given = *args, *kwargs.values()
+    return *[type(it) in _PLAIN_TYPES and not it.is_nested and it.shape for it in given], *kwargs
+
+
+def is_known_not_to_gain(args: Any, kwargs: Any) -> bool:
+    """For a short call, even the choice would cost more than the user's own code."""
+    if torch.compiler.is_compiling() or not _without_gain:
+        return False
+    return _shapes(args, kwargs) in _without_gain and not is_capturing()
+
+
+def remember_refusal(reason: str, args: Any, kwargs: Any) -> None:
+    if _IS_FLAT and not torch.compiler.is_compiling() and isinstance(reason, NoGain):
+        if len(_without_gain) >= _MOST_REMEMBERED:
+            _without_gain.clear()
+        _without_gain.add(_shapes(args, kwargs))
 
 
 @functools.cache
@@ -88,41 +128,46 @@ def _why_not_size(inputs: Sequence[Tensor], found: Found, size: Size) -> str | N
     only = STORED.get("only_sizes")
     if only and not any(all(size[name] == n for name, n in it.items()) for it in only):
         return "the kernel was checked only at the sizes of its workloads"
-    if policy == "where_faster" and not wins_at(size):
-        return (
-            f"the kernel was not {'faster at such a size' if MEASURED else 'timed beside PyTorch'}"
-        )
-    return None
+    return None if policy == "always" or wins_at(size) else _LOST
 
 
-def _size_or_reason(inputs: Sequence[Tensor], found: Found) -> Size | str:
+def _way_or_reason(inputs: Sequence[Tensor], found: Found) -> Way | str:
     reason = _why_not_tensors(inputs)
     if reason is not None:
         return reason
     size = solve_size([tensor.shape for tensor in inputs], {}, found.sizes)
-    return _why_not_size(inputs, found, size) or size
+    return _why_not_size(inputs, found, size) or Way(size)
 
 
-def _remembered_size_or_reason(inputs: Sequence[Tensor], found: Found) -> Size | str:
+def _prepared_way_or_reason(inputs: Sequence[Tensor], found: Found) -> Way | str:
+    answer = _way_or_reason(inputs, found)
+    if isinstance(answer, str):
+        return NoGain(answer) if answer is _LOST else answer
+    shapes = tuple(tensor.shape for tensor in inputs)
+    try:
+        prepared = prepare(inputs[0].device.index or 0, shapes, tuple(answer.size.items()))
+    except ValueError as error:
+        return str(error)
+    needs_a_graph = policy == "where_faster" and not gains_outside_a_graph(answer.size)
+    return Way(answer.size, prepared, needs_a_graph)
+
+
+def _remembered_way_or_reason(inputs: Sequence[Tensor], found: Found) -> Way | str:
     key = (*[(it.shape, it.stride(), it.dtype, it.device) for it in inputs], *found.sizes)
-    answer = _remembered.get(key)
+    answer = known = _remembered.get(key)
     if answer is None:
-        answer = _size_or_reason(inputs, found)
-        shapes = tuple(tensor.shape for tensor in inputs)
-        if not isinstance(answer, str):
-            try:
-                prepare(inputs[0].device.index or 0, shapes, tuple(answer.items()))
-            except ValueError as error:
-                answer = str(error)
-        _log.info("%s: %s", shapes, describe(answer))
         if len(_remembered) >= _MOST_REMEMBERED:
             _remembered.clear()
-        _remembered[key] = answer
+        answer = _remembered[key] = _prepared_way_or_reason(inputs, found)
+    if not isinstance(answer, str) and answer.needs_a_graph and not is_capturing():
+        answer = _TOO_SHORT
+    if known is None:
+        _log.info("%s: %s", [tensor.shape for tensor in inputs], describe(answer))
     return answer if isinstance(answer, str) else shared_memory(inputs) or answer
 
 
-def choose(found: Found) -> Size | str:
-    """The size at which the kernel takes this call, or the reason why it does not."""
+def choose(found: Found) -> Way | str:
+    """How the kernel takes this call, or the reason why it does not."""
     if policy == "never":
         return 'use_kernel("never") was called'
     if torch.is_autocast_enabled(DEVICE_TYPE):
@@ -138,7 +183,7 @@ def choose(found: Found) -> Size | str:
         if not least <= found.scalars[name] <= most:
             return f"{name} is not from {least:g} to {most:g}, as was checked"
     if torch.compiler.is_compiling():
-        return _size_or_reason(inputs, found)
+        return _way_or_reason(inputs, found)
     # vmap and grad wrap their tensors, forward-mode AD adds to them, and a trace would keep a size.
     if (
         torch._C._are_functorch_transforms_active()
@@ -148,25 +193,27 @@ def choose(found: Found) -> Size | str:
         return "the call is being transformed or traced"
     if any(map(Tensor.is_neg, inputs)):
         return "a tensor's memory holds its negation"
-    return _remembered_size_or_reason(inputs, found)
+    return _remembered_way_or_reason(inputs, found)
 
 
-def describe(answer: Size | str) -> Choice:
+def describe(answer: Way | str) -> Choice:
     if isinstance(answer, str):
-        return Choice(False, answer)
+        return Choice(False, str(answer))
     if policy == "always":
         return Choice(True, "the kernel is used wherever it applies")
     return Choice(True, "the kernel was faster at such a size")
 
 
-def run_kernel(found: Found, size: Size) -> Any:
+def run_kernel(found: Found, way: Way) -> Any:
     """Returns what the user's code would."""
+    inputs = [found.tensors[rule.name] for rule in INPUTS]
     # The dispatcher takes longer than a small kernel, and is needed only by what watches operators.
-    is_watched = torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0
-    call = operator if is_watched else run
-    result = call(*[found.tensors[rule.name] for rule in INPUTS], **found.scalars, **size)
+    if way.prepared is None or torch._C._len_torch_dispatch_stack() > 0:
+        result = operator(*inputs, **found.scalars, **way.size)
+    else:
+        result = launch(way.prepared, inputs, [found.scalars[it.name] for it in SCALARS])
     outputs = [result] if len(OUTPUTS) == 1 else result or ()
     values = {**found.tensors, **found.scalars}
     for rule, tensor in zip(OUTPUTS, outputs):
         values[rule.name] = tensor
-    return RESULT.build(values, size)
+    return RESULT.build(values, way.size)

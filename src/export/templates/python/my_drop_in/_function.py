@@ -6,15 +6,22 @@ from typing import Any
 
 from . import _original
 from ._arguments import ARGUMENTS, RESULT, STORED, Binder, Found, gather_all
-from ._choice import Choice, choose, describe, run_kernel
-from ._signature import Size
+from ._choice import (
+    Choice,
+    Way,
+    choose,
+    describe,
+    is_known_not_to_gain,
+    remember_refusal,
+    run_kernel,
+)
 
 original = getattr(_original, STORED["entry"])
 _binder = Binder(inspect.signature(original))
 RESULT.find_classes()
 
 
-def _choose(args: Any, kwargs: Any, found: Found) -> Size | str:
+def _choose(args: Any, kwargs: Any, found: Found) -> Way | str:
     try:
         values = _binder.bind(*args, **kwargs)
     except TypeError:
@@ -24,9 +31,13 @@ def _choose(args: Any, kwargs: Any, found: Found) -> Size | str:
 
 @functools.wraps(original)
 def forward(*args: Any, **kwargs: Any) -> Any:
-    found = Found()
-    answer = _choose(args, kwargs, found)
-    return original(*args, **kwargs) if isinstance(answer, str) else run_kernel(found, answer)
+    if not is_known_not_to_gain(args, kwargs):
+        found = Found()
+        answer = _choose(args, kwargs, found)
+        if not isinstance(answer, str):
+            return run_kernel(found, answer)
+        remember_refusal(answer, args, kwargs)
+    return original(*args, **kwargs)
 
 
 # So that pickle finds this function by name, and not the original.

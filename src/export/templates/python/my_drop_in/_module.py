@@ -9,9 +9,17 @@ import torch
 from torch import nn
 
 from ._arguments import ARGUMENTS, RESULT, STORED, Binder, Found, gather_all
-from ._choice import Choice, choose, describe, run_kernel
+from ._choice import (
+    Choice,
+    Way,
+    choose,
+    describe,
+    is_known_not_to_gain,
+    remember_refusal,
+    run_kernel,
+)
 from ._module_facts import describe_value, identity
-from ._signature import INPUTS, Size
+from ._signature import INPUTS
 
 _MISSING = object()
 # Every class that the kernel stands for has the same `forward`, so the first tells its parameters.
@@ -102,7 +110,7 @@ def _gather_state(module: nn.Module, found: Found) -> str | None:
     return None
 
 
-def _choose(module: nn.Module, args: Any, kwargs: Any, found: Found) -> Size | str:
+def _choose(module: nn.Module, args: Any, kwargs: Any, found: Found) -> Way | str:
     try:
         values = _binder.bind(*args, **kwargs)
     except TypeError:
@@ -111,11 +119,13 @@ def _choose(module: nn.Module, args: Any, kwargs: Any, found: Found) -> Size | s
 
 
 def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
-    found = Found()
-    answer = _choose(self, args, kwargs, found)
-    if isinstance(answer, str):
-        return type(self).forward(self, *args, **kwargs)
-    return run_kernel(found, answer)
+    if not is_known_not_to_gain(args, kwargs):
+        found = Found()
+        answer = _choose(self, args, kwargs, found)
+        if not isinstance(answer, str):
+            return run_kernel(found, answer)
+        remember_refusal(answer, args, kwargs)
+    return type(self).forward(self, *args, **kwargs)
 
 
 forward.is_autokernel_export = True  # type: ignore[attr-defined]
