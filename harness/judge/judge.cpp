@@ -262,6 +262,7 @@ class WorkerJudge : public Judge {
     const Verdict measured = ask(job, options_);
     verdict.is_error_of_allowance = target_.is_python();
     verdict.worst_error = std::max(verdict.worst_error, measured.worst_error);
+    if (verdict.unchecked.empty()) verdict.unchecked = measured.unchecked;
     verdict.runs.insert(verdict.runs.end(), measured.runs.begin(), measured.runs.end());
   }
 

@@ -92,6 +92,7 @@ class Server {
       if (options_.self_test) self_test(target, candidate, check.seed, send_stage);
       if (check.listed_sizes || check.whole_domain) {
         measured.worst_error = check_kernel(target, check, send_stage);
+        measured.unchecked = target.oracle().unchecked_cases();
       }
       if (job.runs == 0) break;
       const TimingJob timing{.candidate = &candidate,

@@ -80,6 +80,12 @@ class PythonOracle : public Oracle {
     throw Rejection(Outcome::violation, "{}", answer["failure"].get<std::string>());
   }
 
+  std::string unchecked_cases() const override {
+    return python_
+        .ask({{"call", "unchecked"}, {"size", nlohmann::json::object()}, {"memory_bytes", 0}})
+        .at("unchecked");
+  }
+
  private:
   static int family_of(const ak::TrialRequest& trial) { return std::max(trial.round, 0); }
 

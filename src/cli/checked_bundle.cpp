@@ -210,6 +210,8 @@ std::optional<Bundle> checked_bundle(const Arguments& arguments, const Run* run,
   }
   if (run != nullptr) bundle.worst_error = best_error(*run);
   bundle.worst_error = std::max(bundle.worst_error, verdict.worst_error);
+  bundle.unchecked = verdict.unchecked;
+  if (!bundle.unchecked.empty()) console.print("Not checked: " + bundle.unchecked);
   find_standing(arguments, bundle, run, judge.get(), console);
   console.show_stage("");
   return bundle;

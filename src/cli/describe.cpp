@@ -64,6 +64,7 @@ std::string describe_verdict(const Verdict& verdict) {
   } else if (verdict.worst_error) {
     text += fmt::format("Worst row's error: {:.2g}%\n", *verdict.worst_error * 100);
   }
+  if (!verdict.unchecked.empty()) text += fmt::format("Not checked: {}\n", verdict.unchecked);
   if (!verdict.export_check.empty())
     text += fmt::format("Second build: {}\n", verdict.export_check);
   if (verdict.failed_to_compile()) {

@@ -73,6 +73,11 @@ std::string budget_row(const Bundle& bundle) {
   return fmt::format("| Accuracy budget | {} |\n", describe_budget(*budget, bundle.worst_error));
 }
 
+std::string unchecked_row(const Bundle& bundle) {
+  if (bundle.unchecked.empty()) return "";
+  return fmt::format("| Not checked | {} |\n", plain_markdown(bundle.unchecked));
+}
+
 std::string runs_on(const Bundle& bundle) {
   if (bundle.rehearsal) return "the CPU, slowly: this is a rehearsal";
   return fmt::format("compute capability {}.{}, with a driver for CUDA {}", bundle.capability / 10,
@@ -92,9 +97,10 @@ std::string card_text(const Bundle& bundle) {
       "| Parameters | {} |\n"
       "| Kernel | {} |\n"
       "| Kernel's hash | `{}` |\n"
-      "| Runs on | {} |\n{}{}{}",
+      "| Runs on | {} |\n{}{}{}{}",
       bundle.name, plain_markdown(bundle.target.summary), fmt::join(settings, ", "),
       literal(bundle.origin), hash_tree(bundle.kernel), runs_on(bundle), budget_row(bundle),
+      unchecked_row(bundle),
       bundle.measurement ? measured_part(*bundle.measurement) : unmeasured_part(bundle, flags),
       standing_part(bundle));
 }
@@ -118,6 +124,7 @@ nlohmann::json card_json(const Bundle& bundle) {
   } else {
     card["cpu_check"] = bundle.cpu_check;
   }
+  if (!bundle.unchecked.empty()) card["unchecked"] = bundle.unchecked;
   if (bundle.standing) card["standing"] = *bundle.standing;
   if (const auto& budget = bundle.target.budget) {
     card["budget"] = {{"rtol", budget->rtol}, {"atol", budget->atol}, {"used", bundle.worst_error}};

@@ -244,6 +244,9 @@ const Experiment& Lab::publish(Candidate candidate, const std::string& diff) {
   if (experiment.leads()) write_best();
   write_derived([&] { writer_.write_ledger(); });
   observer_.recorded(experiment);
+  if (experiment.leads() && experiment.verdict && !experiment.verdict->unchecked.empty()) {
+    observer_.notice("Not checked: " + experiment.verdict->unchecked);
+  }
   if (experiment.verdict && experiment.verdict->skipped_nvcc_build &&
       !std::exchange(has_said_unchecked_, true)) {
     observer_.notice("A second build, to look for races, is " + experiment.verdict->export_check);

@@ -382,6 +382,9 @@ class Signatures(unittest.TestCase):
         request = {"call": "fill", "family": 0, "seed": 1, "may_decline": True, "memory_bytes": 0}
         with mock.patch.object(oracle.operation, "given", side_effect=ValueError("no such size")):
             self.assertEqual(oracle.answer(request | {"size": {"n": 1}}), {})
+            oracle.judged |= {(30,), (40,)}
+            self.assertRegex(oracle.unchecked({})["unchecked"], "^1 of 3 sizes.*with ValueError\\.")
+            oracle.judged.clear()
             with self.assertRaisesRegex(Refusal, "nearly all hidden sizes.*no such size"):
                 for n in range(2, 20):
                     oracle.answer(request | {"size": {"n": n}})

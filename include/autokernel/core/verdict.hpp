@@ -76,6 +76,8 @@ struct Verdict {
   double seconds = 0;
   /// Whether nvcc's build passed the search for races, or why there was none. May be empty.
   std::string export_check;
+  /// The cases that passed only since the reference failed on them. Usually empty.
+  std::string unchecked;
 
   // These two are not stored with the verdict.
   /// One line that says which check a wrong kernel failed, for Judge::always_check.

@@ -39,6 +39,9 @@ class Oracle {
   /// For a reference that can stand in for a kernel: the worst error of its own results. Throws
   /// Rejection if it would accept wrong ones.
   virtual double test_itself(const Case& /*size*/, std::uint64_t /*seed*/) const { return 0; }
+
+  /// The cases so far on which the reference itself failed, in words that name no size.
+  virtual std::string unchecked_cases() const { return ""; }
 };
 
 }  // namespace autokernel

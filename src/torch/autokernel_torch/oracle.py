@@ -54,7 +54,7 @@ class Oracle:
         self.operation = operation
         self.memory = torch.empty(0, dtype=torch.uint8)
         self.judged: set[tuple[int, ...]] = set()
-        self.declined: set[tuple[int, ...]] = set()
+        self.declined: dict[tuple[int, ...], str] = {}  # With the kind of error.
 
     def answer(self, request: Message) -> Message:
         if request["memory_bytes"] > len(self.memory):
@@ -70,10 +70,8 @@ class Oracle:
             cause = error.__cause__ or error
             if not request["may_decline"]:
                 raise cause from None
-            self.declined.add(size)
-            if len(self.declined - self.judged) > MOST_DECLINED_PER_JUDGED * max(
-                len(self.judged), 1
-            ):
+            self.declined[size] = type(cause).__name__
+            if len(self._never_judged()) > MOST_DECLINED_PER_JUDGED * max(len(self.judged), 1):
                 raise Refusal(
                     "the reference fails at nearly all hidden sizes, so no kernel can be checked. "
                     f"Keep an axis fixed with --set, or mend this: {explain(cause)}"
@@ -85,6 +83,19 @@ class Oracle:
                 torch.cuda.synchronize()
                 if torch.cuda.memory_reserved() > MOST_CACHED_BYTES:
                     torch.cuda.empty_cache()
+
+    def _never_judged(self) -> list[str]:
+        return [error for size, error in self.declined.items() if size not in self.judged]
+
+    def unchecked(self, _: Message) -> Message:
+        """An error's text is left out, since it may name a hidden size."""
+        errors = self._never_judged()
+        text = (
+            f"{len(errors)} of {len(errors) + len(self.judged)} sizes, at which the reference "
+            f"itself fails with {' or '.join(sorted(set(errors)))}. The kernel may return anything "
+            "there: mend the code, or keep an axis fixed with --set."
+        )
+        return {"unchecked": text if errors else ""}
 
     def _shared(self, offset: int, spec: TensorSpec, elements: int) -> torch.Tensor:
         dtype = spec.torch_dtype
