@@ -10,19 +10,27 @@
 
 namespace attention {
 
-constexpr int kWarps = 4;        // knob: 2 4
-constexpr int kStages = 2;       // knob: 1 2
-constexpr int kMostSplits = 16;  // knob: 8 16 32
-// A split costs a trip through global memory, so it needs this many steps for each warp.
-constexpr int kLeastSteps = 2;               // knob: 1 2 4
+constexpr int kWarps = 4;            // knob: 2 4 8
+constexpr int kBlockKilobytes = 64;  // knob: 32 64 96
+constexpr int kMostSplits = 16;      // knob: 8 16 32
+// In rounds, each of which is a step of every warp. Splitting costs a trip through global memory,
+// so a block takes this many alone, and of more, a split takes at least that many.
+constexpr int kMostUnsplitRounds = 4;        // knob: 2 4 8
+constexpr int kLeastRounds = 2;              // knob: 1 2 4
 constexpr int kBlocksPerMultiprocessor = 2;  // knob: 1 2 3
+// Of the caches' first slots, which a short sequence has its keys in.
+constexpr int kPrefetchedKilobytes = 2048;  // knob: 0 2048 8192
 
 constexpr int kThreads = 32 * kWarps;
+constexpr int kRoundKeys = kWarps * kStepKeys;
+constexpr int kKeyBytes = ak::kHeadDim * kElementBytes;
 
 struct Stage {
   KeyRows keys;
   KeyRows values;
 };
+
+constexpr int kStages = ak::ceil_div(kBlockKilobytes * 1024, kWarps * sizeof(Stage));
 
 struct Shared {
   union WarpMemory {
@@ -34,19 +42,48 @@ struct Shared {
   bool is_last;
 };
 
+__host__ __device__ inline int splits_for(int keys, int most) {
+  if (keys <= kMostUnsplitRounds * kRoundKeys || most < 1) return 1;
+  const int useful = ak::ceil_div(keys, kLeastRounds * kRoundKeys);
+  return useful < most ? useful : most;
+}
+
 __host__ __device__ inline void plan(const ak::Problem& problem, const ak::Gpu& gpu,
                                      ak::Plan& plan) {
   const int heads = problem.batch * problem.kv_heads;
   const int room = kBlocksPerMultiprocessor * gpu.multiprocessors / heads;
-  const int useful = ak::ceil_div(problem.capacity, kLeastSteps * kWarps * kStepKeys);
-  int splits = room < useful ? room : useful;
-  splits = splits < 1 ? 1 : splits < kMostSplits ? splits : kMostSplits;
+  const int splits = splits_for(problem.capacity, room < kMostSplits ? room : kMostSplits);
+  const int affordable = kPrefetchedKilobytes * 1024 / (2 * heads * kKeyBytes);
+  const int prefetched = affordable < problem.capacity ? affordable : problem.capacity;
   plan.scratch_bytes = sizeof(float) * problem.batch * projected_width(problem) +
                        sizeof(Part) * heads * ak::kGroup * splits;
   plan.launch<"attend">({.grid = {problem.kv_heads, problem.batch, splits},
                          .block = kThreads,
                          .shared_bytes = sizeof(Shared),
-                         .dependent = true});
+                         .dependent = true,
+                         .args = {prefetched / splits}});
+}
+
+// Where the block's head starts in a cache.
+__device__ inline long long cache_start(const ak::Call& call) {
+  return (1LL * blockIdx.y * call.kv_heads + blockIdx.x) * call.capacity * ak::kHeadDim;
+}
+
+// A layer's weights push all else out of the L2 cache. This reads no value, so it need not wait.
+__device__ inline void prefetch(const ak::Call& call) {
+  ptx::prefetch_l2(call.position);
+  ptx::prefetch_l2(call.first_keys + blockIdx.y);
+  if (blockIdx.x + blockIdx.z == 0) {
+    ptx::prefetch_l2_bulk(call.cos + blockIdx.y * ak::kHeadDim, kKeyBytes);
+    ptx::prefetch_l2_bulk(call.sin + blockIdx.y * ak::kHeadDim, kKeyBytes);
+    if (ak::kQkNorm) ptx::prefetch_l2_bulk(call.q_norm, kKeyBytes);
+    if (ak::kQkNorm) ptx::prefetch_l2_bulk(call.k_norm, kKeyBytes);
+  }
+  const int slots = call.args[0];
+  if (slots == 0) return;
+  const long long start = cache_start(call) + blockIdx.z * slots * ak::kHeadDim;
+  ptx::prefetch_l2_bulk(call.k_cache + start, slots * kKeyBytes);
+  ptx::prefetch_l2_bulk(call.v_cache + start, slots * kKeyBytes);
 }
 
 // The cached keys that a warp takes. The warps of all splits take steps in turn.
@@ -57,7 +94,7 @@ class KeyStream {
         values_(call.v_cache + start),
         count_(count),
         first_((blockIdx.z * kWarps + threadIdx.x / 32) * kStepKeys),
-        stride_(splits * kWarps * kStepKeys) {}
+        stride_(splits * kRoundKeys) {}
 
   // How many keys there are from this step's first on.
   __device__ int left_at(int step) const { return count_ - first_ - step * stride_; }
@@ -86,25 +123,41 @@ class KeyStream {
   const int stride_;
 };
 
+// The new token as the projection left it. A warp has the key, the value and its share of the
+// group's queries.
+struct NewToken {
+  __device__ explicit NewToken(const ak::Call& call)
+      : rotate{Head::load(call.cos + blockIdx.y * ak::kHeadDim),
+               Head::load(call.sin + blockIdx.y * ak::kHeadDim), call.eps},
+        q_norm(ak::kQkNorm ? Head::load(call.q_norm) : Head{}),
+        k_norm(ak::kQkNorm ? Head::load(call.k_norm) : Head{}) {
+    const auto load = [&](int head) {
+      return Head::load(projected_row(call, blockIdx.y) + head * ak::kHeadDim);
+    };
+    key = load(call.kv_heads * ak::kGroup + blockIdx.x);
+    value = load(call.kv_heads * (ak::kGroup + 1) + blockIdx.x);
+#pragma unroll
+    for (int i = 0; i * kWarps < ak::kGroup; ++i) {
+      const int head = i * kWarps + threadIdx.x / 32;
+      queries[i] = load(blockIdx.x * ak::kGroup + min(head, ak::kGroup - 1));
+    }
+  }
+
+  Rotation rotate;
+  Head q_norm;
+  Head k_norm;
+  Head key;
+  Head value;
+  Head queries[ak::ceil_div(ak::kGroup, kWarps)];
+};
+
 // Every split needs the queries. The first also writes them out, and appends at `slot`.
-__device__ inline void take_new_token(const ak::Call& call, Shared& shared, long long slot) {
+__device__ inline void take(const NewToken& token, const ak::Call& call, Shared& shared,
+                            long long slot) {
   const int row = blockIdx.y;
   const int warp = threadIdx.x / 32;
-  const float* const projected = projected_row(call, row);
-  const float* const own_key = projected + call.q_width + blockIdx.x * ak::kHeadDim;
-  const Rotation rotate{Head::load(call.cos + row * ak::kHeadDim),
-                        Head::load(call.sin + row * ak::kHeadDim), call.eps};
-  const Head q_norm = ak::kQkNorm ? Head::load(call.q_norm) : Head{};
-  const Head value = Head::load(own_key + call.kv_heads * ak::kHeadDim).rounded();
-  // All loads come before any store, which the compiler could not move them past.
-  Head raw[ak::ceil_div(ak::kGroup, kWarps)];
-#pragma unroll
-  for (int i = 0; i * kWarps < ak::kGroup; ++i) {
-    raw[i] =
-        Head::load(projected + (blockIdx.x * ak::kGroup + min(i * kWarps + warp, ak::kGroup - 1)) *
-                                   ak::kHeadDim);
-  }
-  const Head key = rotate(Head::load(own_key), ak::kQkNorm ? Head::load(call.k_norm) : Head{});
+  const Head key = token.rotate(token.key, token.k_norm);
+  const Head value = token.value.rounded();
   if (blockIdx.z == 0 && warp == 0) {
     key.store(call.k_cache + slot);
     value.store(call.v_cache + slot);
@@ -113,7 +166,7 @@ __device__ inline void take_new_token(const ak::Call& call, Shared& shared, long
   for (int i = 0; i * kWarps < ak::kGroup; ++i) {
     const int head = i * kWarps + warp;
     if (head >= ak::kGroup) break;
-    const Head query = rotate(raw[i], q_norm);
+    const Head query = token.rotate(token.queries[i], token.q_norm);
 #pragma unroll
     for (int own = 0; own < Head::kOwn; ++own) {
       const int channel = Head::channel(own);
@@ -177,22 +230,24 @@ __device__ inline void finish(const ak::Call& call, Shared& shared, int splits) 
 extern "C" __global__ void __launch_bounds__(kThreads, 1)
     attend(const __grid_constant__ ak::Call call) {
   ptx::griddepcontrol_launch_dependents();
+  if (threadIdx.x == 0) prefetch(call);
   ptx::griddepcontrol_wait();
   Shared& shared = dynamic_shared<Shared>();
   const int first_key = call.first_keys[blockIdx.y];
   const int cached = static_cast<int>(call.position[0]) - first_key;
+  // Before the cached keys, since a load takes as long as those that were asked for before it.
+  const NewToken token(call);
+  ptx::pmevent();
   // The grid suits a full cache, and a shorter sequence uses fewer of its splits.
-  const int splits = max(
-      1, min(static_cast<int>(gridDim.z), ak::ceil_div(cached, kLeastSteps * kWarps * kStepKeys)));
+  const int splits = splits_for(cached, gridDim.z);
   if (blockIdx.z >= splits) return;
 
-  const long long start =
-      ((1LL * blockIdx.y * call.kv_heads + blockIdx.x) * call.capacity + first_key) * ak::kHeadDim;
+  const long long start = cache_start(call) + first_key * ak::kHeadDim;
   const KeyStream stream(call, start, cached, splits);
   Shared::WarpMemory& own = shared.warps[threadIdx.x / 32];
 #pragma unroll
   for (int step = 0; step < kStages; ++step) stream.request(own.stages[step], step);
-  take_new_token(call, shared, start + cached * ak::kHeadDim);
+  take(token, call, shared, start + cached * ak::kHeadDim);
   __syncthreads();
 
   Softmax softmax(shared.queries);

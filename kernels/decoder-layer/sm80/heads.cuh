@@ -6,6 +6,8 @@
 
 using ak::Element;
 
+constexpr int kElementBytes = sizeof(Element);
+
 // Of q, k and v side by side, which scratch starts with.
 __host__ __device__ inline int projected_width(const ak::Problem& problem) {
   return problem.q_width + 2 * problem.kv_heads * ak::kHeadDim;

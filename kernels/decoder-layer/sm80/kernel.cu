@@ -9,14 +9,16 @@
 #include "attention.cuh"
 #include "product.cuh"
 
-__device__ inline float2 load_pair(const Element* from) {
-  return ptx::unpack<Element>(__ldcg(reinterpret_cast<const uint32_t*>(from)));
+// Memory idles through a short attention and a small output projection. This much of the L2 cache,
+// less what those two read, is filled meanwhile with the first rows of gate and up.
+constexpr int kAheadPercentOfL2 = 40;  // knob: 0 25 40 60
+
+__device__ inline uint32_t load_pair(const Element* from) {
+  return __ldcg(reinterpret_cast<const uint32_t*>(from));
 }
 
 // Its outputs are those of q, k and v in a row. They stay in fp32, in scratch.
 struct Project {
-  static constexpr bool kNormalises = true;
-
   __device__ int depth() const { return call.hidden; }
   __device__ const Element* norm() const { return call.attention_norm; }
   __device__ const Element* input(int row) const { return call.x + row * call.hidden; }
@@ -25,9 +27,8 @@ struct Project {
     return locate(output, call.q_weight, call.k_weight, call.v_weight, call.hidden);
   }
 
-  __device__ float2 addend(int, int output) const {
-    return ak::kBias ? load_pair(locate(output, call.q_bias, call.k_bias, call.v_bias, 1))
-                     : float2{};
+  __device__ uint32_t addends(int, int output) const {
+    return ak::kBias ? load_pair(locate(output, call.q_bias, call.k_bias, call.v_bias, 1)) : 0;
   }
 
   __device__ void store(int row, int output, float2 sums) const {
@@ -47,12 +48,9 @@ struct Project {
 
 // Its outputs are gate and up in turn, so that a pair of sums gives one activation.
 struct Activate {
-  static constexpr bool kNormalises = true;
-
   __device__ int depth() const { return call.hidden; }
   __device__ const Element* norm() const { return call.mlp_norm; }
   __device__ const Element* input(int row) const { return call.residual + row * call.hidden; }
-  __device__ float2 addend(int, int) const { return {}; }
 
   __device__ const Element* weights(unsigned output) const {
     return (output % 2 == 0 ? call.gate_weight : call.up_weight) + 1LL * (output / 2) * call.hidden;
@@ -68,11 +66,10 @@ struct Activate {
 enum Addition { kOfAttention, kOfMlp };
 
 struct Add {
-  static constexpr bool kNormalises = false;
+  enum Arg { kArgAddition = kFirstOwnArg, kArgRowsAhead };
 
-  __device__ bool is_mlp() const { return call.args[kArgChoice] == kOfMlp; }
+  __device__ bool is_mlp() const { return call.args[kArgAddition] == kOfMlp; }
   __device__ int depth() const { return is_mlp() ? call.intermediate : call.q_width; }
-  __device__ const Element* norm() const { return nullptr; }
 
   __device__ const Element* input(int row) const {
     return (is_mlp() ? call.activated : call.attended) + row * depth();
@@ -82,8 +79,18 @@ struct Add {
     return (is_mlp() ? call.down_weight : call.o_weight) + output * depth();
   }
 
-  __device__ float2 addend(int row, int output) const {
+  __device__ uint32_t addends(int row, int output) const {
     return load_pair((is_mlp() ? call.residual : call.x) + row * call.hidden + output);
+  }
+
+  __device__ void prefetch() const {
+    if (call.args[kArgRowsAhead] == 0 || blockIdx.y + threadIdx.x > 0) return;
+    const int share = ak::ceil_div(call.args[kArgRowsAhead], gridDim.x);
+    const int first = blockIdx.x * share;
+    const int bytes = min(share, call.args[kArgRowsAhead] - first) * call.hidden * kElementBytes;
+    if (bytes <= 0) return;
+    ptx::prefetch_l2_bulk(call.gate_weight + first * call.hidden, bytes);
+    ptx::prefetch_l2_bulk(call.up_weight + first * call.hidden, bytes);
   }
 
   __device__ void store(int row, int output, float2 sums) const {
@@ -98,10 +105,19 @@ PRODUCT(project, Project)
 PRODUCT(activate, Activate)
 PRODUCT(add, Add)
 
+__host__ __device__ inline int rows_ahead(const ak::Problem& problem, const ak::Gpu& gpu) {
+  const long long read_meanwhile =
+      2LL * problem.batch * problem.kv_heads * problem.capacity * ak::kHeadDim +
+      1LL * problem.hidden * problem.q_width;
+  const long long room = gpu.l2_bytes * kAheadPercentOfL2 / 100 / kElementBytes - read_meanwhile;
+  const long long rows = room < 0 ? 0 : room / (2 * problem.hidden);
+  return rows < problem.intermediate ? rows : problem.intermediate;
+}
+
 __host__ __device__ void plan(const ak::Problem& problem, const ak::Gpu& gpu, ak::Plan& plan) {
   plan_project(problem.batch, projected_width(problem), gpu, plan);
   attention::plan(problem, gpu, plan);
-  plan_add(problem.batch, problem.hidden, gpu, plan, kOfAttention);
+  plan_add(problem.batch, problem.hidden, gpu, plan, kOfAttention, rows_ahead(problem, gpu));
   plan_activate(problem.batch, 2 * problem.intermediate, gpu, plan);
   plan_add(problem.batch, problem.hidden, gpu, plan, kOfMlp);
 }

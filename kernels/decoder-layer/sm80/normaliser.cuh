@@ -10,20 +10,31 @@ class Normaliser {
  public:
   using Squares = float[kShape.warps][kShape.input_rows];
 
+  // Reads weights only, so it may come before the wait for the previous launch.
   __device__ Normaliser(Squares& shared, const ak::Element* norm, int k)
-      : shared_(shared), norm_(norm), k_(k) {}
+      : shared_(shared), norm_(norm), k_(k) {
+    if (blockIdx.x + threadIdx.x == 0) ptx::prefetch_l2_bulk(norm, k * sizeof *norm);
+    prepare_step(WeightStream<kShape>::column_of(0));
+  }
 
-  __device__ void begin_step(unsigned first_column) {
+  // A step ahead, since a load takes as long as the weights that were asked for before it.
+  __device__ void prepare_step(unsigned first_column) {
 #pragma unroll
-    for (int chunk = 0; chunk < kShape.step_columns / 8; ++chunk) {
-      const unsigned column = first_column + 8 * chunk + threadIdx.x % 4 * 2;
-      gains_[chunk] = column < k_ ? __ldg(reinterpret_cast<const uint32_t*>(norm_ + column)) : 0;
+    for (int run = 0; run < kRuns; ++run) {
+      const unsigned column = first_column + 64 * run + threadIdx.x % 32 * 2;
+      gains_[run] = column < k_ ? __ldg(reinterpret_cast<const uint32_t*>(norm_ + column)) : 0;
     }
   }
 
   // The fragments hold 32 columns, from `chunk` on, of rows g and g + 8.
   template <typename Sums>
   __device__ void treat(uint32_t (&first)[4], uint32_t (&second)[4], int chunk, Sums& sums) {
+    float2 gains[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int holder = 4 * (chunk % 8 + i) + threadIdx.x % 4;
+      gains[i] = ptx::unpack<ak::Element>(__shfl_sync(~0U, gains_[chunk / 8], holder));
+    }
 #pragma unroll
     for (int half = 0; half < kHalves; ++half) {
       const auto pair = [&](int i) -> uint32_t& {
@@ -41,9 +52,8 @@ class Normaliser {
       if (ak::kFp16) rescale(sums, half, rsqrtf(ptx::quad_sum(squares) / 32 + 1e-12f));
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const float2 gain = ptx::unpack<ak::Element>(gains_[chunk + i]);
-        pair(i) = ptx::pack<ak::Element>(values[i].x * scales_[half] * gain.x,
-                                         values[i].y * scales_[half] * gain.y);
+        pair(i) = ptx::pack<ak::Element>(values[i].x * scales_[half] * gains[i].x,
+                                         values[i].y * scales_[half] * gains[i].y);
       }
     }
   }
@@ -70,6 +80,7 @@ class Normaliser {
  private:
   static_assert(kShape.input_rows <= 16);
   static constexpr int kHalves = kShape.input_rows / 8;
+  static constexpr int kRuns = kShape.step_columns / 64;
 
   template <typename Sums>
   __device__ void rescale(Sums& sums, int half, float scale) {
@@ -85,7 +96,7 @@ class Normaliser {
   Squares& shared_;
   const ak::Element* const norm_;
   const unsigned k_;
-  uint32_t gains_[kShape.step_columns / 8];
+  uint32_t gains_[kRuns];  // A lane holds two of each run of 64 columns.
   float squares_[2] = {};
   float scales_[2] = {1, 1};  // Of the inputs, and so of the sums.
 };

@@ -4,16 +4,18 @@
 // fills its stages with weights, and only then waits for its inputs. An Operation is made from the
 // call and says what to multiply and where the results go:
 //
-//   kNormalises, depth(), norm(), input(row), weights(output)
-//   addend(row, output)          what is added to the sums of an even output and the next
-//   store(row, output, sums)
+//   depth(), input(row), weights(output), store(row, output, sums)
+//   norm()                 if the inputs are to be normalised: the norm's weights
+//   addends(row, output)   if any: those of an even output and the next, packed
+//   prefetch()             if memory would idle during the wait
 
 #include "dynamic_shared.cuh"
 #include "normaliser.cuh"
 
 using ak::Element;
 
-// Each shape takes 96 KB, so that two blocks share a multiprocessor of an A100 or an H100.
+// Each shape takes 96 KB, so that two blocks share a multiprocessor of an H100. A block of the next
+// launch then starts as one of these ends, and its weights keep memory busy through the wait.
 constexpr int kStreamWarps = 8;      // knob: 4 8
 constexpr int kFewColumns = 128;     // knob: 64 128
 constexpr int kFewStages = 2;        // knob: 1 2 3 4
@@ -22,14 +24,21 @@ constexpr int kWideWeightRows = 32;  // knob: 24 32
 // Whether the next launch may start when this one's last block starts, or only once that has its
 // sums.
 constexpr int kReleaseEarly = 1;  // knob: 0 1
+// Whether the waves after the first also fill all stages before they ask for their inputs.
+constexpr int kFillEveryWave = 0;  // knob: 0 1
 
 // For up to 8 rows; for 16 in one wave; and for 16 in several, where narrow tiles would read as
 // many inputs as weights.
-constexpr StreamShape kFew{8, 16, kFewColumns, kFewStages, kStreamWarps, kFewStages};
-constexpr StreamShape kNarrow{16, 16, 64, kNarrowStages, kStreamWarps, kNarrowStages};
-constexpr StreamShape kWide{16, kWideWeightRows, 64, 2, kStreamWarps, 2};
+constexpr StreamShape kFew{8, 16, kFewColumns, kFewStages, kStreamWarps, true};
+constexpr StreamShape kNarrow{16, 16, 64, kNarrowStages, kStreamWarps, true};
+constexpr StreamShape kWide{16, kWideWeightRows, 64, 2, kStreamWarps, true};
 
-enum ProductArg { kArgOutputs, kArgTileOutputs, kArgChoice };
+enum ProductArg { kArgOutputs, kArgTileOutputs, kArgFirstWave, kFirstOwnArg };
+
+template <typename Operation>
+concept Normalising = requires {
+  &Operation::norm;
+};
 
 template <StreamShape kShape>
 struct Product {
@@ -53,8 +62,8 @@ struct Product {
   }
 
   // Tiles are narrowed until they fill their waves: a few blocks could not keep the memory busy.
-  __host__ __device__ static ak::LaunchConfig configure(int batch, int outputs, int choice,
-                                                        const ak::Gpu& gpu) {
+  __host__ __device__ static ak::LaunchConfig configure(int batch, int outputs, const ak::Gpu& gpu,
+                                                        auto... own_args) {
     const int down = ak::ceil_div(batch, kShape.input_rows);
     const int across = waves(batch, outputs, gpu) * blocks_at_once(gpu) / down;
     const int even = 2 * ak::ceil_div(outputs, 2 * across);
@@ -63,7 +72,7 @@ struct Product {
             .block = kThreads,
             .shared_bytes = sizeof(Shared),
             .dependent = true,
-            .args = {outputs, width, choice}};
+            .args = {outputs, width, blocks_at_once(gpu), own_args...}};
   }
 
   template <typename Operation>
@@ -77,33 +86,46 @@ struct Product {
     const int outputs = min(call.args[kArgTileOutputs], call.args[kArgOutputs] - left);
     Stream stream(shared.stream, operation.depth(), outputs,
                   [&](int i) { return operation.weights(left + i); });
+    const bool fills =
+        kFillEveryWave || blockIdx.y * gridDim.x + blockIdx.x < call.args[kArgFirstWave];
+    if (fills) stream.fill_stages();
+    auto treatment = treatment_for(operation, shared);
+    if constexpr (requires { operation.prefetch(); }) operation.prefetch();
     ptx::griddepcontrol_wait();
 
-    // Requested now, so that they have arrived by the epilogue.
-    float2 addends[kPairs];
-    for_each_pair(rows, outputs, [&](int i, int row, int output) {
-      addends[i] = operation.addend(top + row, left + output);
-    });
-
-    const auto input = [&](int row) { return operation.input(top + row); };
-    Normaliser<kShape> normaliser(shared.squares, operation.norm(), operation.depth());
-    if constexpr (Operation::kNormalises) {
-      stream.multiply(rows, input, normaliser);
-    } else {
-      stream.multiply(rows, input);
+    // Requested now, and left packed so that nothing waits for them before the epilogue.
+    uint32_t addends[kPairs] = {};
+    if constexpr (requires { operation.addends(0, 0); }) {
+      for_each_pair(rows, outputs, [&](int i, int row, int output) {
+        addends[i] = operation.addends(top + row, left + output);
+      });
     }
+
+    stream.multiply(
+        rows, [&](int row) { return operation.input(top + row); }, treatment, fills);
     if (!kReleaseEarly) ptx::griddepcontrol_launch_dependents();
 
     for_each_pair(rows, outputs, [&](int i, int row, int output) {
-      const float factor = Operation::kNormalises ? normaliser.factor(row, call.eps) : 1;
+      float factor = 1;
+      if constexpr (Normalising<Operation>) factor = treatment.factor(row, call.eps);
       const float2 sums = stream.sum_pair(row, output);
+      const float2 addend = ptx::unpack<Element>(addends[i]);
       operation.store(top + row, left + output,
-                      {sums.x * factor + addends[i].x, sums.y * factor + addends[i].y});
+                      {sums.x * factor + addend.x, sums.y * factor + addend.y});
     });
   }
 
  private:
   static constexpr int kPairs = ak::ceil_div(kShape.input_rows * kShape.weight_rows, 2 * kThreads);
+
+  template <typename Operation>
+  __device__ static auto treatment_for(const Operation& operation, Shared& shared) {
+    if constexpr (Normalising<Operation>) {
+      return Normaliser<kShape>(shared.squares, operation.norm(), operation.depth());
+    } else {
+      return PlainInputs{};
+    }
+  }
 
   // The pairs of results that this thread finishes.
   template <typename Visit>
@@ -119,14 +141,14 @@ struct Product {
 };
 
 template <ak::KernelName kFewName, ak::KernelName kNarrowName, ak::KernelName kWideName>
-__host__ __device__ void plan_product(int batch, int outputs, int choice, const ak::Gpu& gpu,
-                                      ak::Plan& plan) {
+__host__ __device__ void plan_product(int batch, int outputs, const ak::Gpu& gpu, ak::Plan& plan,
+                                      auto... own_args) {
   if (batch <= kFew.input_rows) {
-    plan.launch<kFewName>(Product<kFew>::configure(batch, outputs, choice, gpu));
+    plan.launch<kFewName>(Product<kFew>::configure(batch, outputs, gpu, own_args...));
   } else if (Product<kNarrow>::waves(batch, outputs, gpu) == 1) {
-    plan.launch<kNarrowName>(Product<kNarrow>::configure(batch, outputs, choice, gpu));
+    plan.launch<kNarrowName>(Product<kNarrow>::configure(batch, outputs, gpu, own_args...));
   } else {
-    plan.launch<kWideName>(Product<kWide>::configure(batch, outputs, choice, gpu));
+    plan.launch<kWideName>(Product<kWide>::configure(batch, outputs, gpu, own_args...));
   }
 }
 
@@ -136,12 +158,14 @@ __host__ __device__ void plan_product(int batch, int outputs, int choice, const 
     Product<kShape>::run<Operation>(call);                                   \
   }
 
-// Defines an operation's three kernels, and plan_NAME, which launches the one that suits.
-#define PRODUCT(name, Operation)                                                                   \
-  PRODUCT_ENTRY(name##_few, Operation, kFew)                                                       \
-  PRODUCT_ENTRY(name##_narrow, Operation, kNarrow)                                                 \
-  PRODUCT_ENTRY(name##_wide, Operation, kWide)                                                     \
-  __host__ __device__ inline void plan_##name(int batch, int outputs, const ak::Gpu& gpu,          \
-                                              ak::Plan& plan, int choice = 0) {                    \
-    plan_product<#name "_few", #name "_narrow", #name "_wide">(batch, outputs, choice, gpu, plan); \
+// Defines an operation's three kernels, and plan_NAME, which launches the one that suits. The
+// operation finds its own arguments from kFirstOwnArg on.
+#define PRODUCT(name, Operation)                                                          \
+  PRODUCT_ENTRY(name##_few, Operation, kFew)                                              \
+  PRODUCT_ENTRY(name##_narrow, Operation, kNarrow)                                        \
+  PRODUCT_ENTRY(name##_wide, Operation, kWide)                                            \
+  __host__ __device__ inline void plan_##name(int batch, int outputs, const ak::Gpu& gpu, \
+                                              ak::Plan& plan, auto... own_args) {         \
+    plan_product<#name "_few", #name "_narrow", #name "_wide">(batch, outputs, gpu, plan, \
+                                                               own_args...);              \
   }

@@ -20,9 +20,7 @@ struct StreamShape {
   int step_columns;  // 64, 128 or 256.
   int stages;
   int warps;
-  // Stages whose weights are requested before the prologue. One is fastest, unless the prologue
-  // waits for another kernel: then all.
-  int early_stages = 1;
+  bool may_fill = false;  // Whether fill_stages() may be called.
 };
 
 // Rows of one step in shared memory. Their 16-byte chunks are swizzled against bank conflicts.
@@ -74,8 +72,8 @@ class RowCopier {
 
 // What a product does to its inputs on their way into the tensor cores: here, nothing.
 struct PlainInputs {
-  __device__ void begin_step(unsigned) {}
   __device__ void treat(auto&, auto&, int, auto&) {}
+  __device__ void prepare_step(unsigned) {}
   __device__ void finish(auto&) {}
 };
 
@@ -92,21 +90,35 @@ class WeightStream {
   };
   using Shared = WarpMemory[kShape.warps];
 
+  // Requests the weights of the first stage.
   template <typename RowStart>
   __device__ WeightStream(Shared& shared, int k, int weight_rows, RowStart weight_row)
       : shared_(shared), own_(shared[threadIdx.x / 32]), k_(k), weights_(weight_rows, weight_row) {
+    weights_.request(own_.stages[0].weights, column_of(0), k_);
+  }
+
+  // And those of the others. That is slower, unless the prologue waits for another kernel.
+  __device__ void fill_stages() const requires(kShape.may_fill) {
 #pragma unroll
-    for (int step = 0; step < kShape.early_stages; ++step) {
+    for (int step = 1; step < kShape.stages; ++step) {
       weights_.request(own_.stages[step].weights, column_of(step), k_);
     }
   }
 
+  // Where a step of this warp starts.
+  __device__ static unsigned column_of(unsigned step) {
+    return (step * kShape.warps + threadIdx.x / 32) * kShape.step_columns;
+  }
+
   // Ends with a barrier, after which any thread may ask for any sum.
   template <typename RowStart, typename Treatment = PlainInputs>
-  __device__ void multiply(int input_rows, RowStart input_row, Treatment&& treatment = {}) {
+  __device__ void multiply(int input_rows, RowStart input_row, Treatment&& treatment = {},
+                           bool is_filled = false) {
     const RowCopier<kShape.input_rows, kShape.step_columns, Element> inputs(input_rows, input_row);
     const auto request = [&](Stage& stage, int step) {
-      if (step >= kShape.early_stages) weights_.request(stage.weights, column_of(step), k_);
+      if (step >= (kShape.may_fill && is_filled ? kShape.stages : 1)) {
+        weights_.request(stage.weights, column_of(step), k_);
+      }
       inputs.request(stage.inputs, column_of(step), k_);
       ptx::cp_async_commit_group();
     };
@@ -117,10 +129,10 @@ class WeightStream {
 #pragma unroll 1
     for (unsigned step = 0; column_of(step) < k_; ++step) {
       Stage& stage = own_.stages[step % kShape.stages];
-      treatment.begin_step(column_of(step));
       ptx::cp_async_wait_group<kShape.stages - 1>();
       __syncwarp();
       accumulate(stage, sums, treatment);
+      treatment.prepare_step(column_of(step + 1));
       __syncwarp();
       request(stage, step + kShape.stages);
     }
@@ -145,10 +157,6 @@ class WeightStream {
   static constexpr int kInputTiles = ak::ceil_div(kShape.input_rows, 16);
   static constexpr int kWeightTiles = kShape.weight_rows / 8;
   using Sums = float[kInputTiles][kWeightTiles][4];
-
-  __device__ static unsigned column_of(unsigned step) {
-    return (step * kShape.warps + threadIdx.x / 32) * kShape.step_columns;
-  }
 
   __device__ static void accumulate(const Stage& stage, Sums& sums, auto& treatment) {
     const unsigned lane = threadIdx.x % 32;

@@ -2,15 +2,12 @@
 #include "product.cuh"
 
 struct Logits {
-  static constexpr bool kNormalises = true;
-
   __device__ int depth() const { return call.hidden; }
   __device__ const Element* norm() const { return call.norm; }
   __device__ const Element* input(int row) const { return call.x + row * call.hidden; }
   __device__ const Element* weights(long long output) const {
     return call.weight + output * call.hidden;
   }
-  __device__ float2 addend(int, int) const { return {}; }
 
   // One by one, since the vocabulary may be odd.
   __device__ void store(int row, int output, float2 sums) const {

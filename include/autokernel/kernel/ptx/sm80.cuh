@@ -204,6 +204,13 @@ __device__ inline void prefetch_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+/// The same for a run of whole 16-byte chunks, from one thread. Before Hopper it does nothing.
+__device__ inline void prefetch_l2_bulk(const void* start, int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(bytes));
+#endif
+}
+
 /// Adds 1, or wraps from `last` to 0, and returns the old count. Acquires and releases, card-wide.
 __device__ inline unsigned atom_inc_acq_rel(unsigned* counter, unsigned last) {
   unsigned before;
