@@ -17,9 +17,18 @@ constexpr int kRoundingWarps = 4;    // Which divides the number of sets.
 constexpr int kMostResidentWarps = 16;
 
 struct Shared {
-  RingMemory ring;
   alignas(16) Partials partials;
+  RingMemory ring;
 };
+
+__host__ __device__ bool has_half_tiles(const ak::Problem& problem, int tile_rows) {
+  return !is_gated(problem) && tile_rows <= kHalfLines;
+}
+
+// Half tiles do without the end of it, which makes room for a block of the next call.
+__host__ __device__ int shared_bytes(const ak::Problem& problem, int tile_rows) {
+  return sizeof(Shared) - (has_half_tiles(problem, tile_rows) ? kStages * sizeof(HalfTile) : 0);
+}
 
 __host__ __device__ int most_tile_rows(const ak::Problem& problem, int spans) {
   const bool is_half_enough = problem.vectors == 1 && spans <= kWarps &&
@@ -38,7 +47,7 @@ __host__ __device__ void plan(const ak::Problem& problem, const ak::Gpu& gpu, ak
   const int vector_bits = (problem.vectors > 1) + (problem.vectors > 2) + (problem.vectors > 4);
   ak::LaunchConfig config = {.grid = ak::ceil_div(problem.rows, tiles * tile_rows),
                              .block = {32, kWarps},
-                             .shared_bytes = sizeof(Shared),
+                             .shared_bytes = shared_bytes(problem, tile_rows),
                              .dependent = true,
                              .args = {tile_rows, tiles, spans}};
   if (vector_bits == 0) return plan.launch<"matvec_1">(config);
@@ -94,7 +103,7 @@ __device__ void multiply_rows(const ak::Call& call) {
   const auto has_span = [&](int slice) { return slice + warp < call.args[kSpans]; };
   if (has_span(0)) next_x.load(call, warp);
 
-  const bool is_half = !is_gated(call) && call.args[kTileRows] <= kHalfLines;
+  const bool is_half = has_half_tiles(call, call.args[kTileRows]);
   for (int panel = 0;; panel += kPanelTiles) {
     const int end = min(panel + kPanelTiles, call.args[kTiles]);
     const bool is_last = end == call.args[kTiles];
@@ -113,9 +122,9 @@ __device__ void multiply_rows(const ak::Call& call) {
       do {
         // Lines eight apart have the same skew.
         const unsigned offset = Line(call, lane_line()).skew(tile, slice) + warp * ak::kSpanBytes;
-        ring.take([&](const Tile& lines) {
-          const Decoder rows[] = {{SpanBytes(lines[lane_line()], offset)},
-                                  {SpanBytes(lines[lane_line() + kHalfLines], offset)}};
+        ring.take([&](const HalfTile& upper, const HalfTile& lower) {
+          const Decoder rows[] = {{SpanBytes(upper[lane_line()], offset)},
+                                  {SpanBytes(lower[lane_line()], offset)}};
           float4 sums = {};
           if (has_span(slice)) sums = is_half ? multiply<1>(rows, x) : multiply<2>(rows, x);
           add_to_partials<kVectors>(own, sums, slice == 0);
@@ -131,10 +140,13 @@ __device__ void multiply_rows(const ak::Call& call) {
   }
 }
 
-#define MATVEC(name, Span, vectors)                                                      \
-  extern "C" __global__ void __launch_bounds__(kWarps * 32, kMostResidentWarps / kWarps) \
-      name(const __grid_constant__ ak::Call call) {                                      \
-    multiply_rows<Span, vectors>(call);                                                  \
+template <int kVectors>
+constexpr int kResidentBlocks = kMostResidentWarps / kWarps*(kVectors == 1 ? kResidentCalls : 1);
+
+#define MATVEC(name, Span, vectors)                                                   \
+  extern "C" __global__ void __launch_bounds__(kWarps * 32, kResidentBlocks<vectors>) \
+      name(const __grid_constant__ ak::Call call) {                                   \
+    multiply_rows<Span, vectors>(call);                                               \
   }
 MATVEC(matvec_1, ExactSpan, 1)
 MATVEC(matvec_2, ExactSpan, 2)

@@ -9,11 +9,11 @@ constexpr int kLineChunks =
     ((kWarps * ak::kSpanBytes + kChunkBytes - 1) / kChunkBytes + kIsSkewed) | 1;
 constexpr int kLineBytes = kLineChunks * kChunkBytes;
 
-using Tile = uint8_t[kTileLines][kLineBytes];
+using HalfTile = uint8_t[kHalfLines][kLineBytes];
 
 struct RingMemory {
-  alignas(128) Tile tiles[kStages];
   Copies copies;
+  alignas(128) HalfTile halves[2][kStages];
 };
 
 // After the last comes the first.
@@ -35,13 +35,13 @@ class Ring {
     }
   }
 
-  // Waits for the next tile, calls `use` on its lines, then fetches another into its place. `use`
+  // Waits for the next tile, calls `use` on its halves, then fetches another into its place. `use`
   // must end by storing what it made of the tile, or a copy could overtake reads that are queued.
   template <typename Use>
   __device__ void take(Use use) {
     const int stage = taken_ % kStages;
     memory_.copies.wait(stage, taken_++ / kStages);
-    use(memory_.tiles[stage]);
+    use(memory_.halves[0][stage], memory_.halves[1][stage]);
     if (has_more()) {
       __syncthreads();
       fetch_into(stage);
@@ -58,8 +58,8 @@ class Ring {
   __device__ void fetch_into(int stage) {
 #pragma unroll
     for (int first = 0; first < kTileLines; first += kWarps) {
-      const int line = first + warp_;
-      memory_.copies.start(stage, memory_.tiles[stage][line],
+      const unsigned line = first + warp_;
+      memory_.copies.start(stage, memory_.halves[line / kHalfLines][stage][line % kHalfLines],
                            Line(call_, line).chunks(tile_, slice_, kWarps));
     }
     if (++tile_ % kPanelTiles != 0 && has_more()) return;

@@ -9,6 +9,9 @@
 
 constexpr int kWarps = 16;  // knob: 8 16
 constexpr int kStages = 2;  // knob: 2 3 4
+// With one vector, the calls whose blocks a multiprocessor has registers for. With room for one,
+// the next call's block cannot start on its weights before this call's has ended.
+constexpr int kResidentCalls = 2;  // knob: 1 2
 
 // It lies in shared memory. All threads call each function.
 class Copies {
