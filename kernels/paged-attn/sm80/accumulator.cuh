@@ -29,9 +29,8 @@ class Accumulator : public WarpRows<Element, kRows, kKeys> {
 
   // Turns the scores of the keys from `first_key` on into P.
   __device__ void softmax(const ak::Call& call, const Tile& tile, int first_key, ClearKeys clear) {
-    if (call.softcap > 0) cap(2 * kLog2E * __fdividef(call.scale, call.softcap));
-    if (first_key < clear.first || first_key > clear.last) mask(call, tile, first_key);
-    this->compute_p((call.softcap > 0 ? call.softcap : call.scale) * kLog2E);
+    cap_and_mask(call, tile, first_key, clear);
+    this->compute_p(logit_scale(call));
   }
 
   __device__ void store(Partial* partials, int rows) const {
@@ -83,6 +82,17 @@ class Accumulator : public WarpRows<Element, kRows, kKeys> {
           out_row(call, rows.token(row), rows.head(tile.kv_head, row)))[chunk] =
           staging.chunks[staging.place(row, chunk)];
     }
+  }
+
+ protected:
+  __device__ void cap_and_mask(const ak::Call& call, const Tile& tile, int first_key,
+                               ClearKeys clear) {
+    if (call.softcap > 0) cap(2 * kLog2E * __fdividef(call.scale, call.softcap));
+    if (first_key < clear.first || first_key > clear.last) mask(call, tile, first_key);
+  }
+
+  __device__ static float logit_scale(const ak::Call& call) {
+    return (call.softcap > 0 ? call.softcap : call.scale) * kLog2E;
   }
 
  private:

@@ -10,6 +10,8 @@ namespace combine {
 constexpr int kLoads = 8;  // knob: 4 8 16
 // Blocks for each part of a prefill tile.
 constexpr int kSlices = 2;  // knob: 1 2 4
+// Whether the next call's blocks may start beside the attention, or only beside the merge.
+constexpr int kInvitesNextCall = 1;  // knob: 0 1
 
 // A crew has one thread for each Share of a row.
 constexpr int kCrews = 8;
@@ -83,7 +85,9 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
   const Division division = Division::of(call);
   const int team = blockIdx.x / ak::kKvHeads;
   const int slice = blockIdx.y - (division.decode_teams > 0);
-  follow_previous_launch();
+  if (kInvitesNextCall) ptx::griddepcontrol_launch_dependents();
+  ptx::griddepcontrol_wait();
+  if (!kInvitesNextCall) ptx::griddepcontrol_launch_dependents();
   const int used_tokens = call.q_starts[call.batch];
   if (slice < 0) {
     if (team < division.decode_teams) merge_rows(call, division.for_decode(call), team, 0, 1);

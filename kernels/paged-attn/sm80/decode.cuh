@@ -135,17 +135,6 @@ __device__ inline void finish(const ak::Call& call, const Tile& tile, const Shar
   }
 }
 
-// A small table is asked for together with the lengths, which spares a trip to memory.
-__device__ inline void prefetch_table(const ak::Call& call) {
-  constexpr int kLineEntries = 32;
-  const unsigned lines = ak::ceil_div(ak::ceil_div(call.max_kv_len, call.page_size), kLineEntries);
-  const unsigned line = threadIdx.x * gridDim.x + blockIdx.x;
-  if (threadIdx.x < 8 && line / lines < call.batch) {
-    ptx::prefetch_l2(call.page_table +
-                     call.table_layout.offset(line / lines, line % lines * kLineEntries));
-  }
-}
-
 extern "C" __global__ void __launch_bounds__(kThreads, 1)
     decode_attention(const __grid_constant__ ak::Call call) {
   extern __shared__ __align__(128) uint8_t decode_memory[];
@@ -154,8 +143,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
   const Slots slots = division.for_decode(call);
   const int kv_head = blockIdx.x % ak::kKvHeads;
   const int team = blockIdx.x / ak::kKvHeads;
-  prefetch_table(call);
-  follow_previous_launch();
+  follow_previous_launch(call);
 
   const auto rounds_of = [&](int sequence) {
     const Tile tile = Tile::of_sequence(call, sequence);

@@ -84,7 +84,19 @@ __host__ __device__ inline int resident_blocks(const ak::Gpu& gpu, int shared_by
   return gpu.multiprocessors * larger(smaller(fitting, most), 1);
 }
 
-__device__ inline void follow_previous_launch() {
+// Meanwhile it asks for the lengths and for a small table, which spares two trips to memory.
+__device__ inline void follow_previous_launch(const ak::Call& call) {
+  constexpr int kLineEntries = 32;
+  const unsigned lines = ak::ceil_div(ak::ceil_div(call.max_kv_len, call.page_size), kLineEntries);
+  const unsigned line = threadIdx.x * gridDim.x + blockIdx.x;
+  if (threadIdx.x < 8 && line * kLineEntries <= call.batch) {
+    ptx::prefetch_l2(call.q_starts + line * kLineEntries);
+    ptx::prefetch_l2(call.kv_lens + min(line * kLineEntries, call.batch - 1U));
+  }
+  if (threadIdx.x < 8 && line / lines < call.batch) {
+    ptx::prefetch_l2(call.page_table +
+                     call.table_layout.offset(line / lines, line % lines * kLineEntries));
+  }
   ptx::griddepcontrol_wait();
   ptx::griddepcontrol_launch_dependents();
 }

@@ -118,7 +118,7 @@ template <int kTileRows>
 __device__ void serve(const ak::Call& call) {
   extern __shared__ __align__(128) uint8_t prefill_memory[];
   auto& shared = *reinterpret_cast<Shared<kTileRows>*>(prefill_memory);
-  follow_previous_launch();
+  follow_previous_launch(call);
   if (ptx::warp_index() == 0) shared.schedule.take_first(call, shared.work);
   __syncthreads();
   while (uniform(shared.work.parts) > 0) {

@@ -96,12 +96,12 @@ struct Tile {
   int cached;  // The position of the sequence's first query.
 };
 
-// kThreads neighbouring threads start to copy rows that lie anywhere.
-template <int kThreads, int kRows, template <int> typename Layout, typename AddressOf>
+// kThreads neighbouring threads start to copy rows that lie anywhere, kRowThreads to a row.
+template <int kThreads, int kRowThreads = kRowChunks, int kRows, template <int> typename Layout,
+          typename AddressOf>
 __device__ void gather_rows(const Layout<kRows>& to, AddressOf address_of) {
-  const int chunk = threadIdx.x % kRowChunks;
-  const int first_row = threadIdx.x % kThreads / kRowChunks;
-  constexpr int kRowStep = kThreads / kRowChunks;
+  constexpr int kRowStep = kThreads / kRowThreads;
+  const int first_row = threadIdx.x % kThreads / kRowThreads;
   // ptxas puts three idle instructions between a read of shared memory and the next copy.
   constexpr int kAtOnce = smaller(kRows / kRowStep, 4);
 #pragma unroll
@@ -111,8 +111,12 @@ __device__ void gather_rows(const Layout<kRows>& to, AddressOf address_of) {
     for (int i = 0; i < kAtOnce; ++i) rows[i] = address_of(first_row + first + i * kRowStep);
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
-      if (chunk >= kDataChunks) continue;
-      ptx::cp_async(to.address(first_row + first + i * kRowStep, chunk), rows[i] + chunk * 8);
+#pragma unroll
+      for (int left = 0; left < kDataChunks; left += kRowThreads) {
+        const int chunk = left + threadIdx.x % kRowThreads;
+        if (chunk >= kDataChunks) continue;
+        ptx::cp_async(to.address(first_row + first + i * kRowStep, chunk), rows[i] + chunk * 8);
+      }
     }
   }
 }

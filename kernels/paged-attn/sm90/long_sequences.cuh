@@ -40,7 +40,7 @@ extern "C" __global__ void __launch_bounds__(warpgroups::kThreads, 1)
     Shared& shared = *reinterpret_cast<Shared*>(warpgroup_memory);
     if (threadIdx.x == 0) shared.init_barriers();
     __syncthreads();
-    follow_previous_launch();
+    follow_previous_launch(call);
     if (const int warp = ptx::warp_index(); warp < kProducerWarps) {
       ptx::setmaxnreg_dec<kProducerRegisters>();
       Producer(call, shared, warp).run();

@@ -1,6 +1,7 @@
 #pragma once
 
 // The producer draws tiles and gathers their rows with cp.async, since a page may be a single row.
+// It does not wait for its copies, so it is ahead by all the stages, across tiles too.
 
 #include "warpgroup_shared.cuh"
 
@@ -17,13 +18,14 @@ class Producer {
     for (int index = tiles.advance().index;;) {
       ptx::bar_sync<kProducerWarps * 32>(kProducersMeet);
       const prefill::Work& work = shared_.work[index];
-      loading_ = &shared_.of_tiles[index];
-      const bool has_ended = uniform(work.parts) == 0;
-      if (!has_ended) load(work, shared_.q[index]);
-      hand_over<0>();
-      if (has_ended) return;
+      if (uniform(work.parts) == 0) {
+        ptx::cp_async_commit_group();
+        ptx::cp_async_wait_group<0>();
+        return ptx::mbarrier_arrive(shared_.of_tiles[index].full);
+      }
+      load(work, shared_.q[index], shared_.of_tiles[index]);
 
-      const Cursor<2> next = tiles.advance();
+      const RingPlace next = tiles.advance();
       index = next.index;
       ptx::mbarrier_wait(shared_.of_tiles[index].empty, next.parity ^ 1);
       if (warp_ == 0) shared_.schedule.take_next(call_, shared_.work[index]);
@@ -45,7 +47,7 @@ class Producer {
   };
 
   // A lane finds one key in each block. Past the last it finds that one, which the mask hides.
-  __device__ void load(const prefill::Work& work, Panels<kTileRows>& q) {
+  __device__ void load(const prefill::Work& work, Panels<kTileRows>& q, Handover& of_tile) {
     const Tile& tile = work.tile;
     const int begin = uniform(work.begin);
     const int end = uniform(work.end);
@@ -55,6 +57,7 @@ class Producer {
     };
     KeyPlace next_place = look_up(begin);
     tile.copy_queries<kProducerWarps * 32>(call_, q);
+    ptx::cp_async_mbarrier_arrive(of_tile.full);
 #pragma unroll 1
     for (int key = begin; key < end; key += kBlockKeys) {
       const KeyPlace place = next_place;
@@ -67,29 +70,19 @@ class Producer {
   __device__ void load_stage(const Element* own_row) {
     const auto [index, parity] = stages_.advance();
     ptx::mbarrier_wait(shared_.of_stages[index].empty, parity ^ 1);
-    gather_rows<32>(Band<kWarpKeys>{shared_.stages[index], warp_}, [&](int row) {
+    // A panel at a time: each address costs shuffles, which compete with the MMAs for shared
+    // memory.
+    gather_rows<32, kPanelChunks>(Band<kWarpKeys>{shared_.stages[index], warp_}, [&](int row) {
       return reinterpret_cast<const Element*>(
           __shfl_sync(~0U, reinterpret_cast<uint64_t>(own_row), row));
     });
-    ptx::cp_async_commit_group();
-    hand_over<1>();
-    loading_ = &shared_.of_stages[index];
-  }
-
-  // wgmma sees a copy only after its thread has waited for it and passed a fence. So each buffer is
-  // handed over once the next is under way.
-  template <int kLaterGroups>
-  __device__ void hand_over() {
-    ptx::cp_async_wait_group<kLaterGroups>();
-    ptx::fence_proxy_async();
-    ptx::mbarrier_arrive(loading_->full);
+    ptx::cp_async_mbarrier_arrive(shared_.of_stages[index].full);
   }
 
   const ak::Call& call_;
   Shared& shared_;
   const int warp_;
   Cursor<kStages> stages_;
-  Handover* loading_;
 };
 
 }  // namespace warpgroups

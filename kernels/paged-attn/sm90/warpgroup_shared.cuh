@@ -11,17 +11,21 @@ namespace warpgroups {
 
 constexpr int kBlockKeys = 128;  // knob: 64 128
 constexpr int kStages = 5;       // knob: 3 4 5
+// It spares the scores a third of their reads from shared memory.
+constexpr bool kQueriesInRegisters = true;  // knob: false true
 
 constexpr int kProducerWarps = 4;
 constexpr int kConsumerWarps = 8;
 constexpr int kThreads = (kProducerWarps + kConsumerWarps) * 32;
-constexpr int kProducerRegisters = 72;
-constexpr int kConsumerRegisters = 216;
+constexpr int kProducerRegisters = 56;
+constexpr int kConsumerRegisters = 224;
 constexpr int kTileRows = kConsumerWarps * 16;
 
 // Named barriers. A consumer warpgroup waits for its turn at kFirstTurn plus its index.
 constexpr int kFirstTurn = 1;
 constexpr int kProducersMeet = 3;
+
+constexpr int kPanelChunks = 8;
 
 // A matrix as wgmma reads it: panels of 64 channels, with the chunks of each row swizzled.
 template <int kRows>
@@ -46,21 +50,27 @@ struct alignas(1024) Panels {
 };
 
 struct Handover {
-  ptx::Mbarrier full;   // Every producer thread arrives.
+  ptx::Mbarrier full;   // Every producer thread arrives, as its copies land.
   ptx::Mbarrier empty;  // Every consumer warp arrives.
 };
 
-// A place in a ring. Both sides go round it in the same order.
+struct RingPlace {
+  int index;
+  int parity;
+};
+
+// Both sides go round a ring in the same order.
 template <int kSize>
-struct Cursor {
-  __device__ Cursor advance() {
-    const Cursor before = *this;
-    *this = index + 1 == kSize ? Cursor{0, parity ^ 1} : Cursor{index + 1, parity};
-    return before;
+class Cursor {
+ public:
+  __device__ RingPlace advance() {
+    const RingPlace place = steps_ < kSize ? RingPlace{steps_, 0} : RingPlace{steps_ - kSize, 1};
+    steps_ = steps_ + 1 == 2 * kSize ? 0 : steps_ + 1;
+    return place;
   }
 
-  int index = 0;
-  int parity = 0;
+ private:
+  int steps_ = 0;  // Over two laps, which takes one register.
 };
 
 struct Shared {

@@ -90,6 +90,12 @@ __device__ inline void mbarrier_arrive_expect_tx(Mbarrier& barrier, int bytes) {
                : "memory");
 }
 
+/// One arrival, once all of this thread's cp_async copies so far have landed.
+__device__ inline void cp_async_mbarrier_arrive(Mbarrier& barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(&barrier))
+               : "memory");
+}
+
 /// Waits for the end of a phase of this parity. A new mbarrier has just ended one of parity 1.
 __device__ inline void mbarrier_wait(Mbarrier& barrier, int parity) {
   asm volatile(

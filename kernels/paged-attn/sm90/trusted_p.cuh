@@ -1,0 +1,1 @@
+../../gqa-attn/sm90/trusted_p.cuh
