@@ -59,10 +59,8 @@ void mark_for_cache(Json& body, Json& messages, const Prompt& prompt, const std:
 std::string chat_body(const Prompt& prompt, const RequestSettings& settings, Service service) {
   Json body = {{"model", settings.model}, {"stream", true}};
   Json messages = chat_messages(prompt);
-  if (!settings.is_plain) {
-    body["stream_options"]["include_usage"] = true;
-    mark_for_cache(body, messages, prompt, settings.model, service);
-  }
+  if (settings.asks_for_usage) body["stream_options"]["include_usage"] = true;
+  if (!settings.is_plain) mark_for_cache(body, messages, prompt, settings.model, service);
   body["messages"] = std::move(messages);
   for (const ToolSpec& tool : prompt.tools) {
     const Json function = {{"name", tool.name},

@@ -119,6 +119,7 @@ class HttpProvider : public Provider {
     {
       const std::lock_guard lock(mutex_);
       request.settings = settings_;
+      request.follows_reply = shortest_reply_tokens_.has_value();
       request.patience = std::max(request.patience, 2 * slowest_reply_);
     }
     for (;;) {
@@ -155,6 +156,8 @@ class HttpProvider : public Provider {
     int cap = 0;  ///< Of the latest try, which the budget may have lowered.
     Seconds took{0};
     int doubts = 0;  ///< Failures that the prompt or its tools may have caused.
+    bool follows_reply = false;
+    bool has_guessed = false;  ///< At a field that the server refuses without naming it.
     Reply reply;
   };
 
@@ -226,8 +229,9 @@ class HttpProvider : public Provider {
   /// thinking uncapped. A guessed price holds back much more than a reply costs, so it gets leeway.
   int least_useful_cap() {
     const std::lock_guard lock(mutex_);
-    return std::max(kLeastOutputTokens, static_cast<int>(shortest_reply_tokens_.value_or(0) /
-                                                         (tariff_.is_guess() ? 2 : 1)));
+    const std::int64_t usual =
+        std::max(shortest_reply_tokens_.value_or(0), longest_uncapped_tokens_);
+    return std::max(kLeastOutputTokens, static_cast<int>(usual / (tariff_.is_guess() ? 2 : 1)));
   }
 
   /// Changes a field that the server has named in turning the request down, where it is ours to
@@ -236,11 +240,14 @@ class HttpProvider : public Provider {
     if (outcome.ending != Ending::rejected && outcome.ending != Ending::prompt_too_long)
       return false;
     RequestSettings& settings = request.settings;
-    constexpr std::array kOptionalFields{"stream_options", "include_usage", "cache_control",
-                                         "prompt_cache",   "session_id",    "encrypted"};
+    constexpr std::array kOptionalFields{"cache_control", "prompt_cache", "session_id",
+                                         "encrypted"};
     const auto is_named = [&](const char* name) { return names(outcome, name); };
     if (!settings.is_plain && std::ranges::any_of(kOptionalFields, is_named)) {
       settings.is_plain = true;
+    } else if (settings.asks_for_usage &&
+               (is_named("stream_options") || is_named("include_usage"))) {
+      settings.asks_for_usage = false;
     } else if (settings.effort == "max" && is_named("effort")) {
       request.notice("The server refuses --effort max, so xhigh is used.");
       settings.effort = "xhigh";
@@ -317,12 +324,17 @@ class HttpProvider : public Provider {
     if (kind != Reply::Kind::complete) return reply;
     if (!request.prompt.tools.empty()) reply.turn = turn_of(request, outcome);
     has_taken_tools_ |= reply.turn.has_value();
-    // What a later request had to change may have been a passing fault.
-    if (!shortest_reply_tokens_) settings_ = request.settings;
+    // What a later request had to change may have been a passing fault. So may a first guess.
+    if (!are_settings_proved_ && (!request.has_guessed || request.follows_reply)) {
+      settings_ = request.settings;
+      are_settings_proved_ = true;
+    }
     shortest_prompt_bytes_ = std::min(bytes, shortest_prompt_bytes_.value_or(SIZE_MAX));
     has_answered_ = true;
     const std::int64_t length = tokens.output > 1 ? tokens.output : request.cap;
     shortest_reply_tokens_ = std::min(length, shortest_reply_tokens_.value_or(length));
+    if (outcome.metering.counts_thinking_apart)
+      longest_uncapped_tokens_ = std::max(longest_uncapped_tokens_, length);
     slowest_reply_ = std::min(std::max(slowest_reply_, request.took), kMostPatience / 2);
     return reply;
   }
@@ -337,7 +349,8 @@ class HttpProvider : public Provider {
     if (outcome.ending == Ending::rejected) rejections_ += news;
     const int rejections = outcome.ending == Ending::rejected ? rejections_ : 0;
     // A server need not name the field that it refuses.
-    if (rejections >= kMostRejections - 1 && !has_answered_ && !outcome.error_body.empty()) {
+    if (rejections >= kMostRejections - 2 && !are_settings_proved_ && !outcome.error_body.empty()) {
+      if (std::exchange(request.has_guessed, true)) request.settings.asks_for_usage = false;
       request.settings.is_plain = true;
     }
     lock.unlock();
@@ -411,9 +424,11 @@ class HttpProvider : public Provider {
 
   std::mutex mutex_;  ///< Guards what the server has shown so far, which follows.
   RequestSettings settings_;
+  bool are_settings_proved_ = false;
   bool has_answered_;
   bool has_taken_tools_ = false;
   std::optional<std::int64_t> shortest_reply_tokens_;
+  std::int64_t longest_uncapped_tokens_ = 0;
   std::optional<std::size_t> shortest_prompt_bytes_;
   CutWatch cut_watch_;
   Seconds slowest_reply_{0};

@@ -38,6 +38,7 @@ struct Metering {
   bool is_final = false;            ///< Nothing was generated after the output was counted.
   std::size_t generated_bytes = 0;  ///< Of text and of the thinking that was shown.
   bool shows_thinking = false;
+  bool counts_thinking_apart = false;  ///< Then the output cap may not cover it.
 };
 
 struct Outcome {

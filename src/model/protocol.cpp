@@ -99,6 +99,7 @@ void read_openai_usage(const Json& usage, const std::string& input_word,
   if (thinking > output) output += thinking;
   output = std::max({output, count(usage, "total_tokens") - fresh - read - written});
   metering.tokens = TokenCounts{fresh, read, written, output};
+  metering.counts_thinking_apart = output > completion.value_or(0);
   metering.is_final = completion.has_value();
 }
 

@@ -17,7 +17,8 @@ struct RequestSettings {
   std::string effort;
   std::optional<int> max_output_tokens;
   bool uses_max_completion_tokens = false;  ///< Chat's newer name for the cap.
-  bool is_plain = false;                    ///< Without the fields for counts and caches.
+  bool is_plain = false;                    ///< Without the fields for caches and thinking.
+  bool asks_for_usage = true;  ///< Given up last, since without it each reply counts at its cap.
 };
 
 enum class Piece { text, thinking, arguments };

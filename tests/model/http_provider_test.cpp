@@ -263,13 +263,25 @@ TEST_P(Http, ChangesTheFieldsThatAServerRefuses) {
       if (!has("stream_options") && !has("cache_control")) return {"fine"};
       return {.raw = RawResponse{422, names_field ? "No stream_options or cache_control" : "No"}};
     }});
+    options.has_answered = !names_field;  // As in a night that is resumed.
     const auto provider = make_provider(options);
     EXPECT_EQ(ask(*provider).text, "fine");
+    if (!names_field) EXPECT_EQ(ask(*provider).text, "fine");
     const std::size_t tries = server->prompts().size();
     EXPECT_EQ(ask(*provider).text, "fine");
     EXPECT_EQ(server->prompts().size(), tries + 1);
   }
   EXPECT_THAT(notices, HasSubstr("xhigh"));
+}
+
+TEST_P(Http, ABlipBeforeTheFirstReplyCostsNeitherTheCacheNorTheCounts) {
+  const auto provider = make_provider(options);
+  for (int i = 0; i < 3; ++i) server->add_raw({400, "No"});
+  for (const char* text : {"a", "b"}) {
+    server->add_reply(text);
+    EXPECT_EQ(ask(*provider).text, text);
+  }
+  EXPECT_EQ(server->prompts().back().body, server->prompts().front().body);
 }
 
 TEST_P(Http, AFinalAnswerIsNotAskedForAgain) {
@@ -442,6 +454,35 @@ TEST_F(OneProtocol, AnthropicsOutputCapFitsTheModel) {
   EXPECT_THAT(server.prompts().at(0).body, HasSubstr(R"("max_tokens":8192)"));
   options.max_output_tokens = 9000;
   EXPECT_THAT(error_of([&] { make_provider(options)->verify(); }), HasSubstr("at most 8192"));
+}
+
+TEST_F(OneProtocol, AServerThatRefusesTheCacheIsStillAskedForItsCounts) {
+  for (const char* complaint : {"Unknown field prompt_cache_options", "No"}) {
+    const ReplyServer server({.fallback = [&](const RecordedRequest& request) -> ScriptStep {
+      if (request.body.find("prompt_cache") == std::string::npos) return {"fine"};
+      return {.raw = RawResponse{400, complaint}};
+    }});
+    const ProviderOptions options{.base_url = server.url(),
+                                  .patience = {.retry_unit = Seconds(1e-4)}};
+    EXPECT_EQ(make_provider(options)->ask({"system", "user"}, {}).text, "fine");
+    EXPECT_THAT(server.prompts().back().body, HasSubstr("include_usage")) << complaint;
+  }
+}
+
+TEST_F(OneProtocol, ThinkingThatIsCountedApartIsNotTrustedToKeepToALowerCap) {
+  ReplyServer server;
+  for (const int thinking : {500, 57'000}) {
+    server.add_raw(
+        {200,
+         fmt::format(R"({{"choices":[{{"message":{{"content":"a"}},"finish_reason":"stop"}}],)"
+                     R"("usage":{{"prompt_tokens":9,"completion_tokens":500,"total_tokens":{}}}}})",
+                     509 + thinking)});
+  }
+  const auto provider = make_provider({.base_url = server.url(), .prices = Prices{.output = 10}});
+  Budget budget(1.0);
+  provider->charge_to(&budget);
+  for (const auto kind : {Reply::Kind::complete, Reply::Kind::complete, Reply::Kind::over_budget})
+    EXPECT_EQ(provider->ask({"system", "user"}, {}).kind, kind);
 }
 
 TEST_F(OneProtocol, OpenRouterReportsItsOwnCost) {
