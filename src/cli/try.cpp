@@ -37,6 +37,7 @@ bool judge_here(const Arguments& arguments, RunWriter& writer, const std::string
                 Console& console) {
   const Run& run = writer.run();
   const Target target = target_for(arguments, run);
+  require_target_consent(arguments, target, device_for(arguments, run));
   const Crew crew = open_crew(target, arguments, device_for(arguments, run), console);
   const Observer observer{.notice = [&](const std::string& text) { console.print(text); }};
   const LiveReport report(run, observer.notice);

@@ -45,7 +45,8 @@ class Tools : public Search {
 };
 
 TEST_F(Tools, EachWayToEditChangesOnlyTheWorkingCopy) {
-  replace("100", "90");
+  replace("100", "95");
+  replace("us = 95;  \n", "us = 90; \t\n");
   answer("edit", {{"file", "tile.cuh"}, {"content", "\xEF\xBB\xBFint a;\r\nint a;"}});
   answer("edit",
          {{"file", "./tile.cuh"}, {"old_text", "a;"}, {"new_text", "b;"}, {"replace_all", true}});

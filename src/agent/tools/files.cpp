@@ -30,6 +30,16 @@ std::string list_of_files(const SourceTree& files) {
   return list;
 }
 
+/// Text that is copied from a chat window may gain spaces before its line feeds.
+std::string without_trailing_spaces(std::string_view text) {
+  std::string result;
+  for (const char byte : text) {
+    if (byte == '\n') result.erase(result.find_last_not_of(" \t") + 1);
+    result += byte;
+  }
+  return result;
+}
+
 std::string with_replacement(const ToolUse& use, const std::string& name) {
   const auto file = use.kernel.find(name);
   if (file == use.kernel.end()) {
@@ -38,9 +48,13 @@ std::string with_replacement(const ToolUse& use, const std::string& name) {
   }
   if (!use.arguments.has("new_text"))
     throw Error("`old_text` needs `new_text`, which is \"\" to delete it.");
-  const std::string old_text = normalize_text(use.arguments.get("old_text"));
-  const std::string new_text = normalize_text(use.arguments.get("new_text"));
+  std::string old_text = normalize_text(use.arguments.get("old_text"));
+  std::string new_text = normalize_text(use.arguments.get("new_text"));
   const std::string& text = file->second;
+  if (text.find(old_text) == std::string::npos) {
+    old_text = without_trailing_spaces(old_text);
+    new_text = without_trailing_spaces(new_text);
+  }
   std::size_t places = 0;
   for (std::size_t at = text.find(old_text); !old_text.empty() && at != std::string::npos;
        at = text.find(old_text, at + old_text.size())) {
