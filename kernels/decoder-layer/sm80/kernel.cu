@@ -84,13 +84,13 @@ struct Add {
   }
 
   __device__ void prefetch() const {
-    if (call.args[kArgRowsAhead] == 0 || blockIdx.y + threadIdx.x > 0) return;
-    const int share = ak::ceil_div(call.args[kArgRowsAhead], gridDim.x);
-    const int first = blockIdx.x * share;
-    const int bytes = min(share, call.args[kArgRowsAhead] - first) * call.hidden * kElementBytes;
-    if (bytes <= 0) return;
-    ptx::prefetch_l2_bulk(call.gate_weight + first * call.hidden, bytes);
-    ptx::prefetch_l2_bulk(call.up_weight + first * call.hidden, bytes);
+    const int rows = call.args[kArgRowsAhead];
+    if (blockIdx.y + threadIdx.x > 0) return;
+#pragma unroll 1
+    for (int row = blockIdx.x; row < rows; row += gridDim.x) {
+      ptx::prefetch_l2_bulk(call.gate_weight + row * call.hidden, call.hidden * kElementBytes);
+      ptx::prefetch_l2_bulk(call.up_weight + row * call.hidden, call.hidden * kElementBytes);
+    }
   }
 
   __device__ void store(int row, int output, float2 sums) const {

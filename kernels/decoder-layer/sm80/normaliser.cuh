@@ -15,14 +15,17 @@ class Normaliser {
       : shared_(shared), norm_(norm), k_(k) {
     if (blockIdx.x + threadIdx.x == 0) ptx::prefetch_l2_bulk(norm, k * sizeof *norm);
     prepare_step(WeightStream<kShape>::column_of(0));
+    prepare_step(WeightStream<kShape>::column_of(1));
+    ptx::pmevent();  // Or ptxas moves those loads behind the wait.
   }
 
-  // A step ahead, since a load takes as long as the weights that were asked for before it.
+  // Two steps ahead, since a load takes as long as the weights that were asked for before it.
   __device__ void prepare_step(unsigned first_column) {
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) {
       const unsigned column = first_column + 64 * run + threadIdx.x % 32 * 2;
-      gains_[run] = column < k_ ? __ldg(reinterpret_cast<const uint32_t*>(norm_ + column)) : 0;
+      gains_[run] = next_gains_[run];
+      next_gains_[run] = column < k_ ? __ldg(reinterpret_cast<const uint32_t*>(norm_ + column)) : 0;
     }
   }
 
@@ -97,6 +100,7 @@ class Normaliser {
   const ak::Element* const norm_;
   const unsigned k_;
   uint32_t gains_[kRuns];  // A lane holds two of each run of 64 columns.
+  uint32_t next_gains_[kRuns] = {};
   float squares_[2] = {};
   float scales_[2] = {1, 1};  // Of the inputs, and so of the sums.
 };

@@ -73,7 +73,7 @@ class RowCopier {
 // What a product does to its inputs on their way into the tensor cores: here, nothing.
 struct PlainInputs {
   __device__ void treat(auto&, auto&, int, auto&) {}
-  __device__ void prepare_step(unsigned) {}
+  __device__ void prepare_step(unsigned) {}  // The one after the next, by its first column.
   __device__ void finish(auto&) {}
 };
 
@@ -132,7 +132,7 @@ class WeightStream {
       ptx::cp_async_wait_group<kShape.stages - 1>();
       __syncwarp();
       accumulate(stage, sums, treatment);
-      treatment.prepare_step(column_of(step + 1));
+      treatment.prepare_step(column_of(step + 2));
       __syncwarp();
       request(stage, step + kShape.stages);
     }

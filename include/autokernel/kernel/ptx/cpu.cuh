@@ -229,7 +229,8 @@ inline uint4 ld_global_nc_evict_first(const uint4* from) {
 inline void prefetch_l2(const void*) {}
 
 inline void prefetch_l2_bulk(const void* start, int bytes) {
-  if (bytes <= 0 || (reinterpret_cast<uintptr_t>(start) | bytes) % 16 != 0) __trap();
+  if (bytes <= 0 || bytes >= 1 << 20) __trap();
+  if ((reinterpret_cast<uintptr_t>(start) | bytes) % 16 != 0) __trap();
   // A run that leaves its tensor meets a guard page.
   const auto* run = static_cast<const volatile char*>(start);
   [[maybe_unused]] const char ends[] = {run[0], run[bytes - 1]};

@@ -204,7 +204,7 @@ __device__ inline void prefetch_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-/// The same for a run of whole 16-byte chunks, from one thread. Before Hopper it does nothing.
+/// The same for whole 16-byte chunks, under 1 MiB, from one thread. Before Hopper it does nothing.
 __device__ inline void prefetch_l2_bulk(const void* start, int bytes) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(bytes));
