@@ -125,7 +125,8 @@ def measure(batch: Batch, peers: list[str], is_sustained: bool) -> tuple[dict[st
             continue
         try:
             contenders[name] = Contender(PEERS[name](batch), calls)
-        except (ImportError, RuntimeError, ValueError) as error:
+        # Their interfaces change often, and one that has must not cost the others their times.
+        except Exception as error:  # noqa: BLE001
             print(f"{name} did not run: {str(error)[:200]}", file=sys.stderr)
     race(list(contenders.values()), is_sustained)
     ours = contenders[OURS].outputs[-1:]
