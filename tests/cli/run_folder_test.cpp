@@ -121,6 +121,23 @@ TEST_F(RunFolder, RunsNoStrangeCodeNativelyWhateverItsRecordsClaim) {
     expect_refusal(fmt::format("autokernel {} --run r", command), "--allow-host-code");
 }
 
+TEST_F(RunFolder, RunsNoStrangeAncestorOfAShippedKernelNatively) {
+  {
+    RunWriter writer(path("r"));
+    writer.start({.target = "gqa-attn", .machine = {.is_cpu = true}}, {}, nullptr);
+    writer.record({}, "", {}, "slot");
+    const std::vector<SourceTree> line{{}, wrong(), naive_with("= 128;", "= 64;"), naive()};
+    for (int id = 1; id < 4; ++id) {
+      writer.record({.parent = id - 1,
+                     .status = id == 3 ? Status::kept : Status::not_faster,
+                     .score = 1,
+                     .source_hash = hash_tree(line[id])},
+                    make_diff(line[id - 1], line[id]), {}, "slot");
+    }
+  }
+  expect_refusal("autokernel run --run r --experiments 0", "--allow-host-code");
+}
+
 TEST_F(RunFolder, RunsNothingPendingNativelyWithoutConsent) {
   const std::string sweep = "autokernel run --target rmsnorm --device cpu --experiments 0 --run r";
   output_of(sweep + " && mkdir -p r/pending/lane-0 && echo {} >r/pending/lane-0/journal.json");
