@@ -32,9 +32,9 @@ std::string describe_export(const Bundle& bundle) {
 
 /// As for any target, --target means its night if there has been one. Empty if it is no plan.
 fs::path plan_to_export(const Arguments& arguments) {
-  const fs::path named = arguments.run.empty() ? arguments.target : arguments.run;
+  fs::path named = arguments.run.empty() ? arguments.target : arguments.run;
   if (named.empty() || !is_plan(named)) return {};
-  const fs::path night = chosen_folder(arguments, arguments.rehearsal);
+  fs::path night = chosen_folder(arguments, arguments.rehearsal);
   if (!arguments.kernel.empty() || !is_plan(night)) return named;
   // The user has consented to the code that this plan names, and to no other.
   if (read_plan(night) == read_plan(named)) return night;
