@@ -395,6 +395,13 @@ class Signatures(unittest.TestCase):
         drawn = [draw(operation, {"n": 12}, "example", seed).tensors["at"] for seed in (0, 2)]
         self.assertFalse(torch.equal(*drawn))
 
+    def test_the_files_default_device_stands_for_ours(self):
+        model = "torch.set_default_device('cuda')\nmodel = torch.nn.Linear(96, 8)\n"
+        code = Imported(
+            f"{PRELUDE}\n{model}def get_inputs(n=12):\n    return {ROWS}"
+        ).operation.code
+        self.assertEqual(code.own_default_device(), torch.device("cpu"))
+
     def test_formulas_of_random_chains_of_windows(self):
         dice = random.Random(0)
         for _ in range(200):

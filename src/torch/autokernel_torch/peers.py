@@ -8,6 +8,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -133,7 +134,9 @@ class Timer:
         if "peer" not in request:
             return {"pytorch": torch.__version__, "peers": list(peers)}
         time_us = gpu_us if device.type == "cuda" else _cpu_us
-        return {"us": time_us(peers[request["peer"]], lambda: self.source.inputs(size, device))}
+        is_users = isinstance(self.source, _UsersCode)
+        with self.source.operation.code.own_default_device() if is_users else nullcontext():
+            return {"us": time_us(peers[request["peer"]], lambda: self.source.inputs(size, device))}
 
 
 def main() -> None:

@@ -80,7 +80,7 @@ class UserCode:
         if str(folder) not in sys.path:
             sys.path.insert(0, str(folder))
         torch.manual_seed(0)
-        with on_device(device), _ZerosForEmpty():
+        with on_device(device) as self._default_devices, _ZerosForEmpty():
             self.namespace = self._execute(self.settings)
             self.entry = entry or self._only_entry()
             self.function = self._instantiate()
@@ -101,6 +101,10 @@ class UserCode:
                 f"{source} has no example inputs. Add a function such as "
                 "`def get_inputs(tokens=4096): return torch.randn(tokens, 1024),`."
             )
+
+    def own_default_device(self) -> AbstractContextManager[Any]:
+        """For calls as the user makes them, with no other mode: the file may count on a default."""
+        return self.device if self._default_devices else nullcontext()
 
     def _execute(self, values: Size) -> dict[str, Any]:
         return vars(run_file(self.text, self.source, MODULE_NAME, values))

@@ -10,6 +10,7 @@ import types
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -34,10 +35,13 @@ class _Redirect(TorchFunctionMode):
 
 
 @contextmanager
-def on_device(device: torch.device) -> Iterator[None]:
-    """Every tensor is made on `device`, whichever one the code names."""
-    with device, _Redirect(device):
-        yield
+def on_device(device: torch.device) -> Iterator[list[Any]]:
+    """Every tensor is made on `device`, whichever one the code names. Yields those that it chooses
+    as the default."""
+    chosen: list[Any] = []
+    ignored = mock.patch.object(torch, "set_default_device", lambda device: chosen.append(device))
+    with device, _Redirect(device), ignored:
+        yield chosen
 
 
 def global_integers(namespace: Mapping[str, Any]) -> dict[str, int]:

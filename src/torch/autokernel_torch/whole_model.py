@@ -81,7 +81,8 @@ def _from_file(source: str, details: dict[str, Any], device: torch.device) -> Wh
 
     def forward(model: nn.Module) -> Any:
         args, kwargs = tree_map_only(Tensor, Tensor.clone, given)  # It may update them.
-        return model(*args, **kwargs)
+        with code.own_default_device():
+            return model(*args, **kwargs)
 
     sizes = "".join(f", {name}={n}" for name, n in (code.named_axes() | settings).items())
     summary = f"{type(code.function).__name__} of {Path(file).name}{sizes}"
@@ -99,7 +100,7 @@ def _config(source: Path) -> Any:
 
     path = source / "config.json" if source.is_dir() else source
     if not path.is_file() or path.stat().st_size > MOST_CONFIG_BYTES:
-        raise Refusal(f"{source} holds no config.json. Name a Hugging Face model's folder.")
+        raise Refusal(f"{source} holds no config.json. Name a Hugging Face folder or a .gguf file.")
     try:
         stored = json.loads(path.read_bytes(), object_hook=_config_object)
     except ValueError as error:
