@@ -321,6 +321,8 @@ class Generate(unittest.TestCase):
         ):
             fast.apply(self.model, check=logits)
         self.assertIn("not patched", fast.explain(self.model))
+        with self.assertRaisesRegex(fast.Refused, "generate.. has not been called"):
+            fast.apply(self.model, check=lambda model: model(**prompt(2)).logits)
 
 
 if __name__ == "__main__":

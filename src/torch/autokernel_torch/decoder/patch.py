@@ -35,6 +35,7 @@ class _Patch:
         self.in_use = threading.Lock()
         self.steps: Steps | None = None
         self.last_call = "generate() has not been called"
+        self.reasons_told: set[str] = set()
 
     def _steps_for(self, model: Structure, request: Request) -> Steps:
         capacity = capacity_for(request.length, request.longest)
@@ -50,7 +51,7 @@ class _Patch:
                 steps = Steps(model, self.kernels, request.batch)
                 steps.reserve(capacity)
             except (RuntimeError, ValueError) as error:  # Such as no memory, or another GPU.
-                raise Unsupported(str(error).split("\n")[0]) from None
+                raise Unsupported(str(error).split(". ")[0].rstrip(".")) from None
         steps.model = model
         self.steps = steps
         return steps
@@ -116,7 +117,9 @@ def _sample(
         finally:
             patch.in_use.release()
     patch.last_call = f"the model's own code, since {reason}"
-    _log.info("generate() takes %s", patch.last_call)
+    if reason not in patch.reasons_told:
+        patch.reasons_told.add(reason)
+        _log.warning("generate() takes %s.", patch.last_call)
     usual = input_ids, logits_processor, stopping_criteria, generation_config, synced_gpus, streamer
     return model._sample(*usual, **arguments)
 

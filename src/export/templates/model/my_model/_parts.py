@@ -70,6 +70,13 @@ def kernel_calls() -> dict[str, int]:
     return {name: part.kernel_calls() for name, part in parts.items()}
 
 
+def why_unused(model: nn.Module) -> str:
+    """For a patched model whose calls launched no kernel."""
+    if said := _decoder and _decoder.last_generation(model):
+        return f"they serve generate(), of which explain() says: {said}"
+    return "none fits this model, or was faster at its sizes"
+
+
 def explain(model: nn.Module) -> str:
     """Whether its last generate() took the kernels or its own code, and why."""
     said = _decoder.last_generation(model) if _decoder else None

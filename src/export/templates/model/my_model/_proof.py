@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ._parts import PLAN, as_in_a_graph, kernel_calls, put_in, undo
+from ._parts import PLAN, as_in_a_graph, kernel_calls, put_in, undo, why_unused
 
 # Gives the same tensors, such as logits, each time that it is called with the same model.
 Step: TypeAlias = Callable[[nn.Module], Any]
@@ -196,7 +196,7 @@ def prove(
     """Leaves the model with its own code."""
     undo(model)
     calls_before = kernel_calls()
-    proofs = []
+    proofs, unused = [], "there is no step"
     for name, step in steps.items():
         with _in_higher_precision(model):
             exact = _results(step, model)
@@ -207,6 +207,7 @@ def prove(
         original, original_us = _timed(functools.partial(_results, step, model))
         with _patched(model), as_in_a_graph():
             patched, patched_us = _timed(functools.partial(_results, step, model))
+            unused = why_unused(model)
         original_error, patched_error = _error(original, exact), _error(patched, exact)
         for turn in range(MOST_RESAMPLES):
             if patched_error > _allowed(original_error):
@@ -217,7 +218,5 @@ def prove(
             original_us, patched_us = _race(model, step, time_us)
         proofs.append(StepProof(name, original_error, patched_error, original_us, patched_us))
     if kernel_calls() == calls_before:
-        return Proof(
-            proofs, "no kernel was used: none fits this model, or was faster at its sizes."
-        )
+        return Proof(proofs, f"no kernel was used: {unused}.")
     return Proof(proofs, next(filter(None, map(_refusal, proofs)), ""))
