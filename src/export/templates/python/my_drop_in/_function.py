@@ -4,17 +4,9 @@ import functools
 import inspect
 from typing import Any
 
-from . import _original
+from . import _choice, _original
 from ._arguments import ARGUMENTS, RESULT, STORED, Binder, Found, gather_all
-from ._choice import (
-    Choice,
-    Way,
-    choose,
-    describe,
-    is_known_not_to_gain,
-    remember_refusal,
-    run_kernel,
-)
+from ._choice import Choice, Way, choose, describe, run_kernel
 
 original = getattr(_original, STORED["entry"])
 _binder = Binder(inspect.signature(original))
@@ -31,12 +23,12 @@ def _choose(args: Any, kwargs: Any, found: Found) -> Way | str:
 
 @functools.wraps(original)
 def forward(*args: Any, **kwargs: Any) -> Any:
-    if not is_known_not_to_gain(args, kwargs):
+    if not _choice.is_known_not_to_gain(args, kwargs):
         found = Found()
         answer = _choose(args, kwargs, found)
         if not isinstance(answer, str):
             return run_kernel(found, answer)
-        remember_refusal(answer, args, kwargs)
+        _choice.remember_refusal(answer, args, kwargs)
     return original(*args, **kwargs)
 
 
