@@ -220,10 +220,13 @@ class ModelNight {
   }
 
   std::string describe_outcome() const {
-    return fmt::format("{}\n{}Report    {}\nExport    {} export --run {} --out fast",
+    // For a GPU, a rehearsal's naive kernels would only slow the model down.
+    const bool rehearses = night_.device.is_cpu() && whole_.plan.model.kind != ModelKind::gguf;
+    return fmt::format("{}\n{}Report    {}\nExport    {} export --run {} --out fast{}",
                        describe_plan_progress(whole_), left_out_,
                        report_path(whole_.account()).string(), shell_word(arguments_.program),
-                       shell_word(night_.folder));
+                       shell_word(night_.folder),
+                       rehearses ? " --rehearsal --allow-host-code" : "");
   }
 
   const Arguments& arguments_;
