@@ -80,9 +80,16 @@ std::string python_of_parts(const ModelPackage& package) {
   return "";
 }
 
-std::string python_for_proof(const Arguments& arguments, const ModelPackage& package) {
-  const std::string chosen = python_of_parts(package);
-  return chosen.empty() ? named_python(arguments) : chosen;
+/// The night's, which its Python targets recall even if they got no kernel.
+std::string python_for_proof(Arguments arguments, const ModelPlan& plan, const fs::path& night) {
+  arguments.target.clear();
+  for (const PlanTarget& entry : plan.targets) {
+    const std::optional<Run> run = read_run(night / entry.name);
+    if (!run) continue;
+    const Target target = target_for(arguments, *run);
+    if (target.is_python() && !target.python.empty()) return target.python;
+  }
+  return named_python(arguments);
 }
 
 /// Naming a plan in --target is consent to its code, as is having run it on this machine.
@@ -133,8 +140,9 @@ ExitCode export_plan(const Arguments& arguments, const fs::path& folder) {
     require_model_consent(arguments, package);
     const DeviceId device =
         arguments.rehearsal ? DeviceId{DeviceId::kCpu} : arguments.device.value_or(DeviceId{});
-    package.proof = prove_package(package, python_for_proof(arguments, package),
-                                  first_worker(arguments, device, console));
+    package.proof =
+        prove_package(package, python_for_proof(arguments, package.plan, plan_folder(folder)),
+                      first_worker(arguments, device, console));
     console.show_stage("");
     console.print('\n' + describe_proof(*package.proof));
     if (!package.proof->refusal.empty()) {
