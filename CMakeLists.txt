@@ -9,7 +9,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 if(NOT CMAKE_BUILD_TYPE)
   # The host side waits on compilers, GPUs and models, so a quick build is worth more than -O3.
-  add_compile_options(-O1)
+  add_compile_options(-Og)
 endif()
 
 # Library headers take far longer to compile than our own code, so a folder's files are compiled
@@ -31,6 +31,20 @@ find_package(Threads REQUIRED)
 include(cmake/CudaHeaders.cmake)
 include(cmake/Embed.cmake)
 
+set(common_libraries $<IF:$<BOOL:${AUTOKERNEL_PORTABLE}>,fmt::fmt-header-only,fmt::fmt>
+  nlohmann_json::nlohmann_json Threads::Threads)
+
+# A target that others REUSE_FROM: the libraries' headers and those in ARGN, parsed once.
+function(precompile_headers name)
+  file(CONFIGURE OUTPUT ${name}.cpp CONTENT "")
+  add_library(${name} OBJECT ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
+  target_link_libraries(${name} PRIVATE ${common_libraries})
+  target_precompile_headers(${name} PRIVATE <algorithm> <chrono> <condition_variable> <deque>
+    <filesystem> <fstream> <functional> <future> <random> <ranges> <regex> <set> <span> <variant>
+    <fmt/format.h> <fmt/ranges.h> <nlohmann/json.hpp> ${ARGN})
+endfunction()
+precompile_headers(library_headers)
+
 # Lets `target` and its users include include/autokernel/NAME, and no other part of include/.
 function(publish_headers target scope name)
   set(root ${PROJECT_BINARY_DIR}/modules/${name}/include)
@@ -49,17 +63,20 @@ function(add_module folder)
   publish_headers(autokernel_${name} PUBLIC ${name})
   target_compile_options(autokernel_${name} PRIVATE
     -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${AUTOKERNEL_WERROR}>:-Werror>)
+  target_precompile_headers(autokernel_${name} REUSE_FROM library_headers)
   list(TRANSFORM MODULE_USES PREPEND autokernel_)
   target_link_libraries(autokernel_${name} PUBLIC ${MODULE_USES} ${MODULE_LIBRARIES})
 endfunction()
 
-add_module(src/support LIBRARIES $<IF:$<BOOL:${AUTOKERNEL_PORTABLE}>,fmt::fmt-header-only,fmt::fmt>
-  nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads ${CMAKE_DL_LIBS})
+add_module(src/support LIBRARIES ${common_libraries} OpenSSL::Crypto ${CMAKE_DL_LIBS})
 target_include_directories(autokernel_support SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 
 add_module(harness/core USES support)
 publish_headers(autokernel_core PUBLIC kernel)
 add_module(harness/backend USES core LIBRARIES cuda_headers)
+# The CPU device's inner loop is here.
+target_compile_options(autokernel_backend PRIVATE -O2)
+set_target_properties(autokernel_backend PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
 add_module(harness/compile USES backend)
 add_module(harness/spec USES compile)
 add_module(harness/oracle USES spec)

@@ -1,13 +1,17 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+add_compile_options(-O0)
+precompile_headers(test_headers <gmock/gmock.h>)
+target_link_libraries(test_headers PRIVATE GTest::gmock)
+
 # One executable per folder, built from its *.cpp and linked with LIBRARIES.
 function(add_suite name)
   cmake_parse_arguments(SUITE "" "" "LIBRARIES;PROPERTIES" ${ARGN})
   file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
   add_executable(${name}_tests ${sources})
   target_include_directories(${name}_tests PRIVATE . ..)
-  target_compile_options(${name}_tests PRIVATE -O0)
+  target_precompile_headers(${name}_tests REUSE_FROM test_headers)
   target_compile_definitions(${name}_tests PRIVATE
     AUTOKERNEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}" AUTOKERNEL_BINARY_DIR="${PROJECT_BINARY_DIR}")
   target_link_libraries(${name}_tests PRIVATE ${SUITE_LIBRARIES} GTest::gmock GTest::gtest_main)
@@ -35,7 +39,6 @@ endif()
 add_suite(cli LIBRARIES autokernel_cli $<TARGET_NAME_IF_EXISTS:reply_server>)
 add_executable(toy_autokernel cli/toy/main.cpp search/no_fsync.cpp)
 target_include_directories(toy_autokernel PRIVATE . ..)
-target_compile_options(toy_autokernel PRIVATE -O0)
 target_link_libraries(toy_autokernel PRIVATE autokernel_cli)
 add_dependencies(cli_tests autokernel toy_autokernel)
 if(TARGET reply_server)

@@ -6,7 +6,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(remote_tests ${sources})
 add_dependencies(remote_tests autokernel toy_autokernel stub_driver)
 target_include_directories(remote_tests PRIVATE .. ../..)
-target_compile_options(remote_tests PRIVATE -O0)
+target_precompile_headers(remote_tests REUSE_FROM test_headers)
 target_compile_definitions(remote_tests PRIVATE AUTOKERNEL_BINARY_DIR="${PROJECT_BINARY_DIR}"
   AUTOKERNEL_STUB_DRIVER_DIR="$<TARGET_FILE_DIR:stub_driver>")
 target_link_libraries(remote_tests PRIVATE autokernel_cli GTest::gmock GTest::gtest_main)

@@ -11,9 +11,7 @@ endif()
 
 add_library(reply_server STATIC reply_server.cpp requests.cpp responses.cpp)
 target_include_directories(reply_server PUBLIC . ..)
-target_compile_options(reply_server PRIVATE -O0)
 target_link_libraries(reply_server PUBLIC autokernel_support PRIVATE PkgConfig::HTTPLIB)
 
 add_executable(serve_replies serve_replies.cpp)
-target_compile_options(serve_replies PRIVATE -O0)
 target_link_libraries(serve_replies PRIVATE reply_server)
