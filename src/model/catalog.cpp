@@ -44,13 +44,26 @@ std::string nearest_names(std::vector<std::string> names, const std::string& mod
   return fmt::format("{}{}", fmt::join(names, ", "), has_more ? " and more" : "");
 }
 
+/// OpenRouter's, which are decimal strings of dollars per token.
+Prices published_prices(const Json& entry) {
+  const auto price = [&](const char* name) {
+    return 1e6 * parse_amount(text_field(field(entry, "pricing"), name)).value_or(0);
+  };
+  // It lists the write that lasts five minutes, and we ask for an hour.
+  return {price("prompt"), price("input_cache_read"),
+          price("input_cache_write") > 0 ? 2 * price("prompt") : 0, price("completion")};
+}
+
 ModelLookup find_in_list(const Json& list, Service service, const std::string& model,
                          bool may_substitute) {
   std::vector<std::string> names;
   bool ignores_name = false;
   for (const Json& entry : field(list, "data")) {
     const std::string name = text_field(entry, "id");
-    if (is_same_model(name, model, service)) return {model};
+    if (is_same_model(name, model, service)) {
+      return {.model = model,
+              .prices = service == Service::openrouter ? published_prices(entry) : Prices{}};
+    }
     if (!name.empty()) names.push_back(name);
     ignores_name = text_field(entry, "owned_by") == "llamacpp";
   }

@@ -14,6 +14,7 @@ struct ModelLookup {
   std::optional<std::int64_t> output_limit;  ///< In tokens, if the server says.
   std::optional<Outcome> failure;            ///< `unavailable` if the server did not answer.
   bool is_loading = false;
+  Prices prices;  ///< Zero unless the server publishes them.
 };
 
 /// Asks the server's free endpoints about the key and the model. A server that lacks them, or is

@@ -86,14 +86,15 @@ class HttpProvider : public Provider {
   void charge_to(Budget* budget) override { budget_ = budget; }
 
   std::string describe() const override {
-    const Prices most = dearest_prices(0);
+    const Prices most = tariff_.prices().value_or(Prices{});
     return fmt::format(
         "Server    {}, {}{}", secrets_.safe_reply(endpoint_.base_url),
         endpoint_.has_key ? "with the key in " + endpoint_.key_variable : "with no key",
         tariff_.is_guess()
-            ? fmt::format("\nPrice     not listed, so taken as --price {},{},{},{} where the "
-                          "server reports no cost",
-                          most.input, most.cache_read, most.cache_write, most.output)
+            ? fmt::format(
+                  "\nPrice     not listed, so taken as --price {:g},{:g},{:g},{:g} where the "
+                  "server reports no cost",
+                  most.input, most.cache_read, most.cache_write, most.output)
             : "");
   }
 
@@ -111,6 +112,7 @@ class HttpProvider : public Provider {
     }
     if (lookup.failure && (lacks_name || is_lasting(*lookup.failure))) stop_for(*lookup.failure);
     adopt_model(secrets_.safe_reply(lookup.model), lookup.output_limit.value_or(0));
+    tariff_.published = lookup.prices;
   }
 
   Reply ask(const Prompt& prompt, const Notice& notice) override {
@@ -209,12 +211,8 @@ class HttpProvider : public Provider {
     if (response.has_stalled) request.patience = std::min(2 * request.patience, kMostPatience);
     Outcome outcome = response.is_success() ? reader.finish(response.transport_error)
                                             : classify_response(response);
-    // A server that is busy or objects has not begun. One that fails late may have been at work.
-    const int status = response.status;
-    outcome.metering.may_have_generated |=
-        request.took > options_.patience.free_failure && !outcome.metering.is_final &&
-        (response.is_success() || (status >= 500 && status != 503 && status != 529));
-    const Charge charge = tariff_.charge(outcome.metering, size, request.cap);
+    const int most_output = suspect_work(request, response, outcome.metering);
+    const Charge charge = tariff_.charge(outcome.metering, size, most_output);
     reservation.settle(charge.usd.value_or(0), charge.is_estimate);
     add_charge(request.reply, charge);
     // A prompt is not too long if every one that the server has answered was longer.
@@ -223,6 +221,25 @@ class HttpProvider : public Provider {
       outcome.ending = Ending::rejected;
     }
     return outcome;
+  }
+
+  /// A server that is busy or objects has not begun. One that fails late may have been at work.
+  /// Returns the most output that the try can have had.
+  int suspect_work(const Request& request, const HttpResponse& response, Metering& metering) {
+    const int status = response.status;
+    const bool has_failed = status >= 500 && status != 503 && status != 529;
+    if (metering.may_have_generated || metering.is_final || !(has_failed || response.is_success()))
+      return request.cap;
+    metering.may_have_generated = request.took > options_.patience.free_failure;
+    if (metering.may_have_generated) return request.cap;
+    // A vendor bills no error of its own, but a gateway passes on what the model behind it cost.
+    metering.may_have_generated = endpoint_.service == Service::other &&
+                                  tariff_.ceiling_usd(0, 1) > 0 &&
+                                  request.took > options_.patience.free_gateway_failure;
+    const std::lock_guard lock(mutex_);
+    if (most_tokens_per_second_ == 0) return request.cap;
+    return static_cast<int>(
+        std::min<double>(request.cap, 2 * most_tokens_per_second_ * request.took.count()));
   }
 
   /// A lower cap would buy a reply that is cut off, or one that passes it, since some servers leave
@@ -333,6 +350,8 @@ class HttpProvider : public Provider {
     has_answered_ = true;
     const std::int64_t length = tokens.output > 1 ? tokens.output : request.cap;
     shortest_reply_tokens_ = std::min(length, shortest_reply_tokens_.value_or(length));
+    most_tokens_per_second_ =
+        std::max(most_tokens_per_second_, static_cast<double>(length) / request.took.count());
     if (outcome.metering.counts_thinking_apart)
       longest_uncapped_tokens_ = std::max(longest_uncapped_tokens_, length);
     slowest_reply_ = std::min(std::max(slowest_reply_, request.took), kMostPatience / 2);
@@ -432,6 +451,7 @@ class HttpProvider : public Provider {
   std::optional<std::size_t> shortest_prompt_bytes_;
   CutWatch cut_watch_;
   Seconds slowest_reply_{0};
+  double most_tokens_per_second_ = 0;
   int failed_ticket_ = -1;
   int rejections_ = 0;
   int broken_tries_ = 0;

@@ -51,8 +51,8 @@ std::optional<Prices> list_prices(std::string_view model, std::int64_t prompt_to
   return std::nullopt;
 }
 
-Prices dearest_prices(std::int64_t prompt_tokens) {
-  Prices most;
+Prices dearest_prices(std::int64_t prompt_tokens, const Prices& least) {
+  Prices most = least;
   for (const Json& listing : model_data().at("listings")) {
     const Prices prices = prices_in(listing, prompt_tokens);
     for (const auto kind :

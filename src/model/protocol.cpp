@@ -87,7 +87,8 @@ void read_openai_usage(const Json& usage, const std::string& input_word,
   const auto detail = [&](const std::string& word, const char* name) {
     return count(field(usage, (word + "_tokens_details").c_str()), name);
   };
-  const std::int64_t read = detail(input_word, "cached_tokens");
+  const std::int64_t read =
+      std::max(detail(input_word, "cached_tokens"), count(usage, "cache_read_input_tokens"));
   const std::int64_t written = std::max(detail(input_word, "cache_write_tokens"),
                                         count(usage, "cache_creation_input_tokens"));
   // Some servers count the cache or the thinking apart. The parts or the total then show it.

@@ -65,7 +65,7 @@ double cost_usd(const TokenCounts& tokens, const Prices& prices) {
 
 std::optional<Prices> Tariff::prices(std::int64_t prompt_tokens) const {
   if (given) return given;
-  return is_guess() ? dearest_prices(prompt_tokens) : list_prices(model, prompt_tokens);
+  return is_guess() ? dearest_prices(prompt_tokens, published) : list_prices(model, prompt_tokens);
 }
 
 bool Tariff::is_guess() const {
@@ -89,8 +89,10 @@ Charge Tariff::charge(const Metering& metering, PromptSize prompt, int output_ca
   Charge charge{metering.tokens};
   if (!metering.tokens && !metering.may_have_generated) return charge;
   TokenCounts tokens = metering.tokens.value_or(TokenCounts{});
-  // A prompt gets leeway, since a server may have cut it.
   const bool has_prompt = can_cover(prompt_tokens(tokens), prompt.bytes, 64);
+  // The server may have cut the prompt, but so low a count may as well leave out the cache.
+  const bool is_short = has_prompt && !can_cover(prompt_tokens(tokens), prompt.bytes, 8);
+  if (is_short) tokens.input += static_cast<std::int64_t>(prompt.bytes / 3) - prompt_tokens(tokens);
   const bool has_output = !metering.may_have_generated || has_counted_output(metering);
 
   // A reported cost of next to nothing is more often a gateway that does not know the price.
@@ -106,8 +108,9 @@ Charge Tariff::charge(const Metering& metering, PromptSize prompt, int output_ca
     if (!has_output) tokens.output = std::max<std::int64_t>(tokens.output, output_cap);
     const double counted_usd = cost_usd(tokens, *rates) +
                                (has_prompt ? 0 : prompt_ceiling_usd(prompt.most_tokens, *rates));
-    charge.usd = given ? counted_usd : std::max(counted_usd, reported_usd);
-    charge.is_estimate = *charge.usd > 0 && (!has_prompt || !has_output || is_guess());
+    // A gateway in front of a free server may make a cost up.
+    charge.usd = counted_usd == 0 ? 0 : std::max(counted_usd, reported_usd);
+    charge.is_estimate = *charge.usd > 0 && (!has_prompt || is_short || !has_output || is_guess());
   }
   return charge;
 }

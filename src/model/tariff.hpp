@@ -40,6 +40,7 @@ struct Tariff {
   std::string model;
   std::optional<Prices> given;  ///< By --price.
   bool needs_key = false;
+  Prices published;  ///< By a router. It may route to a dearer server, so these only raise a guess.
 
   /// The user's, else the listed ones, else for a model that needs a key the dearest listed.
   std::optional<Prices> prices(std::int64_t prompt_tokens = 0) const;

@@ -216,6 +216,21 @@ TEST_P(Http, AFailureThatComesLateMayHaveBeenBilled) {
   }
 }
 
+TEST_P(Http, AGatewaysEarlyFailureCostsWhatTheModelCanHaveWrittenMeanwhile) {
+  options.patience.free_gateway_failure = Seconds(0);
+  options.prices = Prices{.output = 1e6};
+  const auto provider = make_provider(options);
+  server->add({.text = "slow", .thinking_time = Seconds(0.02), .output_tokens = 500});
+  ask(*provider);
+  server->add_fault(Fault::gateway_page);
+  server->add({.text = "whole", .output_tokens = 2});
+  const Stopwatch watch;
+  const Reply reply = ask(*provider);
+  EXPECT_TRUE(reply.is_estimate);
+  EXPECT_GT(reply.cost_usd, 2);
+  EXPECT_LT(reply.cost_usd, 2 + 2 * 500 / 0.02 * watch.elapsed().count());
+}
+
 TEST_P(Http, AServerThatHasGoneIsAnErrorOnlyBeforeANight) {
   server.reset();
   options.model = "claude-opus-5";
@@ -493,8 +508,11 @@ TEST_F(OneProtocol, OpenRouterReportsItsOwnCost) {
   set("OPENROUTER_BASE_URL", server.url());
   ProviderOptions options{
       .name = "openai", .model = "vendor/model:nitro", .base_url = server.url()};
-  make_provider(options)->verify();
+  const auto verified = make_provider(options);
+  verified->verify();
   EXPECT_EQ(server.requests().at(0).path, "/v1/key");
+  // Of its published prices, only the one above the dearest listed counts.
+  EXPECT_THAT(verified->describe(), HasSubstr("--price 10,1,20,180 "));
   options.model = "vendor/model";
   const auto provider = make_provider(options);
   EXPECT_TRUE(provider->knows_cost());

@@ -211,6 +211,7 @@ TEST(Charge, IsNeverLessThanOddUsageMayHide) {
       {"", true},
       {R"("prompt_tokens":10000)", true},
       {R"("completion_tokens":58000)", true},
+      {R"("prompt_tokens":1000,"completion_tokens":58000)", true},
       {R"("prompt_tokens":0,"completion_tokens":0,"total_tokens":0)", true},
       {R"("prompt_tokens":10000,"completion_tokens":-1)", true},
       {R"("prompt_tokens":"10000","completion_tokens":1e18)", true}};
@@ -240,6 +241,25 @@ TEST(Charge, AnUnlistedModelCostsWhatIsReportedOrElseTheMost) {
   EXPECT_DOUBLE_EQ(
       usd(R"(,"cost":0,"is_byok":true,"cost_details":{"upstream_inference_cost":0.6})"), 0.6);
   EXPECT_DOUBLE_EQ(usd(R"(,"cost":0.6,"cost_details":{"upstream_inference_cost":0.6})"), 0.6);
+}
+
+TEST(Charge, IsAReportedCostAboveTheGivenPriceUnlessThatIsFree) {
+  const Metering metering{TokenCounts{.input = 10'000, .output = 1000}, 0.5, true, true};
+  const auto usd = [&](double price) {
+    return Tariff{"m", Prices{.output = price}}.charge(metering, 40'000, 64'000).usd.value();
+  };
+  EXPECT_DOUBLE_EQ(usd(10), 0.5);
+  EXPECT_DOUBLE_EQ(usd(1000), 1);
+  EXPECT_DOUBLE_EQ(usd(0), 0);
+}
+
+TEST(Charge, CoversCacheReadsThatAGatewayCountsInAnthropicsWords) {
+  const Outcome outcome = read_events(
+      kOpenAiChat,
+      {kHello, finish_chunk("stop"),
+       R"({"usage":{"prompt_tokens":1000,"completion_tokens":100,"cache_read_input_tokens":9000}})"});
+  EXPECT_DOUBLE_EQ(Tariff{"claude-opus-5-6"}.charge(outcome.metering, 40'000, 64'000).usd.value(),
+                   0.0078);
 }
 
 TEST(Charge, CoversACacheWriteThatAGatewayCountsInAnthropicsWords) {

@@ -340,7 +340,10 @@ RawResponse model_response(Dialect dialect, const std::string& model) {
 
 RawResponse model_list_response(Dialect dialect, const std::vector<std::string>& models) {
   json list = {{"object", "list"}, {"data", json::array()}, {"has_more", false}};
-  for (const std::string& model : models) list["data"].push_back(model_entry(dialect, model));
+  for (const std::string& model : models) {
+    list["data"].push_back(model_entry(dialect, model));
+    list["data"].back()["pricing"] = {{"prompt", "0.000001"}, {"completion", "0.00018"}};
+  }
   return {200, to_text(list)};
 }
 

@@ -19,7 +19,7 @@ bool has_trait(std::string_view model, const char* trait);
 /// The list prices for a request whose prompt has that many tokens; unset for an unknown model.
 std::optional<Prices> list_prices(std::string_view model, std::int64_t prompt_tokens = 0);
 
-/// For each kind of token, the most that any listed model charges.
-Prices dearest_prices(std::int64_t prompt_tokens);
+/// For each kind of token, the most that any listed model charges, or `least` if that is more.
+Prices dearest_prices(std::int64_t prompt_tokens, const Prices& least = {});
 
 }  // namespace autokernel::model

@@ -88,10 +88,11 @@ Prices parse_prices(std::string_view text);
 
 /// How long a provider waits.
 struct Patience {
-  Seconds progress{900};      ///< For more of a reply. A model may think for minutes unseen.
-  Seconds command{2 * 3600};  ///< For the `command` provider's program to finish.
-  Seconds retry_unit{1};      ///< Tests shorten it.
-  Seconds free_failure{20};   ///< A failure that comes later may have ended a model's work.
+  Seconds progress{900};            ///< For more of a reply. A model may think for minutes unseen.
+  Seconds command{2 * 3600};        ///< For the `command` provider's program to finish.
+  Seconds retry_unit{1};            ///< Tests shorten it.
+  Seconds free_failure{20};         ///< A failure that comes later may have ended a model's work.
+  Seconds free_gateway_failure{1};  ///< The same, for a server that is no vendor's own.
 };
 
 /// Empty fields take the environment's value or the provider's default.
