@@ -15,10 +15,6 @@
 namespace autokernel {
 namespace {
 
-bool names_key(std::string_view variable) {
-  return variable.ends_with("_API_KEY") || variable.ends_with("_AUTH_TOKEN");
-}
-
 /// A launcher may need anything, so this is a list of what it does not get.
 bool launcher_may_see(std::string_view variable) {
   return !names_key(variable) && !variable.starts_with("ANTHROPIC_") &&

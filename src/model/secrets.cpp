@@ -32,10 +32,7 @@ std::string mask_pieces(std::string_view text, std::string_view key) {
 }  // namespace
 
 Secrets::Secrets() {
-  const auto holds_key = [](std::string_view name) {
-    return name.ends_with("_API_KEY") || name.ends_with("_AUTH_TOKEN");
-  };
-  for (const std::string& variable : environment_where(holds_key)) {
+  for (const std::string& variable : environment_where(names_key)) {
     const std::string_view key = trim(std::string_view(variable).substr(variable.find('=') + 1));
     if (key.size() >= kShortestKeyBytes) keys_.emplace_back(key);
   }

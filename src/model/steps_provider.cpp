@@ -47,7 +47,8 @@ class StepsProvider : public Provider {
     try {
       refuse_link(path);
       if (std::error_code error; fs::exists(path, error)) {
-        reply.text = read_text(path, kReplyLimitBytes);
+        // A chat window shows spaces as ones that do not break, and they are copied so.
+        reply.text = replace_all(read_text(path, kReplyLimitBytes), "\u00A0", " ");
       }
     } catch (const Error& error) {
       notice(single_line(error.what()));

@@ -238,6 +238,11 @@ ProcessResult run_process(const ProcessRequest& request) {
   return result;
 }
 
+bool names_key(std::string_view variable) {
+  return variable.ends_with("_API_KEY") || variable.ends_with("AUTH_TOKEN") ||
+         variable == "AWS_BEARER_TOKEN_BEDROCK" || variable == "AZURE_OPENAI_AD_TOKEN";
+}
+
 std::vector<std::string> environment_where(const std::function<bool(std::string_view name)>& keep) {
   std::vector<std::string> variables;
   for (char** entry = environ; *entry != nullptr; ++entry) {

@@ -36,6 +36,17 @@ TEST_F(Command, AFailureCostsOneReplyAndShowsNoKey) {
     EXPECT_THAT(reply.detail, HasSubstr(words));
   }
   EXPECT_EQ(ask_command("echo $OPENAI_API_KEY").text, "[key]\n");
+  set("CLAUDE_CODE_OAUTH_TOKEN", "a-subscription-0123456789");
+  EXPECT_EQ(ask_command("echo $CLAUDE_CODE_OAUTH_TOKEN").text, "[key]\n");
+  unsetenv("CLAUDE_CODE_OAUTH_TOKEN");
+}
+
+TEST(Steps, TakeAReplyWithTheSpacesOfAChatWindow) {
+  const TemporaryFolder folder;
+  write_file(folder.path() / "a/01.reply.md", "<call\u00A0name=\"check\">\n</call>\n");
+  const Prompt prompt{.tools = {{"check", "", "{}"}}, .name = "a"};
+  const Reply reply = make_provider({.steps = folder.path()})->ask(prompt, {});
+  EXPECT_EQ(reply.turn.value().calls.at(0).name, "check");
 }
 
 TEST_F(Command, IsLimitedInTimeAndSize) {

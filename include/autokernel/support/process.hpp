@@ -42,6 +42,9 @@ struct ProcessResult {
 /// with the calling thread. Throws Error if it cannot be started, and Stopped.
 ProcessResult run_process(const ProcessRequest& request);
 
+/// Whether a variable of this name holds a key to a model, be it an API's or a subscription's.
+bool names_key(std::string_view variable);
+
 /// This process's variables whose names `keep` accepts, as NAME=value.
 std::vector<std::string> environment_where(const std::function<bool(std::string_view name)>& keep);
 
