@@ -145,8 +145,10 @@ void check_new_lines(const SourceTree& before, const SourceTree& after) {
         throw Refusal("{}: {} is a marker of an edit, not code. Send one unified diff.", name,
                       quote(line));
       }
-      if (line.find('\0') != line.npos) {
-        throw Refusal("{}: {} holds a NUL byte. Send plain text.", name, quote(line));
+      // It could hide code from whoever reads the kernel.
+      if (printable(line) != line) {
+        throw Refusal("{}: {} holds a NUL byte or another control character. Send plain text.",
+                      name, quote(line));
       }
     }
   }

@@ -88,9 +88,15 @@ bool may_take_back(std::string_view line) {
          "forget th",  "drop that", "instead,",      "alternative",  "option ",   "correction:",
          "corrected",  "revised"});
   };
-  return std::ranges::any_of(split_lines(replace_all(text, ". ", ".\n")), takes_back) ||
-         contains_any(text, {"instead:", "instead.", "reconsider", "rethink", " redo", "start over",
-                             "draft", "the corrected", "the revised"});
+  // These words are said of the kernel too: "the loop now reads the table instead".
+  const bool is_of_the_reply =
+      contains_any(text, {"let me", "let's", "i'll", "i will", "try ", "this instead", "above"}) &&
+      contains_any(text, {"instead:", "instead.", " redo"});
+  return is_of_the_reply ||
+         std::ranges::any_of(split_lines(replace_all(text, ". ", ".\n")), takes_back) ||
+         contains_any(
+             replace_all(replace_all(text, "draft token", ""), "draft model", ""),
+             {"reconsider", "rethink", "start over", "draft", "the corrected", "the revised"});
 }
 
 /// Only a line that could not belong to a hunk ends an edit that has no fence.

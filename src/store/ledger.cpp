@@ -5,6 +5,7 @@
 
 #include "autokernel/store/standing.hpp"
 #include "autokernel/support/text.hpp"
+#include "autokernel/support/text_template.hpp"
 
 namespace autokernel {
 namespace {
@@ -94,14 +95,16 @@ std::string notes_page(const Run& run) {
       "This file is rebuilt after each experiment. Write your own advice in steer.md.\n\n";
   if (!run.digest.text.empty()) {
     page += fmt::format("## Digest up to experiment {}\n\n{}\n\n## Each experiment's note\n\n",
-                        run.digest.through, run.digest.text);
+                        run.digest.through, fenced(run.digest.text, "text"));
   }
+  std::string notes;
   for (const Experiment& experiment : run.experiments) {
     if (experiment.note.empty()) continue;
-    page += fmt::format("- {} ({}): {}\n", experiment.id, to_string(experiment.status),
-                        single_line(experiment.note));
+    notes += fmt::format("- {} ({}): {}\n", experiment.id, to_string(experiment.status),
+                         single_line(experiment.note));
   }
-  return page;
+  // In a fence, a model's markup is not rendered.
+  return notes.empty() ? page : page + fenced(notes, "text") + '\n';
 }
 
 }  // namespace autokernel

@@ -159,6 +159,9 @@ TEST(Refusal, OfEveryPathOutsideTheKernel) {
 TEST(Refusal, OfLinksAndBinaryContent) {
   expect_refused("diff --git a/x.h b/x.h\nnew file mode 120000\n", "links");
   expect_refused(kernel_diff(kSumHunk + '+' + '\0' + '\n'), "NUL");
+  for (const std::string hidden : {"\x1b[8m", "\xE2\x80\xA8"}) {
+    expect_refused(kernel_diff(kSumHunk + "+// a" + hidden + "b\n"), "control character");
+  }
 }
 
 TEST(Refusal, OfPlaceholders) {

@@ -27,6 +27,7 @@ TEST_F(Search, KeepsWhatIsFasterAndMultipliesScores) {
   EXPECT_EQ(read_kernel_folder(folder_.path() / "best"), kernel_with("us = 20;"));
   EXPECT_EQ(rebuild_kernel(lab_->run(), 2), kernel_with("us = 80;"));
   EXPECT_THAT(file("notes.md"), HasSubstr("2 (not_faster): Remember us = 80;"));
+  EXPECT_THAT(file("notes.md"), HasSubstr("```text\n- 1 "));
   EXPECT_THAT(
       model_.prompts.back().user,
       AllOf(HasSubstr("// A toy.\nus = 50;"),

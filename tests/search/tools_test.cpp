@@ -65,6 +65,18 @@ TEST_F(Tools, EachWayToEditChangesOnlyTheWorkingCopy) {
   EXPECT_EQ(bench_->kernel(), kernel_with(kStart));
 }
 
+TEST_F(Tools, AnEditThatMayMeanSomethingElseIsRefused) {
+  answer("edit", {{"file", "a.h"}, {"content", "}\n}\n}\n"}});
+  replace("100", "95");
+  EXPECT_THAT(refusal("edit", R"({"file":"a.h","old_text":"}\n}","new_text":"x"})"),
+              HasSubstr("2 times"));
+  EXPECT_THAT(refusal("edit", R"({"content":"us = 95;","new_text":"us = 90;"})"),
+              HasSubstr("needs `old_text`"));
+  EXPECT_THAT(refusal("edit", R"({"file":"a.h","restore":true})"), HasSubstr("other files"));
+  refusal("edit", R"({"file":"a.h","diff":"@@ -1 +1 @@\n-us = 95;\n+us = 90;\n"})");
+  answer("edit", {{"file", "kernel.cu"}, {"diff", "@@ -1 +1 @@\n-us = 95;\n+us = 90;\n"}});
+}
+
 TEST_F(Tools, ALongFileIsReadWholeInParts) {
   std::string content;
   for (int i = 0; i < 5000; ++i) content += fmt::format("int variable_{};\n", i);

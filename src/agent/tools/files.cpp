@@ -57,7 +57,7 @@ std::string with_replacement(const ToolUse& use, const std::string& name) {
   }
   std::size_t places = 0;
   for (std::size_t at = text.find(old_text); !old_text.empty() && at != std::string::npos;
-       at = text.find(old_text, at + old_text.size())) {
+       at = text.find(old_text, at + 1)) {
     ++places;
   }
   if (places == 0) {
@@ -75,6 +75,15 @@ std::string with_replacement(const ToolUse& use, const std::string& name) {
   return replace_all(text, old_text, new_text);
 }
 
+SourceTree restored_copy(const ToolUse& use) {
+  SourceTree before = use.start;
+  SourceTree now = use.kernel;
+  before.erase(use.file());
+  now.erase(use.file());
+  if (use.arguments.get("file").empty() || before == now) return use.start;
+  throw Error("`restore` would undo your edits to other files too. If you mean that, omit `file`.");
+}
+
 SourceTree edited_copy(const ToolUse& use) {
   const ToolArguments& arguments = use.arguments;
   const std::string content = arguments.get("content");
@@ -85,9 +94,14 @@ SourceTree edited_copy(const ToolUse& use) {
       1)
     throw Error(
         "Give exactly one of `old_text` (with `new_text`), `content`, `diff` and `restore`.");
-  if (restores) return use.start;
+  if (!replaces && !arguments.get("new_text").empty())
+    throw Error("`new_text` needs `old_text`. Nothing was changed.");
+  if (restores) return restored_copy(use);
   if (!diff.empty()) {
-    Proposal proposal = apply_reply(diff, use.kernel);
+    const bool has_no_header = trim(diff).starts_with("@@") && !arguments.get("file").empty();
+    Proposal proposal = apply_reply(
+        has_no_header ? fmt::format("--- a/{0}\n+++ b/{0}\n{1}", use.file(), diff) : diff,
+        use.kernel);
     if (!proposal.kernel) throw Error("Nothing was changed: {}", proposal.error);
     return std::move(*proposal.kernel);
   }
