@@ -389,7 +389,10 @@ ExitCode parse_and_run(int argc, const char* const* argv, JudgeFactory judge_fac
                        run ? run->target() : chosen_target({.target = arguments.target}),
                        arguments.parameters);
   }
-  return chosen(arguments);
+  const ExitCode code = chosen(arguments);
+  // A night's log is not its result, and a scheduler may requeue a job that fails.
+  if (chosen != run_command) require_whole_output();
+  return code;
 }
 
 }  // namespace

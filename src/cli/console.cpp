@@ -4,19 +4,26 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <cerrno>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
+#include "autokernel/support/error.hpp"
 #include "autokernel/support/text.hpp"
 #include "describe.hpp"
 
 namespace autokernel {
 namespace {
 
+std::atomic<bool> has_lost_output = false;
+
 /// A closed pipe or terminal must not end the night, so a failed write is passed over.
 void write_now(std::string_view text, std::FILE* stream) {
-  std::fwrite(text.data(), 1, text.size(), stream);
-  std::fflush(stream);
+  const bool is_written =
+      std::fwrite(text.data(), 1, text.size(), stream) == text.size() && std::fflush(stream) == 0;
+  if (!is_written && stream == stdout && (errno == ENOSPC || errno == EDQUOT || errno == EFBIG))
+    has_lost_output = true;
 }
 
 bool can_redraw(std::FILE* stream) {
@@ -38,6 +45,10 @@ void print_line(std::string_view text, std::FILE* stream) {
 void print_json(const nlohmann::json& json) {
   constexpr bool kAsciiOnly = true;
   print_line(json.dump(2, ' ', kAsciiOnly, nlohmann::json::error_handler_t::replace));
+}
+
+void require_whole_output() {
+  if (has_lost_output) throw Error("the output is incomplete: its file had no room. Make room.");
 }
 
 Console::Console(bool prints_json)

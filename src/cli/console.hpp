@@ -18,6 +18,9 @@ void print_line(std::string_view text, std::FILE* stream = stdout);
 
 void print_json(const nlohmann::json& json);
 
+/// Throws Error if standard output is a file that could not take all that was printed.
+void require_whole_output();
+
 /// Prints lines above a status line that is kept current. Anything but a terminal gets the lines
 /// only. While it lives, all output goes through it.
 class Console {

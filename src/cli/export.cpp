@@ -48,7 +48,7 @@ fs::path plan_to_export(const Arguments& arguments) {
 
 void write_export(const Arguments& arguments, const Export& written) {
   const fs::path folder = arguments.out;
-  for (const auto& [path, text] : written.files) write_file(folder / path, text);
+  write_new_folder(folder, written.files);
   if (arguments.json) return print_line(written.card);
   const std::string next =
       written.is_for_llama_cpp

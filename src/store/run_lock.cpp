@@ -28,7 +28,7 @@ void refuse_foreign_folder(const fs::path& folder, std::string_view mark) {
   const bool was_starting = fs::exists(folder / kStartingFile, missing);
   for (const auto& entry : fs::directory_iterator(folder, missing)) {
     const std::string name = entry.path().filename();
-    if (name == "run.lock" || name == "steer.md" || name.ends_with(".partial")) continue;
+    if (name == "run.lock" || name == "steer.md" || is_partial_file(name)) continue;
     if (was_starting && is_of_a_start(entry.path())) continue;
     if (fs::exists(folder / mark, missing)) return;
     throw Error(

@@ -48,7 +48,7 @@ bool holds_file(const SourceTree& kernel, const SourceTree::value_type& file) {
 void remove_partial_files(const fs::path& folder) {
   std::error_code ignored;
   for (const auto& entry : fs::directory_iterator(folder, ignored)) {
-    if (entry.path().extension() == ".partial") fs::remove(entry.path(), ignored);
+    if (is_partial_file(entry.path())) fs::remove(entry.path(), ignored);
   }
 }
 

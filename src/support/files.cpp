@@ -121,6 +121,25 @@ void write_file(const fs::path& path, std::string_view content) {
   sync_parent(path);
 }
 
+bool is_partial_file(const fs::path& path) {
+  const std::string thread = path.stem().extension();
+  return path.extension() == ".partial" && thread.size() > 1 &&
+         thread.find_first_not_of("0123456789", 1) == std::string::npos;
+}
+
+void write_new_folder(const fs::path& folder, const std::map<std::string, std::string>& files) {
+  std::error_code ignored;
+  if (fs::exists(folder, ignored) && !fs::is_empty(folder, ignored))
+    throw Error("{} is no longer empty. Name another folder with --out.", folder.string());
+  try {
+    for (const auto& [name, text] : files) write_file(folder / name, text);
+  } catch (const Error&) {
+    for (const auto& [name, text] : files)
+      fs::remove_all(folder / *fs::path(name).begin(), ignored);
+    throw;
+  }
+}
+
 void rename_durably(const fs::path& from, const fs::path& to) {
   std::error_code error;
   create_parents(to, error);

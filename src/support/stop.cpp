@@ -20,7 +20,8 @@ void stop_on_signals() {
       std::signal(number, SIG_IGN);
     }
   }
-  std::signal(SIGPIPE, SIG_IGN);
+  // The write then fails, and its error says what to do.
+  for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
 }
 
 void request_stop() {

@@ -183,6 +183,18 @@ TEST_F(RunFolder, IsNotBlockedByAFileThatCanBeRebuilt) {
   EXPECT_EQ(read_kernel_folder(path("r/best")), kernel_with("us = 80;"));
 }
 
+TEST_F(RunFolder, KeepsAPartialFileThatIsNotItsOwn) {
+  record_toy_run({"us = 100;"});
+  output_of("touch r/thesis.zip.partial; " + toy_run_ + "--experiments 0");
+  EXPECT_TRUE(fs::exists(path("r/thesis.zip.partial")));
+}
+
+TEST_F(RunFolder, ThatHasNoRoomOrWhoseOutputHasNoneSaysSo) {
+  record_toy_run({"us = 100;"});
+  expect_refusal("autokernel status --run r --json > /dev/full", "no room");
+  expect_refusal("ulimit -f 1; autokernel report --run r", "has room");
+}
+
 TEST_F(RunFolder, WithoutItsExperimentsIsNotStartedOver) {
   record_toy_run({"us = 100;", "us = 80;"});
   fs::remove_all(path("r/experiments"));

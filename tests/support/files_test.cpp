@@ -77,6 +77,13 @@ TEST_F(Files, ThatCannotBeWrittenLeaveNothingBehind) {
   EXPECT_EQ(std::distance(fs::directory_iterator(at("")), {}), 1);
 }
 
+TEST_F(Files, OfANewFolderAreAllWrittenOrNone) {
+  EXPECT_THROW(write_new_folder(at("out"), {{"a/b", ""}, {"c", ""}, {"c/d", ""}}), Error);
+  write_new_folder(at("out"), {{"c", "first"}});
+  EXPECT_THAT([&] { write_new_folder(at("out"), {{"c", ""}}); }, throws_error_with("empty"));
+  EXPECT_EQ(read_file(at("out/c")), "first");
+}
+
 TEST_F(Files, InATemporaryFolderGoWithIt) {
   fs::path path;
   {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <map>
 #include <string>
 #include <string_view>
 
@@ -21,6 +22,12 @@ std::string read_text(const fs::path& path, std::size_t limit_bytes = kDefaultFi
 /// Creates the parent folders, then publishes the file by rename, so that a crash or a full disk
 /// leaves the old content or the new. Throws Error.
 void write_file(const fs::path& path, std::string_view content);
+
+/// Whether write_file may have left this behind when it was killed.
+bool is_partial_file(const fs::path& path);
+
+/// Writes all of the files or none, into a folder that is new or empty. Throws Error.
+void write_new_folder(const fs::path& folder, const std::map<std::string, std::string>& files);
 
 /// Renames, and waits until the new name is on the disk. Throws Error.
 void rename_durably(const fs::path& from, const fs::path& to);
