@@ -81,6 +81,8 @@ add_module(harness/compile USES backend)
 add_module(harness/spec USES compile)
 add_module(harness/oracle USES spec)
 add_module(harness/measure USES oracle)
+# A verdict waits for this one, which plans thousands of sizes.
+target_compile_options(autokernel_measure PRIVATE -O1)
 add_module(harness/judge USES measure)
 
 add_module(src/conversation USES support)

@@ -3,6 +3,9 @@
 // Portable CUDA C++ for the host compiler: keywords, vector types, barriers, shuffles and atomics.
 // Blocks run one after another and threads switch only where they meet, so nothing here locks.
 
+// CUDA has none of libstdc++'s special functions, which take most of a small kernel's compile time.
+#define _GLIBCXX_BITS_SPECFUN_H
+
 #include <math.h>
 #include <stdint.h>
 #include <string.h>

@@ -72,10 +72,10 @@ struct Operands {
   Value b[kDepth];
 };
 
-template <typename Value, int kDepth>
-void multiply(Value* d, const Operands<Value, kDepth>& own) {
+template <typename Sum, typename Value, int kDepth>
+void multiply(Sum* d, const Operands<Value, kDepth>& own) {
   const Lanes<Operands<Value, kDepth>> lanes(own);
-  Value sums[4][kDepth] = {};
+  Sum sums[4][kDepth] = {};
   for (int part = 0; part < 4; ++part) {
     const auto& rows = lanes[4 * lanes.g + part].a;
     for (int i = 0; i < 4; ++i) {
@@ -89,9 +89,10 @@ void multiply(Value* d, const Operands<Value, kDepth>& own) {
   }
 }
 
-// Element is what a register packs. Registers of A alternate between rows g and g + 8.
-template <typename Value, typename ElementA, typename ElementB, int kRegisters>
-[[gnu::noinline]] void mma(Value* d, const uint32_t* a, const uint32_t (&b)[kRegisters]) {
+// Element is what a register packs, and Value a type that holds it and that the host multiplies
+// quickly. Registers of A alternate between rows g and g + 8.
+template <typename Value, typename ElementA, typename ElementB, typename Sum, int kRegisters>
+[[gnu::noinline]] void mma(Sum* d, const uint32_t* a, const uint32_t (&b)[kRegisters]) {
   constexpr int kPacked = 4 / sizeof(ElementA);
   Operands<Value, kRegisters * kPacked> own;
   for (int k = 0; k < kRegisters * kPacked; ++k) {
@@ -176,15 +177,15 @@ inline void mma_m16n8k16_f16(float* d, const uint32_t (&a)[4], uint32_t b0, uint
 }
 
 inline void mma_m16n8k16_s8(int4& d, uint2 a, uint32_t b) {
-  detail::mma<int, int8_t, int8_t>(&d.x, &a.x, {b});
+  detail::mma<int16_t, int8_t, int8_t>(&d.x, &a.x, {b});
 }
 
 inline void mma_m16n8k32_s8(int4& d, uint4 a, uint2 b) {
-  detail::mma<int, int8_t, int8_t>(&d.x, &a.x, {b.x, b.y});
+  detail::mma<int16_t, int8_t, int8_t>(&d.x, &a.x, {b.x, b.y});
 }
 
 inline void mma_m16n8k32_u8(int4& d, uint4 a, uint2 b) {
-  detail::mma<int, uint8_t, int8_t>(&d.x, &a.x, {b.x, b.y});
+  detail::mma<int16_t, uint8_t, int8_t>(&d.x, &a.x, {b.x, b.y});
 }
 
 // Asynchronous copies
