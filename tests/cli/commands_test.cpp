@@ -138,10 +138,19 @@ TEST_F(Product, RehearsesWithNoGpuAndNoKeyThenGuardsTheRun) {
 }
 
 TEST_F(Product, TriesShowsAndReplaysWithTheRunsOwnParameters) {
-  write_kernel_folder(path("start"), dawdling());
-  write_file(path("good.md"), replace_all(reply(dawdling(), naive()), "\n", "\r\n"));
-  write_file(path("bad.diff"), make_diff(naive(), misspelt()));
-  output_of("autokernel run --device cpu --run r --from start --set head_dim=64 --experiments 0");
+  const auto with_line = [](const std::string& line) {
+    SourceTree kernel = embedded_tree("kernels/ggml-matvec/naive");
+    kernel["kernel.cu"] = replace_all(kernel["kernel.cu"], "  float y =", line + "  float y =");
+    return kernel;
+  };
+  const SourceTree slow = with_line(
+      "  for (int i = 0; i < 500 && call.columns == 512 && call.rows <= 32; ++i) __syncwarp();\n");
+  write_kernel_folder(path("start"), slow);
+  write_file(path("good.md"), replace_all(reply(slow, with_line("")), "\n", "\r\n"));
+  write_file(path("bad.diff"), make_diff(with_line(""), with_line("  no_such_function();\n")));
+  output_of(
+      "autokernel run --device cpu --run r --from start --target ggml-matvec --set type=q8_0 "
+      "--experiments 0");
   expect_refusal("autokernel try good.md --run r", "--allow-host-code");
   expect_refusal("autokernel try /dev/null --run r --allow-host-code", "is empty");
   EXPECT_EQ(json::parse(output_of("autokernel try good.md --run r --allow-host-code --json"))["id"],
@@ -161,7 +170,7 @@ TEST_F(Product, TriesShowsAndReplaysWithTheRunsOwnParameters) {
       AllOf(HasSubstr("An \"idea\""), HasSubstr("--- a/kernel.cu"), Not(HasSubstr("\x1b"))));
   EXPECT_EQ(json::parse(output_of("autokernel status --run r --json"))["best_id"], 1);
   EXPECT_THAT(output_of("autokernel prompt --run r"),
-              AllOf(HasSubstr("head_dim = 64"), HasSubstr("- 2, compile_error")));
+              AllOf(HasSubstr("span_bytes = 272"), HasSubstr("- 2, compile_error")));
   EXPECT_THAT(output_of("autokernel replay --compile-only --run r"), HasSubstr("2 of 2"));
   expect_refusal("autokernel replay 1 --run r", "--allow-host-code");
   EXPECT_THAT(output_of("autokernel replay 1 --run r --allow-host-code"),

@@ -67,15 +67,6 @@ class Product : public testing::Test {
   static SourceTree misspelt() { return naive_with("rsqrtf(", "no_such_function("); }
   static SourceTree wrong() { return naive_with("rsqrtf(", "2 * rsqrtf("); }
 
-  /// Correct, and several times slower than naive at the sizes that the CPU device times.
-  static SourceTree dawdling() {
-    return naive_with(
-        "  float weights = 0;\n",
-        "  float weights = 0;\n"
-        "  const bool is_timed = call.kv_len == 16 || call.kv_len == 21 || call.kv_len == 64;\n"
-        "  for (int i = 0; is_timed && i < 300; ++i) __syncthreads();\n");
-  }
-
   static std::string reply(const SourceTree& from, const SourceTree& to) {
     return "Hypothesis: =An \"idea\"\twith \x1b[31m colour.\n\n```diff\n" + make_diff(from, to) +
            "```\n\nNote: A note.\n";

@@ -129,7 +129,8 @@ inline void expect_group_verdicts(const std::string& group, DeviceId device) {
 }
 
 inline void expect_recovery_from_crash_and_timeout(DeviceId device) {
-  const auto judge = make_judge(short_target(), {.device = device, .call_timeout = Seconds(5)});
+  const auto judge = make_judge(
+      short_target(), {.device = device, .call_timeout = Seconds(device.is_cpu() ? 2 : 5)});
   for (const char* name : {"memory/writes_past_the_output", "endless/spins"}) {
     KernelCase(name).expect_verdict(*judge);
   }

@@ -11,7 +11,7 @@ version=$("$build/autokernel" --version)
 
 prefix="$work/préfix one"
 cmake --install "$build" --component program --prefix "$prefix"
-"$prefix/bin/autokernel" run --target gqa-attn --device cpu --provider sweep --experiments 0
+"$prefix/bin/autokernel" run --target rmsnorm --device cpu --provider sweep --experiments 0
 grep -q baseline results/*/results.tsv
 
 cpack --config "$build/CPackConfig.cmake" -B "$work"

@@ -15,4 +15,4 @@ gtest_discover_tests(remote_tests NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60
 
 add_test(NAME Ssh.RunsTheLoopAndLosesNothing
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/ssh_test.sh $<TARGET_FILE:autokernel>)
-set_tests_properties(Ssh.RunsTheLoopAndLosesNothing PROPERTIES TIMEOUT 600 LABELS remote)
+set_tests_properties(Ssh.RunsTheLoopAndLosesNothing PROPERTIES COST 20 TIMEOUT 600 LABELS remote)

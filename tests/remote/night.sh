@@ -29,7 +29,7 @@ wait_for() { # COMMAND...
   local deadline=$((SECONDS + 200))
   until "$@"; do
     ((SECONDS < deadline)) || fail "timed out waiting for: $*"
-    sleep 0.02
+    sleep 0.05
   done
 }
 
@@ -37,7 +37,7 @@ wait_for() { # COMMAND...
 mkdir start replies
 naive=$source_tree/kernels/gqa-attn/naive/kernel.cu
 is_timed='(call.kv_len == 16 || call.kv_len == 21 || call.kv_len == 64)'
-sed "/^  float weights = 0;$/a for (int i = 0; i < 1000 && $is_timed; ++i) __syncthreads();" \
+sed "/^  float weights = 0;$/a for (int i = 0; i < 300 && $is_timed; ++i) __syncthreads();" \
   "$naive" >start/kernel.cu
 write_reply() { # FILE FROM TO
   diff -u --label a/kernel.cu --label b/kernel.cu "$2" "$3" >"replies/$1" || (($? == 1))
