@@ -253,22 +253,14 @@ TEST(Charge, IsAReportedCostAboveTheGivenPriceUnlessThatIsFree) {
   EXPECT_DOUBLE_EQ(usd(0), 0);
 }
 
-TEST(Charge, CoversCacheReadsThatAGatewayCountsInAnthropicsWords) {
-  const Outcome outcome = read_events(
-      kOpenAiChat,
-      {kHello, finish_chunk("stop"),
-       R"({"usage":{"prompt_tokens":1000,"completion_tokens":100,"cache_read_input_tokens":9000}})"});
-  EXPECT_DOUBLE_EQ(Tariff{"claude-opus-5-6"}.charge(outcome.metering, 40'000, 64'000).usd.value(),
-                   0.0078);
-}
-
-TEST(Charge, CoversACacheWriteThatAGatewayCountsInAnthropicsWords) {
-  const Outcome outcome = read_events(
-      kOpenAiChat,
-      {kHello, finish_chunk("stop"),
-       R"({"usage":{"prompt_tokens":10000,"completion_tokens":100,"cache_creation_input_tokens":9000}})"});
-  EXPECT_DOUBLE_EQ(Tariff{"claude-opus-5-6"}.charge(outcome.metering, 40'000, 64'000).usd.value(),
-                   0.078);
+TEST(Charge, CoversACacheThatAGatewayCountsInAnthropicsWords) {
+  const auto usd = [](const std::string& counts) {
+    const std::string usage = R"({"usage":{"completion_tokens":100,)" + counts + "}}";
+    const Outcome outcome = read_events(kOpenAiChat, {kHello, finish_chunk("stop"), usage});
+    return Tariff{"claude-opus-5-6"}.charge(outcome.metering, 40'000, 64'000).usd.value();
+  };
+  EXPECT_DOUBLE_EQ(usd(R"("prompt_tokens":10000,"cache_creation_input_tokens":9000)"), 0.078);
+  EXPECT_DOUBLE_EQ(usd(R"("prompt_tokens":1000,"cache_read_input_tokens":9000)"), 0.0078);
 }
 
 TEST(Charge, CoversThinkingThatWasShownAndNotCounted) {
