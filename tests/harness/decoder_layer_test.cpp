@@ -63,6 +63,9 @@ const LayerFault kLayerFaults[] = {
      "large values of one sign"},
     {"float(call.x[at])", "(FAULT ? 0 : float(call.x[at]))", "`residual`"},
     {"expf(-gate)", "expf(FAULT ? -1.05f * gate : -gate)", "`activated`"},
+    {"gate / (1 +", "(FAULT ? gate * expf(gate) / expf(gate) : gate) / (1 +", "overflow"},
+    {"ak::kHeadDim + call.eps", "ak::kHeadDim + (FAULT ? 1e-6f : call.eps)", "new key or value"},
+    {"call.mlp_norm, call.eps", "call.mlp_norm, FAULT ? 1e-6f : call.eps", "`activated`"},
     {"float(call.residual[at])",
      "(FAULT ? float(__nv_bfloat16(1.004f * float(call.residual[at]))) : float(call.residual[at]))",
      "`out`"},
@@ -86,8 +89,8 @@ TEST(DecoderLayer, EachFaultIsRefusedAndItsStageNamed) {
     const Case size = judge.kernels().public_case({"probe", {9, 40, 72, 2, capacity, 0, 1}});
     const ak::Plan plan = kernel.plan_for(size);
     const Workload workload(judge.kernels(), size, 1, plan.scratch_bytes);
-    for (const std::uint64_t seed : {kSeed, kSeed + 1, kSeed + 2}) {
-      workload.run(workload.record(kernel, plan, 1), {.seed = seed, .round = 0});
+    for (int round = 0; round < 3; ++round) {
+      workload.run(workload.record(kernel, plan, 1), {.seed = kSeed, .round = round});
     }
   };
   run_at(capacity = kFirstCapacity);

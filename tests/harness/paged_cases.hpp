@@ -15,7 +15,10 @@ inline SourceTree with_warpgroups() {
 inline void expect_paged_mistakes_to_be_refused(Judge& judge) {
   const std::pair<std::string, const char*> mistakes[] = {
       {"call.kv_lens[sequence]", "call.batch == 1 ? call.max_kv_len : call.kv_lens[sequence]"},
-      {"key % call.page_size", "key & (call.page_size - 1)"},
+      {"key % call.page_size",
+       "call.page_size % 16 == 0 ? key & (call.page_size - 1) : key % call.page_size"},
+      {"int sequence = 0;",
+       "if (call.tokens == call.batch && call.max_q_len == 1) return token;\n  int sequence = 0;"},
       {"position - call.window_left, 0", "position - call.window_left - 1, 0"},
       {"position + call.window_right", "position"},
       {"call.softcap > 0", "call.softcap > 50"},

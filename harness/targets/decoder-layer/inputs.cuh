@@ -68,6 +68,8 @@ struct Slot {
     if (!is_cached) return unused(value);
     if (family == ak::Family::flat) return (ak::kFp16 ? 1e3f : 1e5f) * (2 + value);
     if (family == ak::Family::needles && is_needle) return 300 * value;
+    // With an x of zeros, the residual is then so small that its epsilon matters.
+    if (family == ak::Family::zeros) return 2e-3f * value;
     return family == ak::Family::faint ? 1e-4f * value : value;
   }
 
@@ -101,21 +103,38 @@ __device__ inline void fill_angles(const ak::Trial& trial) {
              [](int, float value) { return __sinf(1.8f * value); });
 }
 
+// The norms hide the size of x from all that follows them, so hard rounds vary these weights.
+struct Gains {
+  __device__ explicit Gains(const ak::Trial& trial) {
+    if (trial.round == ak::kPlainRound) return;
+    const uint64_t kind = (rows::draw(trial, ak::Tensor::gate_weight, -1) % 3 + trial.round) % 3;
+    if (kind == 0) gate = 64;
+    if (kind == 1) bias = 0x1p-8f;
+    if (kind == 1 && ak::kQkNorm) heads = 0x1p-8f;
+  }
+
+  float gate = 1;   // Past where exp() overflows.
+  float heads = 1;  // Down to where a head norm's epsilon matters.
+  float bias = 1;
+};
+
 __device__ inline void fill_weights(const ak::Trial& trial) {
   using enum ak::Tensor;
   const ak::Problem& problem = trial.problem;
   const int kv_width = problem.kv_heads * ak::kHeadDim;
-  rows::fill_matrix(trial, q_weight, trial.q_weight, problem.q_width, problem.hidden);
-  rows::fill_matrix(trial, k_weight, trial.k_weight, kv_width, problem.hidden);
+  const Gains gains(trial);
+  rows::fill_matrix(trial, q_weight, trial.q_weight, problem.q_width, problem.hidden, gains.heads);
+  rows::fill_matrix(trial, k_weight, trial.k_weight, kv_width, problem.hidden, gains.heads);
   rows::fill_matrix(trial, v_weight, trial.v_weight, kv_width, problem.hidden);
   rows::fill_matrix(trial, o_weight, trial.o_weight, problem.hidden, problem.q_width);
-  rows::fill_matrix(trial, gate_weight, trial.gate_weight, problem.intermediate, problem.hidden);
+  rows::fill_matrix(trial, gate_weight, trial.gate_weight, problem.intermediate, problem.hidden,
+                    gains.gate);
   rows::fill_matrix(trial, up_weight, trial.up_weight, problem.intermediate, problem.hidden);
   rows::fill_matrix(trial, down_weight, trial.down_weight, problem.hidden, problem.intermediate);
   rows::fill(trial, attention_norm, trial.attention_norm, problem.hidden, rows::norm_weight);
   rows::fill(trial, mlp_norm, trial.mlp_norm, problem.hidden, rows::norm_weight);
 
-  const auto bias = [](int, float value) { return ak::kBias ? value : NAN; };
+  const auto bias = [&](int, float value) { return ak::kBias ? gains.bias * value : NAN; };
   rows::fill(trial, q_bias, trial.q_bias, problem.q_width, bias);
   rows::fill(trial, k_bias, trial.k_bias, kv_width, bias);
   rows::fill(trial, v_bias, trial.v_bias, kv_width, bias);

@@ -42,10 +42,10 @@ __device__ void fill(const ak::Trial& trial, ak::Tensor tensor, Element* data, l
   }
 }
 
-// It keeps the size of what it multiplies.
+// It keeps the size of what it multiplies, times `gain`.
 __device__ inline void fill_matrix(const ak::Trial& trial, ak::Tensor tensor, Element* data,
-                                   long long outputs, int inputs) {
-  const float scale = rsqrtf(inputs);
+                                   long long outputs, int inputs, float gain = 1) {
+  const float scale = gain * rsqrtf(inputs);
   fill(trial, tensor, data, outputs * inputs,
        [scale](long long, float value) { return value * scale; });
 }
@@ -65,7 +65,7 @@ __device__ inline void fill_x(const ak::Trial& trial, int families) {
   const int hidden = trial.problem.hidden;
   fill(trial, ak::Tensor::x, trial.x, trial.problem.batch * hidden, [&](int index, float value) {
     const ak::Family family = family_of(trial, index / hidden, families);
-    if (family == ak::Family::large) return value * (ak::kFp16 ? 2e4f : 1e6f);
+    if (family == ak::Family::large) return value * (ak::kFp16 ? 3e4f : 1e6f);
     if (family == ak::Family::tiny) return value * 1e-3f;
     if (family == ak::Family::outliers && index % 509 == 7) return value * 300;
     return family == ak::Family::zeros ? 0 : value;

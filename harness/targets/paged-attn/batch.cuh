@@ -30,6 +30,12 @@ __device__ inline Lengths drawn_lengths(const ak::Size& size, ak::Random random)
           static_cast<int>(min(kv_kind < 6 ? kinds[kv_kind] : any, size.kv_len))};
 }
 
+// As in a graph that was captured for q_len tokens of each sequence, though some have fewer or
+// none.
+__device__ inline bool is_padded_in_full(const ak::Size& size) {
+  return size.lengths >= kFirstDrawn && size.lengths % 4 == 3 && size.q_len <= 4;
+}
+
 // The last of a period is the longest.
 __device__ inline Lengths lengths_of(const ak::Size& size, int index) {
   const int last = min(static_cast<int>(size.batch), kPeriod) - 1;
@@ -38,6 +44,7 @@ __device__ inline Lengths lengths_of(const ak::Size& size, int index) {
     return {static_cast<int>(size.q_len), static_cast<int>(size.kv_len)};
   }
   if (size.lengths >= kFirstDrawn) {
+    if (index == 0 && is_padded_in_full(size)) return {0, static_cast<int>(size.kv_len)};
     return drawn_lengths(size, ak::Random(ak::random_bits(size.lengths, index)));
   }
   const long long shortest = min(size.shortest, size.kv_len);
@@ -111,9 +118,18 @@ struct Cache {
   long long pages;
 };
 
-// Of a graph that was captured for more.
-__device__ inline int padding_tokens(const ak::Size& size) {
-  return size.lengths < kFirstDrawn ? 0 : static_cast<int>(size.lengths % 4);
+// With the padding of a graph that was captured for more.
+__device__ inline long long padded_tokens(const ak::Size& size, long long used) {
+  if (is_padded_in_full(size)) return size.batch * size.q_len;
+  return used + (size.lengths < kFirstDrawn ? 0 : size.lengths % 4);
+}
+
+__device__ inline long long used_tokens(const ak::Size& size) {
+  long long tokens = 0;
+  for (int i = 0; i < size.batch && i < kPeriod; ++i) {
+    tokens += ak::ceil_div(size.batch - i, kPeriod) * lengths_of(size, i).q;
+  }
+  return tokens;
 }
 
 }  // namespace paged

@@ -149,11 +149,12 @@ __device__ void fill_inputs(const ak::Trial& trial) {
   using namespace paged;
   const ak::Problem& problem = trial.problem;
   fill_indices(trial);
+  const long long tokens = used_tokens(trial.size);
   fill_rows<ak::Tensor::q>(trial, 1LL * problem.tokens * ak::kQHeads, [&](long long row) {
     const int token = static_cast<int>(row / ak::kQHeads);
     const int head = row % ak::kQHeads;
-    return RowToFill{trial.q + problem.q_layout.offset(token, head),
-                     token < problem.tokens - padding_tokens(trial.size), head / ak::kGroup, 0, 1};
+    return RowToFill{trial.q + problem.q_layout.offset(token, head), token < tokens,
+                     head / ak::kGroup, 0, 1};
   });
   fill_cache<ak::Tensor::k>(trial, trial.k, problem.k_layout);
   fill_cache<ak::Tensor::v>(trial, trial.v, problem.v_layout);

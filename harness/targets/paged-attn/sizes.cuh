@@ -83,14 +83,14 @@ __device__ inline double sum_of_clamped(double end, double most) {
 }
 
 struct Totals {
-  long long tokens = 0;
+  long long tokens;
   double keys = 0;
   double pairs = 0;
 };
 
 __device__ inline Totals totals_of(const ak::Size& size, const ak::Problem& problem) {
   const long long shared_keys = size.shared_pages * size.page_size;
-  Totals totals;
+  Totals totals{.tokens = used_tokens(size)};
   for (int i = 0; i < min(problem.batch, kPeriod); ++i) {
     const Lengths lengths = lengths_of(size, i);
     const long long repeats = ak::ceil_div(problem.batch - i, kPeriod);
@@ -98,7 +98,6 @@ __device__ inline Totals totals_of(const ak::Size& size, const ak::Problem& prob
       return sum_of_clamped(lengths.kv + shift, lengths.kv) -
              sum_of_clamped(lengths.kv - lengths.q + shift, lengths.kv);
     };
-    totals.tokens += repeats * lengths.q;
     totals.keys += repeats * max(lengths.kv - first_used_key(problem, lengths) - shared_keys, 0LL);
     totals.pairs +=
         repeats * (keys_before(problem.window_right + 1) - keys_before(-problem.window_left));
@@ -115,7 +114,7 @@ __device__ void describe(const ak::Size& size, ak::Problem& problem, ak::Descrip
   const Cache cache(size, problem);
   const Totals totals = totals_of(size, problem);
   if (totals.tokens * ak::kQHeads > 1 << 30 || cache.pages * cache.page_slots > 1 << 30) return;
-  problem.tokens = static_cast<int>(totals.tokens) + padding_tokens(size);
+  problem.tokens = static_cast<int>(padded_tokens(size, totals.tokens));
   const bool has_one_page =
       cache.kind == Cache::kPacked || (size.kv_len <= cache.page_slots && size.layout % 2 == 1);
   problem.page_size = has_one_page ? ak::kUnlimited : cache.page_slots;
@@ -194,6 +193,19 @@ __device__ ak::Size hidden_size(ak::HiddenSize kind, ak::Random& random, bool sm
     case HiddenSize::odd_pages:
       size.page_size = draw({1, 6}, {1, 127}) * 2 + 1;
       size.layout = seed();
+      break;
+    case HiddenSize::pages_of_tiles:
+      size.page_size = (2 * draw({1, 1}, {1, 3}) + 1) << draw({6, 6}, {4, 7});
+      alone(draw({1, 2}, {1, 300}), size.page_size * draw({1, 1}, {2, 5}) + 7);
+      break;
+    case HiddenSize::many_pages:
+      alone(1, draw({257, 270}, {66000, 70000}));
+      size.page_size = 1;
+      break;
+    case HiddenSize::padded_decode:
+    case HiddenSize::padded_draft:
+      size.q_len = kind == HiddenSize::padded_decode ? 1 : random.between(2, 4);
+      size.lengths |= 3;
       break;
     case HiddenSize::all_features:
       size.features = features(paged::kAllFeatures);
