@@ -80,8 +80,8 @@ class Request:
         is_plain = type(self.cache) in PLAIN_CACHES and not self.cache.offloading
         if not is_plain or any(type(layer) not in PLAIN_LAYERS for layer in self.cache.layers):
             raise Unsupported("the cache is quantized, offloaded or of another kind")
-        is_users = getattr(self.cache, "_is_user_defined", False)
-        self.is_cache_wanted = is_users or self.config.return_dict_in_generate
+        self.is_cache_users = getattr(self.cache, "_is_user_defined", False)
+        self.is_cache_wanted = self.is_cache_users or self.config.return_dict_in_generate
 
     def _require_windows(self, windows: list[int | None]) -> None:
         """Some models mask nothing, and have a window only as far as their cache drops keys."""
@@ -104,9 +104,10 @@ class Request:
         """Leaves it as the model's own loop would, if anyone can see it."""
         if not self.is_cache_wanted or length == self.stored:
             return
-        slots = torch.arange(self.stored, length, device=steps.device)
+        first, self.stored = self.stored, length
+        slots = torch.arange(first, length, device=steps.device)
         is_padding = (slots < slots.new_tensor(self.paddings)[:, None])[:, None, :, None]
         for index, cache in enumerate(steps.caches):
             # The slots of padding were never written, and a mask does not hide a NaN.
-            new = [it[:, :, self.stored : length].masked_fill(is_padding, 0) for it in cache]
+            new = [it[:, :, first:length].masked_fill(is_padding, 0) for it in cache]
             self.cache.update(*new, index)

@@ -33,6 +33,12 @@ def _send_to_host(tokens: Tensor) -> Callable[[], Tensor]:
     return receive
 
 
+def _calls_back(processors: Any, criteria: Any, streamer: Any) -> bool:
+    """Whether the user's code runs between the steps."""
+    packages = {type(it).__module__.partition(".")[0] for it in (*processors, *criteria)}
+    return streamer is not None or bool(packages - {"transformers"})
+
+
 def sample(
     request: Request, steps: Steps, logits: Tensor, processors: Any, criteria: Any, streamer: Any
 ) -> Any:
@@ -46,39 +52,45 @@ def sample(
     host_ids = ids.cpu()
     has_ended = torch.zeros(len(ids), dtype=torch.bool, device="cpu")
     is_padded = None
-    while True:
-        raw = logits.to(torch.float32, copy=True)
-        scores = processors(ids, raw)
-        if all_scores is not None:
-            all_scores += (scores,)
-        if all_logits is not None:
-            all_logits += (raw,)
-        if config.do_sample:
-            tokens = torch.multinomial(scores.softmax(-1), 1).squeeze(1)
-        else:
-            tokens = scores.argmax(-1)
-        if is_padded is not None:
-            tokens = torch.where(is_padded, config._pad_token_tensor, tokens)
-        ids = torch.cat([ids, tokens[:, None]], -1)
+    is_cache_watched = request.is_cache_users and _calls_back(processors, criteria, streamer)
+    length = steps.length
+    try:
+        while True:
+            length = steps.length
+            if is_cache_watched:
+                request.update_cache(steps, length)
+            raw = logits.to(torch.float32, copy=True)
+            scores = processors(ids, raw)
+            if all_scores is not None:
+                all_scores += (scores,)
+            if all_logits is not None:
+                all_logits += (raw,)
+            if config.do_sample:
+                tokens = torch.multinomial(scores.softmax(-1), 1).squeeze(1)
+            else:
+                tokens = scores.argmax(-1)
+            if is_padded is not None:
+                tokens = torch.where(is_padded, config._pad_token_tensor, tokens)
+            ids = torch.cat([ids, tokens[:, None]], -1)
 
-        receive = _send_to_host(tokens)
-        length = steps.length
-        if length < request.longest:
-            if length == steps.capacity:
-                steps.reserve(capacity_for(length, request.longest))
-            logits = steps.advance(tokens)
-        host_tokens = receive()
-        host_ids = torch.cat([host_ids, host_tokens[:, None]], -1)
-        ending = criteria(host_ids if stops_on_host else ids, all_scores).cpu() & ~has_ended
-        if streamer is not None:
-            streamer.put(host_tokens)
-        has_ended |= ending
-        if has_ended.all():
-            break
-        if pads and ending.any():
-            is_padded = has_ended.to(ids.device)
+            receive = _send_to_host(tokens)
+            if length < request.longest:
+                if length == steps.capacity:
+                    steps.reserve(capacity_for(length, request.longest))
+                logits = steps.advance(tokens)
+            host_tokens = receive()
+            host_ids = torch.cat([host_ids, host_tokens[:, None]], -1)
+            ending = criteria(host_ids if stops_on_host else ids, all_scores).cpu() & ~has_ended
+            if streamer is not None:
+                streamer.put(host_tokens)
+            has_ended |= ending
+            if has_ended.all():
+                break
+            if pads and ending.any():
+                is_padded = has_ended.to(ids.device)
+    finally:
+        request.update_cache(steps, length)
 
-    request.update_cache(steps, length)
     if streamer is not None:
         streamer.end()
     if not wants_all:
