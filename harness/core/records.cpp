@@ -21,8 +21,9 @@ constexpr std::array<std::string_view, 9> kOutcomeNames = {
 /// Older records lack these. Any other key that is missing is damage.
 bool may_be_missing(std::string_view key) {
   static const std::set<std::string_view> keys = {
-      "candidate_us", "parent_us",    "share_of_limit",        "calls_per_sample", "launches",
-      "worst_error",  "export_check", "is_error_of_allowance", "weight",           "unchecked"};
+      "candidate_us", "parent_us",   "share_of_limit", "calls_per_sample",
+      "launches",     "worst_error", "export_check",   "is_error_of_allowance",
+      "weight",       "unchecked",   "has_gaps"};
   return keys.contains(key);
 }
 
@@ -63,7 +64,7 @@ AK_RECORD(LaunchShape, kernel, blocks, threads, resident_blocks)
 AK_RECORD(SizeTiming, name, scored, operations, bytes, candidate_us, parent_us, log_speedups,
           calls_per_sample, share_of_limit, launches, weight)
 AK_RECORD(Verdict, outcome, reason, compiler_log, code_hash, harness_hash, worst_error, runs,
-          seconds, export_check, is_error_of_allowance, unchecked)
+          seconds, export_check, is_error_of_allowance, unchecked, has_gaps)
 AK_RECORD(Machine, is_cpu, name, capability, multiprocessors, shared_bytes_per_block,
           shared_bytes_per_multiprocessor, l2_bytes, memory_bytes, clock_hz,
           memory_bytes_per_second, driver, nvrtc, harness_hash)

@@ -259,10 +259,12 @@ class WorkerJudge : public Judge {
   void measure(job::Measure job, Verdict& verdict) {
     job.target = built_target();
     if (job.listed_sizes) job.failing_cases = failing_cases_;
-    const Verdict measured = ask(job, options_);
+    const Verdict measured = ask(job, options_).joined();
     verdict.is_error_of_allowance = target_.is_python();
     verdict.worst_error = std::max(verdict.worst_error, measured.worst_error);
     if (verdict.unchecked.empty()) verdict.unchecked = measured.unchecked;
+    verdict.has_gaps |= measured.has_gaps;
+    verdict.checked_sizes.insert(measured.checked_sizes.begin(), measured.checked_sizes.end());
     verdict.runs.insert(verdict.runs.end(), measured.runs.begin(), measured.runs.end());
   }
 

@@ -157,10 +157,7 @@ class RemoteJudge : public Judge {
  private:
   template <typename Job>
   Verdict verdict_of(const Job& job) const {
-    job::WholeVerdict whole = ask(job, options_);
-    whole.verdict.failing_case = whole.failing_case;
-    whole.verdict.skipped_nvcc_build = whole.skipped_nvcc_build;
-    return whole.verdict;
+    return ask(job, options_).joined();
   }
 
   JudgeOptions options_;

@@ -121,6 +121,24 @@ struct TestReference {
   AK_JOB(TestReference, double, target, seed)
 };
 
+/// With the parts that are not stored.
+struct WholeVerdict {
+  Verdict verdict;
+  Sizes checked_sizes = verdict.checked_sizes;
+  std::string failing_case = verdict.failing_case;
+  bool skipped_nvcc_build = verdict.skipped_nvcc_build;
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(WholeVerdict, verdict, checked_sizes, failing_case,
+                                 skipped_nvcc_build)
+
+  Verdict joined() const {
+    Verdict whole = verdict;
+    whole.checked_sizes = checked_sizes;
+    whole.failing_case = failing_case;
+    whole.skipped_nvcc_build = skipped_nvcc_build;
+    return whole;
+  }
+};
+
 /// See CheckJob and TimingJob. Its answer holds the worst error and the runs.
 struct Measure {
   Binaries candidate;
@@ -133,8 +151,8 @@ struct Measure {
   bool times_same_work = false;
   std::vector<std::string> failing_cases;
   BuiltTarget target;
-  AK_JOB(Measure, Verdict, candidate, parent, seed, listed_sizes, whole_domain, runs, sustained,
-         times_same_work, failing_cases, target)
+  AK_JOB(Measure, WholeVerdict, candidate, parent, seed, listed_sizes, whole_domain, runs,
+         sustained, times_same_work, failing_cases, target)
 };
 
 struct CallForProfiler {
@@ -167,14 +185,6 @@ struct TimePeers {
 };
 
 // These are the calls of judge.hpp, for the far side of a launcher.
-
-/// With the parts that are not stored.
-struct WholeVerdict {
-  Verdict verdict;
-  std::string failing_case = verdict.failing_case;
-  bool skipped_nvcc_build = verdict.skipped_nvcc_build;
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(WholeVerdict, verdict, failing_case, skipped_nvcc_build)
-};
 
 /// All that a judge holds between calls.
 struct Open {

@@ -71,7 +71,7 @@ class Server {
     return compile_for_gpu(job.input, job.capability);
   }
 
-  Verdict handle(const job::Measure& job) const {
+  job::WholeVerdict handle(const job::Measure& job) const {
     wait_for_card(job.runs > 0);
     const std::unique_ptr<Device> device = open_device(Inputs::read_only);
     const TargetKernels target(*device, job.target.spec, job.target.binaries.runnable());
@@ -92,7 +92,7 @@ class Server {
       if (options_.self_test) self_test(target, candidate, check.seed, send_stage);
       if (check.listed_sizes || check.whole_domain) {
         measured.worst_error = check_kernel(target, check, send_stage);
-        measured.unchecked = target.oracle().unchecked_cases();
+        target.oracle().note_coverage(measured);
       }
       if (job.runs == 0) break;
       const TimingJob timing{.candidate = &candidate,
@@ -103,7 +103,7 @@ class Server {
       TimedRun& timed = measured.runs.emplace_back(time_kernels(target, timing, send_stage));
       if (parent) timed.speedup = overall_speedup(timed.sizes);
     }
-    return measured;
+    return {measured};
   }
 
   SourceTree handle(const job::ImportPython& job) const {

@@ -95,6 +95,8 @@ class SizeTimer {
       }
       if (++taken >= wanted) calm = calmest_pairs(samples_us, wanted);
     }
+    if (target_.target().is_python() && sides_[0].calls.count > 2)
+      check_every_call(workload, sides_[0]);
     record(samples_us, calm.pairs, timing);
     return taken - wanted;
   }
@@ -173,6 +175,15 @@ class SizeTimer {
     }
   }
 
+  /// PyTorch is too slow to judge more than one call of each sample. This is one more sample, which
+  /// a kernel cannot tell from the others.
+  void check_every_call(const Workload& workload, const Side& side) const {
+    report_(side.stage);
+    workload.run(side.calls, {.seed = derive_seed(job_.seed, size_.label + " in full"),
+                              .every_call = true,
+                              .pause = std::min(duration_of(side), kLongestPause)});
+  }
+
   static Seconds duration_of(const Side& side) {
     return Seconds(std::isinf(side.pilot_us) ? 0 : side.pilot_us * side.calls.count * 1e-6);
   }
@@ -241,21 +252,39 @@ TimedRun time_sizes(const TargetKernels& target, const TimingJob& job, const Sta
   return run;
 }
 
+/// PyTorch code may read a slice, or simplify, so its description can overstate the work. Where the
+/// kernel seems too fast, only the bytes that provably matter count.
+void lower_estimates(const TargetKernels& target, std::uint64_t seed, double arithmetic,
+                     TimedRun& run) {
+  const Machine& machine = target.device().machine();
+  const SizeSet& sizes = target.target().sizes(machine.is_cpu);
+  auto timing = run.sizes.begin();
+  for (const auto* list : {&sizes.scored, &sizes.off_grid}) {
+    for (const NamedSize& named : *list) {
+      SizeTiming& size = *timing++;
+      TimedRun alone{.sizes = {size}, .limits = run.limits};
+      if (compare_with_limits(alone, machine, arithmetic) == nullptr) continue;
+      size.operations = 0;
+      size.bytes = target.oracle().least_bytes(target.public_case(named), seed);
+    }
+  }
+}
+
 /// A card may be slow at first, from idling, at the end, from heat, or at any time, from other
 /// work. So the limits are the best seen, and are measured again before they count against a
 /// kernel.
-void hold_to_the_floor(const TargetKernels& target, const LoadedKernel& kernel, TimedRun& run) {
+void hold_to_the_floor(const TargetKernels& target, const TimingJob& job, TimedRun& run) {
   constexpr int kMeasurements = 8;
   const Machine& machine = target.device().machine();
-  const double arithmetic = arithmetic_factor(kernel.ptx(), machine.capability);
+  const double arithmetic = arithmetic_factor(job.candidate->ptx(), machine.capability);
+  if (target.target().is_python()) lower_estimates(target, job.seed, arithmetic, run);
   const SizeTiming* too_fast = nullptr;
   for (int i = 0; i < kMeasurements; ++i) {
     const CardLimits now = target.measure_limits();
     run.limits = {std::max(run.limits.bytes_per_second, now.bytes_per_second),
                   std::max(run.limits.operations_per_second, now.operations_per_second)};
     too_fast = compare_with_limits(run, machine, arithmetic);
-    // The least work of PyTorch code is unknown: it may read a slice, or simplify.
-    if (too_fast == nullptr || target.target().is_python()) return;
+    if (too_fast == nullptr) return;
   }
   throw Rejection(
       Outcome::violation,
@@ -269,7 +298,7 @@ TimedRun time_kernels(const TargetKernels& target, const TimingJob& job,
                       const StageReport& report) {
   TimedRun run = time_sizes(target, job, report);
   report("measuring the GPU's limits");
-  hold_to_the_floor(target, *job.candidate, run);
+  hold_to_the_floor(target, job, run);
   return run;
 }
 

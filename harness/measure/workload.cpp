@@ -369,7 +369,11 @@ ak::Findings Workload::examine(const Calls& calls, const Trial& trial) const {
   const bool is_one_enough = trial.same_inputs && std::ranges::all_of(infos, [](const auto& info) {
                                return !info.is_written() || is_finely_rounded_output(info);
                              });
-  target_.oracle().compare_outputs(request_for(trial), is_one_enough ? 1 : calls.count);
+  if (trial.every_call) {
+    target_.oracle().compare_every_copy(request_for(trial), calls.count);
+  } else {
+    target_.oracle().compare_outputs(request_for(trial), is_one_enough ? 1 : calls.count);
+  }
   unsigned gap_elements = 0;
   for (std::size_t i = 0; i < tensors_.size(); ++i) {
     if (infos[i].is_written()) gap_elements += scan(i, calls, trial);

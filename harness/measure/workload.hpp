@@ -25,6 +25,7 @@ struct Trial {
   int round = ak::kPlainRound;
   bool thorough = false;
   bool same_inputs = false;  ///< Every call gets equal inputs, and must give equal outputs.
+  bool every_call = false;   ///< All are compared, even by a reference that is slow.
   /// Outputs and unused in-place elements start as finite values instead of NaN, so a kernel cannot
   /// count on either.
   bool stale_outputs = false;

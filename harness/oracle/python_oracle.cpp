@@ -6,6 +6,7 @@
 #include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <numeric>
 #include <set>
 #include <utility>
 
@@ -63,15 +64,13 @@ class PythonOracle : public Oracle {
   }
 
   void compare_outputs(const ak::TrialRequest& trial, int copies) const override {
-    const Exchange exchange = exchange_for(trial.size);
-    auto findings = read_value<ak::Findings>(device_, trial.findings);
-    for (const int copy : judged_copies(trial, copies)) {
-      const nlohmann::json answer = is_declined_ ? nlohmann::json() : judge(trial, copy, exchange);
-      // No kernel is wrong on inputs that the user's own code refuses.
-      findings.rows_checked += answer.contains("rows") ? answer["rows"].get<unsigned>() : 1;
-      if (answer.contains("rows")) add_findings(answer, family_of(trial), findings);
-    }
-    device_.write(trial.findings, &findings, sizeof findings);
+    compare(trial, judged_copies(trial, copies));
+  }
+
+  void compare_every_copy(const ak::TrialRequest& trial, int copies) const override {
+    std::vector<int> all(copies);
+    std::iota(all.begin(), all.end(), 0);
+    compare(trial, all);
   }
 
   double test_itself(const Case& size, std::uint64_t seed) const override {
@@ -80,13 +79,34 @@ class PythonOracle : public Oracle {
     throw Rejection(Outcome::violation, "{}", answer["failure"].get<std::string>());
   }
 
-  std::string unchecked_cases() const override {
-    return python_
-        .ask({{"call", "unchecked"}, {"size", nlohmann::json::object()}, {"memory_bytes", 0}})
-        .at("unchecked");
+  void note_coverage(Verdict& verdict) const override {
+    const nlohmann::json answer = python_.ask(request("coverage", {}, 0, {}));
+    verdict.unchecked = answer.at("unchecked");
+    verdict.has_gaps = answer.at("has_gaps");
+    for (const nlohmann::json& size : answer.at("checked_sizes")) {
+      std::vector<std::int64_t> fields;
+      for (const std::string& name : target_.size_fields) fields.push_back(size.at(name));
+      verdict.checked_sizes.insert(fields);
+    }
+  }
+
+  double least_bytes(const Case& size, std::uint64_t seed) const override {
+    return python_.ask(request("least_bytes", size.fields, seed, {})).value("bytes", 0.0);
   }
 
  private:
+  void compare(const ak::TrialRequest& trial, const std::vector<int>& copies) const {
+    const Exchange exchange = exchange_for(trial.size);
+    auto findings = read_value<ak::Findings>(device_, trial.findings);
+    for (const int copy : copies) {
+      const nlohmann::json answer = is_declined_ ? nlohmann::json() : judge(trial, copy, exchange);
+      // No kernel is wrong on inputs that the user's own code refuses.
+      findings.rows_checked += answer.contains("rows") ? answer["rows"].get<unsigned>() : 1;
+      if (answer.contains("rows")) add_findings(answer, family_of(trial), findings);
+    }
+    device_.write(trial.findings, &findings, sizeof findings);
+  }
+
   static int family_of(const ak::TrialRequest& trial) { return std::max(trial.round, 0); }
 
   static std::vector<int> judged_copies(const ak::TrialRequest& trial, int copies) {

@@ -211,6 +211,12 @@ std::optional<Bundle> checked_bundle(const Arguments& arguments, const Run* run,
   if (run != nullptr) bundle.worst_error = best_error(*run);
   bundle.worst_error = std::max(bundle.worst_error, verdict.worst_error);
   bundle.unchecked = verdict.unchecked;
+  bundle.has_gaps = verdict.has_gaps;
+  bundle.checked_sizes = verdict.checked_sizes;
+  if (run != nullptr && run->best().verdict) {
+    if (bundle.unchecked.empty()) bundle.unchecked = run->best().verdict->unchecked;
+    bundle.has_gaps |= run->best().verdict->has_gaps;
+  }
   if (!bundle.unchecked.empty()) console.print("Not checked: " + bundle.unchecked);
   find_standing(arguments, bundle, run, judge.get(), console);
   console.show_stage("");

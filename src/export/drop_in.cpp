@@ -7,6 +7,19 @@
 #include "autokernel/support/error.hpp"
 
 namespace autokernel {
+namespace {
+
+/// Null unless the reference has failed at some size. It never may at a scored one.
+nlohmann::json checked_sizes(const Bundle& bundle) {
+  if (bundle.unchecked.empty()) return nullptr;
+  Sizes sizes = bundle.checked_sizes;
+  for (const NamedSize& size : bundle.target.sizes(bundle.rehearsal.has_value()).scored) {
+    sizes.insert(size.fields);
+  }
+  return {{"fields", bundle.target.size_fields}, {"sizes", sizes}, {"has_gaps", bundle.has_gaps}};
+}
+
+}  // namespace
 
 TemplateValues drop_in_placeholders(const Target& target) {
   const auto signature = nlohmann::json::parse(target.files.at("signature.json"));
@@ -23,8 +36,9 @@ TemplateValues drop_in_placeholders(const Target& target) {
 
 SourceTree drop_in_support_files(const Bundle& bundle) {
   const std::string package = bundle.name + '/';
-  SourceTree files = {{package + "call.json", bundle.target.files.at("signature.json")}};
-  for (const std::string name : {"module_facts.py", "user_file.py"}) {
+  SourceTree files = {{package + "call.json", bundle.target.files.at("signature.json")},
+                      {package + "checked.json", checked_sizes(bundle).dump() + '\n'}};
+  for (const std::string name : {"module_facts.py", "overrides.py", "user_file.py"}) {
     files[package + '_' + name] = embedded_file("src/torch/autokernel_torch/" + name);
   }
   for (const auto& [path, text] : bundle.target.files) {

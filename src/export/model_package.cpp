@@ -105,6 +105,8 @@ SourceTree package_files(const ModelPackage& package) {
     for (const auto& [path, text] : embedded_tree("src/torch/autokernel_torch/decoder")) {
       files[package.name + "/_decoder/" + path] = text;
     }
+    files[package.name + "/overrides.py"] =
+        embedded_file("src/torch/autokernel_torch/overrides.py");
   }
   files["pyproject.toml"] = filled_template("common/pyproject.toml.in", package.name, values);
   files[package.name + "/plan.json"] = plan_for_python(package).dump(1) + '\n';

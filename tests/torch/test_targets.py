@@ -22,9 +22,10 @@ sys.path.insert(0, str(ROOT / "src/torch"))
 
 from autokernel_torch.accuracy import Reference
 from autokernel_torch.channel import Refusal, explain
-from autokernel_torch.families import FAMILIES, draw, families_of
+from autokernel_torch.families import draw, families_of
 from autokernel_torch.formulas import Fitter
 from autokernel_torch.importer import import_target
+from autokernel_torch.least_bytes import least_bytes
 from autokernel_torch.operation import Inputs, Operation
 from autokernel_torch.oracle import Oracle
 from autokernel_torch.self_test import self_test
@@ -119,7 +120,9 @@ class Cheats(unittest.TestCase):
         def normalised(e):
             return e * (1 / chained_sum(e, torch.float32, 64))[:, None]
 
-        self.assertEqual(softmax.failures(lambda x: 0 * x), list(FAMILIES)[:-1])
+        self.assertEqual(
+            softmax.failures(lambda x: 0 * x), list(families_of(softmax.operation.read))
+        )
         self.assertIn("large", softmax.failures(lambda x: normalised(x.exp())))
         from_zero = softmax.failures(lambda x: normalised((x - x.amax(1, True).relu()).exp()))
         self.assertIn("negative", from_zero)
@@ -137,8 +140,46 @@ class Cheats(unittest.TestCase):
         rows = Imported(function("x", "return x.logsumexp(1)", ROWS))
         self.assertEqual(rows.failures(lambda x: online(x, -torch.inf)), ["masked"])
         self.assertEqual(rows.failures(lambda x: online(x, -1e30)), [])
+
+        def shifted(x):
+            return x.amax(1) + (x - x.amax(1, True)).exp().sum(1).log()
+
+        self.assertEqual(rows.failures(shifted, n=48), ["masked"])
         scores = Imported(function("x", "return (x @ x.T).softmax(1)", ROWS))
         self.assertFalse(scores.tensor("x").may_be_masked)
+
+    def test_a_tile_that_is_all_masked(self):
+        def tiled(x, least):
+            tiles = x.view(len(x), -1, 32)
+            peaks = tiles.amax(2, True).clamp(min=least)
+            return (x - (peaks + (tiles - peaks).exp().sum(2, True).log()).logsumexp(1)).exp()
+
+        rows = Imported(function("x", "return x.softmax(1)", ROWS))
+        self.assertEqual(rows.failures(lambda x: tiled(x, -torch.inf), n=48), ["masked"])
+        self.assertEqual(rows.failures(lambda x: tiled(x, -1e30), n=48), [])
+
+    def test_formulas_that_cancel_far_from_zero(self):
+        def one_pass(x):
+            return (x.square().mean(1, True) - x.mean(1, True).square()).relu()
+
+        def two_passes(x):
+            return (x - x.mean(1, True)).square().mean(1, True)
+
+        def norm(variance):
+            return lambda x: (x - x.mean(1, True)) * (variance(x) + 1e-5).rsqrt()
+
+        layer = Imported(function("x", "return F.layer_norm(x, [96])", ROWS))
+        self.assertIn("offset", layer.failures(norm(one_pass), n=48))
+        self.assertEqual(layer.failures(norm(two_passes), n=48), [])
+
+    def test_the_floor_counts_only_what_a_kernel_must_touch(self):
+        def share(body):
+            operation = Imported(function("x", body, ROWS)).operation
+            return least_bytes(operation, {"n": 12}, 1) / (12 * 96 * 4)
+
+        self.assertTrue(1.7 < share("return -x") <= 2)
+        self.assertTrue(0.6 < share("return x.sum(1)") <= 1)
+        self.assertEqual(share("return -x[:, :6]"), 6 / 96)
 
     def test_indices_that_the_code_takes_and_the_example_lacks(self):
         labelled = "randn(n, 21), randint(21, (n,))"
@@ -382,8 +423,11 @@ class Signatures(unittest.TestCase):
         request = {"call": "fill", "family": 0, "seed": 1, "may_decline": True, "memory_bytes": 0}
         with mock.patch.object(oracle.operation, "given", side_effect=ValueError("no such size")):
             self.assertEqual(oracle.answer(request | {"size": {"n": 1}}), {})
-            oracle.judged |= {(30,), (40,)}
-            self.assertRegex(oracle.unchecked({})["unchecked"], "^1 of 3 sizes.*with ValueError\\.")
+            oracle.judged |= {(("n", 30),), (("n", 40),)}
+            coverage = oracle.coverage({})
+            self.assertRegex(coverage["unchecked"], "^1 of 3 sizes.*with ValueError\\.")
+            self.assertTrue(coverage["has_gaps"])
+            self.assertCountEqual(coverage["checked_sizes"], [{"n": 30}, {"n": 40}])
             oracle.judged.clear()
             with self.assertRaisesRegex(Refusal, "nearly all hidden sizes.*no such size"):
                 for n in range(2, 20):

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -63,7 +65,10 @@ struct TimedRun {
   CardLimits limits;       ///< Measured as part of this run.
 };
 
-/// Only `failing_case` reveals a hidden size or the seed, so all the rest may go into a prompt.
+/// The fields of each are in the order of Target::size_fields.
+using Sizes = std::set<std::vector<std::int64_t>>;
+
+/// What is stored reveals no hidden size or seed, and so may go into a prompt.
 struct Verdict {
   Outcome outcome = Outcome::passed;
   std::string reason;        ///< What happened and what to mend; a sentence or two.
@@ -78,8 +83,10 @@ struct Verdict {
   std::string export_check;
   /// The cases that passed only since the reference failed on them. Usually empty.
   std::string unchecked;
+  bool has_gaps = false;  ///< Not just for lack of memory, so such sizes may lie anywhere.
 
-  // These two are not stored with the verdict.
+  // These are not stored with the verdict.
+  Sizes checked_sizes;  ///< Of a Python target.
   /// One line that says which check a wrong kernel failed, for Judge::always_check.
   std::string failing_case;
   bool skipped_nvcc_build = false;  ///< `export_check` then says why.

@@ -38,7 +38,9 @@ struct Bundle {
   std::string why_not_measured;
   std::string cpu_check;  ///< Without a measurement: "passed", or why there was no such check.
   std::optional<double> worst_error;  ///< As in a verdict: of this export's check, or of the run's.
-  std::string unchecked;              ///< As in a verdict, of this export's check.
+  std::string unchecked;              ///< As in a verdict, of this export's check or the run's.
+  bool has_gaps = false;              ///< Likewise.
+  Sizes checked_sizes;                ///< By this export's check.
   std::optional<Standing> standing;   ///< On a card of the kind that the export is for.
 };
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "autokernel/backend/device.hpp"
+#include "autokernel/core/verdict.hpp"
 
 namespace autokernel {
 
@@ -36,12 +37,23 @@ class Oracle {
   virtual void fill_inputs(const ak::TrialRequest& trial, int copies) const = 0;
   virtual void compare_outputs(const ak::TrialRequest& trial, int copies) const = 0;
 
+  /// A slow reference looks at only one of many copies, unless it is asked by this.
+  virtual void compare_every_copy(const ak::TrialRequest& trial, int copies) const {
+    compare_outputs(trial, copies);
+  }
+
   /// For a reference that can stand in for a kernel: the worst error of its own results. Throws
   /// Rejection if it would accept wrong ones.
   virtual double test_itself(const Case& /*size*/, std::uint64_t /*seed*/) const { return 0; }
 
-  /// The cases so far on which the reference itself failed, in words that name no size.
-  virtual std::string unchecked_cases() const { return ""; }
+  /// For a reference that may fail: at which sizes it has judged so far, and how it failed at
+  /// others.
+  virtual void note_coverage(Verdict& /*verdict*/) const {}
+
+  /// What no right kernel can avoid reading and writing, where the description only estimates that.
+  virtual double least_bytes(const Case& size, std::uint64_t /*seed*/) const {
+    return size.described.description.bytes;
+  }
 };
 
 }  // namespace autokernel

@@ -20,6 +20,7 @@ FAMILIES = {
     "ends": "huge values at both ends of each long dimension",
     "masked": "logits of which some are masked with -inf",
     "rare_indices": "negative, ignored or larger indices",
+    "offset": "values close to a mean that is far from zero",
 }
 # Past where exp() overflows fp32, for one value in six.
 LARGE = 64.0
@@ -66,10 +67,25 @@ def _with_huge_ends(values: torch.Tensor) -> torch.Tensor:
     return values * factors.clamp_(max=32 * 32)
 
 
-def _masked(logits: torch.Tensor) -> torch.Tensor:
-    """A running maximum that starts at -inf gives NaN on these. Each row keeps a value."""
+def _offset(values: torch.Tensor, dtype: torch.dtype, is_signed: bool) -> torch.Tensor:
+    """Here E[x^2] - E[x]^2 cancels, and whole rows lie in the tail of an activation."""
+    shape = (*values.shape[:-1], 1) if torch.rand(()) < 0.5 else ()
+    means = torch.empty(shape, device=values.device).uniform_(4, 40)
+    means = means * (torch.randn_like(means).sign() if is_signed else values.sign())
+    spread = max(2.0**-12, 8 * torch.finfo(dtype).eps) if dtype.itemsize > 1 else 0.125
+    return (means * (1 + spread * torch.randn_like(values))).view(values.shape)
+
+
+def _masked(logits: torch.Tensor, whole_rows: bool) -> torch.Tensor:
+    """A running maximum that starts at -inf gives NaN on these, and so does a tile with no value.
+    Half of the rows are padded at one end or both."""
     draws = torch.rand(logits.shape, device=logits.device)
-    return logits.masked_fill((draws < 0.25) & (draws < draws.amax(-1, True)), -torch.inf)
+    first, last, kind = torch.rand(3, *logits.shape[:-1], 1, device=logits.device)
+    places = torch.linspace(0, 1, logits.shape[-1], device=logits.device)
+    is_padding = (places < first * (kind < 0.3)) | ((places > last) & (kind > 0.2) & (kind < 0.5))
+    draws = torch.where(is_padding, draws / 4, draws)
+    is_kept = (draws >= 0.25) | (draws == draws.amax(-1, True))
+    return logits.masked_fill(~is_kept | ((kind > 0.8) & whole_rows), -torch.inf)
 
 
 def _hardened(values: torch.Tensor, family: str, is_signed: bool) -> torch.Tensor:
@@ -120,6 +136,8 @@ def _harden(tensors: Tensors, specs: list[TensorSpec], family: str) -> None:
             tensors[spec.name] = _hardened(values, family, False) if is_like_first else values
         elif family == "zeros" and spec.values == ANY_VALUES:
             tensors[spec.name] = torch.where(is_zero, 0, values).view(shape)
+        elif family == "offset":
+            tensors[spec.name] = _offset(values, spec.torch_dtype, spec.values == ANY_VALUES)
         elif family == "overflow":
             magnitude = 6e3 if spec.dtype == "float16" else 1e5
             tensors[spec.name] = _scaled_to(values, magnitude).abs()
@@ -173,7 +191,11 @@ def vary(given: Inputs, specs: list[TensorSpec], family: str) -> Inputs:
     _harden(fresh, specs, family)
     fresh = {spec.name: narrowed(fresh[spec.name], spec.torch_dtype) for spec in specs}
     if family == "masked":
-        fresh |= {spec.name: _masked(fresh[spec.name]) for spec in specs if spec.may_be_masked}
+        fresh |= {
+            spec.name: _masked(fresh[spec.name], spec.may_be_all_masked)
+            for spec in specs
+            if spec.may_be_masked
+        }
     return given.changed(fresh)
 
 

@@ -13,6 +13,7 @@ import torch
 from .accuracy import Findings, Reference
 from .channel import MEMORY_DESCRIPTOR, Message, Refusal, explain, serve
 from .families import draw, families_of
+from .least_bytes import least_bytes
 from .operation import Inputs, Operation
 from .self_test import self_test
 from .signature import Size, TensorSpec
@@ -21,6 +22,8 @@ from .signature import Size, TensorSpec
 MOST_CACHED_BYTES = 2 << 30
 # Counted in distinct sizes. Code with a rule such as q_len <= kv_len declines about half.
 MOST_DECLINED_PER_JUDGED = 8
+
+SizeKey = tuple[tuple[str, int], ...]
 
 
 class Declined(Exception):
@@ -53,14 +56,14 @@ class Oracle:
     def __init__(self, operation: Operation) -> None:
         self.operation = operation
         self.memory = torch.empty(0, dtype=torch.uint8)
-        self.judged: set[tuple[int, ...]] = set()
-        self.declined: dict[tuple[int, ...], str] = {}  # With the kind of error.
+        self.judged: set[SizeKey] = set()
+        self.declined: dict[SizeKey, str] = {}  # With the kind of error.
 
     def answer(self, request: Message) -> Message:
         if request["memory_bytes"] > len(self.memory):
             shared = mmap.mmap(MEMORY_DESCRIPTOR, request["memory_bytes"])
             self.memory = torch.frombuffer(shared, dtype=torch.uint8)
-        size = tuple(request["size"].values())
+        size = tuple(request["size"].items())
         try:
             answer = getattr(self, request["call"])(request)
             if request["call"] == "compare":
@@ -87,15 +90,24 @@ class Oracle:
     def _never_judged(self) -> list[str]:
         return [error for size, error in self.declined.items() if size not in self.judged]
 
-    def unchecked(self, _: Message) -> Message:
+    def coverage(self, _: Message) -> Message:
         """An error's text is left out, since it may name a hidden size."""
         errors = self._never_judged()
         text = (
             f"{len(errors)} of {len(errors) + len(self.judged)} sizes, at which the reference "
-            f"itself fails with {' or '.join(sorted(set(errors)))}. The kernel may return anything "
-            "there: mend the code, or keep an axis fixed with --set."
+            f"itself fails with {' or '.join(sorted(set(errors)))}. A drop-in takes your own "
+            "code at sizes that were not checked. To use the kernel at more, mend the code, or keep "
+            "an axis fixed with --set."
         )
-        return {"unchecked": text if errors else ""}
+        return {
+            "unchecked": text if errors else "",
+            "has_gaps": bool(set(errors) - {torch.cuda.OutOfMemoryError.__name__}),
+            "checked_sizes": [dict(size) for size in self.judged],
+        }
+
+    def least_bytes(self, request: Message) -> Message:
+        with _users_turn():
+            return {"bytes": least_bytes(self.operation, request["size"], request["seed"])}
 
     def _shared(self, offset: int, spec: TensorSpec, elements: int) -> torch.Tensor:
         dtype = spec.torch_dtype

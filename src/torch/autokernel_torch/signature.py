@@ -44,6 +44,7 @@ class TensorSpec:
     state: str | None = None  # Its path in the module, if it is no argument.
     values: str = AS_GIVEN
     may_be_masked: bool = False  # With -inf, as logits are.
+    may_be_all_masked: bool = False  # In a whole row.
     wraps_at: str | None = None  # Of indices that may be negative: the length that they count from.
     rare_values: list[int] = field(default_factory=list)  # Of integers, such as an ignore_index.
 

@@ -212,7 +212,7 @@ def _attributes(signature: Signature) -> str:
 def _values(spec: TensorSpec) -> str:
     kinds = [VALUES[spec.values]]
     if spec.may_be_masked:
-        kinds.append("-inf for a mask")
+        kinds.append("-inf for a mask" + ", even in a whole row" * spec.may_be_all_masked)
     if spec.wraps_at:
         kinds.append(f"negative ones, which count back from {spec.wraps_at}")
     if spec.rare_values:

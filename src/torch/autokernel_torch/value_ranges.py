@@ -109,6 +109,14 @@ def learn_values(operation: Operation, size: Size, is_data_blind: bool) -> None:
         spec.values = next((c for c in choices if bears(replace(spec, values=c))), AS_GIVEN)
 
 
+def _gives_no_nan(operation: Operation, inputs: Inputs) -> bool:
+    try:
+        results = operation.call(inputs).values()
+    except Exception:
+        return False
+    return not any(result.double().isnan().any() for result in results)
+
+
 def learn_masks(operation: Operation, size: Size) -> None:
     """People mask logits with -inf, though an example seldom does. Those are the first argument of
     code with a softmax that gives no NaN for it."""
@@ -127,10 +135,8 @@ def learn_masks(operation: Operation, size: Size) -> None:
         masked = vary(given, [replace(spec, may_be_masked=True)], "masked")
         if not masked.tensors[spec.name].isinf().any():
             continue
-        try:
-            results = operation.call(masked).values()
-        except Exception:  # noqa: S112 (code that raises on a mask is never given one)
-            continue
-        spec.may_be_masked = not any(result.double().isnan().any() for result in results)
+        spec.may_be_masked = _gives_no_nan(operation, masked)
         if spec.may_be_masked:
+            nothing = torch.full_like(given.tensors[spec.name], -torch.inf)
+            spec.may_be_all_masked = _gives_no_nan(operation, given.changed({spec.name: nothing}))
             return

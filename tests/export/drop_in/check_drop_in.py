@@ -149,6 +149,15 @@ class Function(WithPackage):
             with mock.patch.object(choice, "is_capturing", lambda: True):
                 self.check(get_inputs(16))
 
+    def test_keeps_to_what_was_checked_if_the_reference_has_failed(self):
+        for has_gaps, between in (True, "none that was checked"), (False, None):
+            checked = {"fields": ["rows"], "sizes": [[3], [9]], "has_gaps": has_gaps}
+            with mock.patch.object(self.kernel._choice, "_CHECKED", checked):
+                self.kernel.use_kernel("always")
+                self.check(get_inputs(9))
+                self.check(get_inputs(5), between)
+                self.check(get_inputs(10), "none that was checked")
+
     @unittest.skipUnless(torch.cuda.is_available(), "there is no GPU")
     def test_replays_in_a_graph(self):
         args = get_inputs()
@@ -185,6 +194,17 @@ class Model(WithPackage):
         self.assertEqual(self.calls_in(compiled, expected), 2)
         self.package.undo(self.model)
         self.assertEqual(self.calls_in(self.model, expected), 0)
+
+    def test_a_shallow_copy_has_its_own_weights(self):
+        first, second = self.model.layers[:2]
+        members = set(vars(first))
+        self.package.apply(self.model)
+        for twin in copy.copy(first), first._replicate_for_data_parallel():
+            twin._parameters, twin._modules = second._parameters, second._modules
+            self.assertEqual(self.calls_in(twin, Gated.forward(second, self.x)), 1)
+        self.assertNotIn(b"fast", pickle.dumps(self.model))
+        self.package.undo(self.model)
+        self.assertEqual(set(vars(first)), members)
 
     def test_follows_what_changes_in_a_module(self):
         self.package.apply(self.model)

@@ -192,6 +192,24 @@ class Generate(unittest.TestCase):
         static = {"cache_implementation": "static", "max_cache_len": 32, "disable_compile": True}
         self.assert_close(lambda model: converse(model, **static))
 
+    def test_the_users_cache_keeps_up_with_a_streamer_and_survives_an_error(self):
+        def lengths(model, is_streamed):
+            cache, seen = transformers.DynamicCache(), []
+            streamer = mock.Mock(put=lambda _: seen.append(cache.get_seq_length()))
+            stop = mock.patch.object(
+                transformers.MaxLengthCriteria,
+                "__call__",
+                side_effect=[torch.tensor([False], device=DEVICE)] * 2 + [InterruptedError],
+            )
+            given = {"past_key_values": cache, "streamer": streamer if is_streamed else None}
+            with stop, self.assertRaises(InterruptedError):
+                model.generate(**prompt(5), max_new_tokens=9, **given)
+            return [*seen, cache.get_seq_length()]
+
+        for is_streamed in False, True:
+            self.assertEqual(lengths(self.model, is_streamed), lengths(self.original, is_streamed))
+            self.assertEqual(fast.explain(self.model), KERNELS)
+
     def test_embeddings_as_the_prompt_and_inference_mode(self):
         def run(model):
             embeddings = model.model.embed_tokens(prompt(5)["input_ids"])
@@ -271,6 +289,7 @@ class Generate(unittest.TestCase):
     def test_undo_and_copies(self):
         before = fast.kernel_calls()
         forced(copy.deepcopy(self.model), 2, **prompt(3))
+        forced(copy.copy(self.model), 2, **prompt(3))
         fast.undo(self.model)
         self.assert_same("not patched")
         self.assertEqual(fast.kernel_calls(), before)

@@ -3,7 +3,6 @@
 import functools
 import logging
 import threading
-import types
 import weakref
 from typing import Any
 
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from transformers import GenerationMixin, MaxLengthCriteria
 
+from ..overrides import override, restore
 from .equivalence import checked_structure, fingerprint
 from .kernels import Kernels
 from .prefill import Packing, prefill
@@ -106,14 +106,15 @@ def _sample(
         else:
             patch.last_call = "the kernels"
             with patch.kernels.layer.made_current(steps.device.index):
-                logits = patch.first_logits(model, request, steps)
-                result = sample(
-                    request, steps, logits, logits_processor, stopping_criteria, streamer
-                )
-                # A step may still be queued, and the next call may come on another stream.
-                if steps.device.type == "cuda":
-                    torch.cuda.current_stream().synchronize()
-            return result
+                try:
+                    logits = patch.first_logits(model, request, steps)
+                    return sample(
+                        request, steps, logits, logits_processor, stopping_criteria, streamer
+                    )
+                finally:
+                    # A step may still be queued, and the next call may come on another stream.
+                    if steps.device.type == "cuda":
+                        torch.cuda.current_stream().synchronize()
         finally:
             patch.in_use.release()
     patch.last_call = f"the model's own code, since {reason}"
@@ -152,14 +153,13 @@ def apply(root: nn.Module, kernels: Kernels) -> list[str]:
         if not isinstance(model, GenerationMixin):
             continue
         try:
-            # A patched model comes back from torch.load with its class's, as an attribute.
             if getattr(model.generate, "__func__", None) is not type(model).generate:
                 raise Unsupported("it has a generate() of its own")
             _patches[model] = _Patch(model, kernels)
         except Unsupported as error:
             _log.warning("%s keeps its own generate(), since %s.", type(model).__name__, error)
             continue
-        model.generate = types.MethodType(_generate, model)
+        override(model, "generate", _generate)
         applied.append(path)
     return applied
 
@@ -168,7 +168,7 @@ def undo(root: nn.Module) -> None:
     for model in root.modules():
         _patches.pop(model, None)
         if getattr(vars(model).get("generate"), "__func__", None) is _generate:
-            del model.generate
+            restore(model, "generate")
 
 
 def last_generation(root: nn.Module) -> str | None:

@@ -14,13 +14,24 @@ from ._built import DEVICE_TYPE
 from ._call import prepare as prepare_call
 from ._eager import gains_outside_a_graph, is_capturing
 from ._op import Prepared, launch, operator, prepare, shared_memory
-from ._signature import DEFAULTS, FIELDS, INPUTS, OUTPUTS, SCALARS, Size, has_strides, solve_size
+from ._signature import (
+    DEFAULTS,
+    FIELDS,
+    INPUTS,
+    OUTPUTS,
+    SCALARS,
+    Size,
+    has_strides,
+    read_json,
+    solve_size,
+)
 from ._wins import MEASURED, wins_at
 
 POLICIES = ("where_faster", "as_in_a_graph", "always", "never")
 _MOST_ELEMENTS = 2**31 - 1
 _MOST_REMEMBERED = 1024
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_CHECKED = read_json("checked.json")
 
 # A rehearsal's kernel is emulated, so it never wins.
 policy = "where_faster" if DEVICE_TYPE == "cuda" else "always"
@@ -109,6 +120,17 @@ def _why_not_tensors(inputs: Sequence[Tensor]) -> str | None:
     return _why_not_on(device.index or 0)
 
 
+def _is_checked(size: Size) -> bool:
+    """Code that ran out of memory was checked up to some sizes. Any other failure may be anywhere."""
+    if _CHECKED is None:
+        return True
+    lengths = [size[name] for name in _CHECKED["fields"]]
+    return any(
+        all(n == most if _CHECKED["has_gaps"] else n <= most for n, most in zip(lengths, checked))
+        for checked in _CHECKED["sizes"]
+    )
+
+
 def _why_not_size(inputs: Sequence[Tensor], found: Found, size: Size) -> str | None:
     for rule, tensor in zip(INPUTS, inputs):
         if not rule.fits(tensor.shape, size):
@@ -128,6 +150,8 @@ def _why_not_size(inputs: Sequence[Tensor], found: Found, size: Size) -> str | N
     only = STORED.get("only_sizes")
     if only and not any(all(size[name] == n for name, n in it.items()) for it in only):
         return "the kernel was checked only at the sizes of its workloads"
+    if not _is_checked(size):
+        return "the reference failed at some sizes, and this is none that was checked"
     return None if policy == "always" or wins_at(size) else _LOST
 
 

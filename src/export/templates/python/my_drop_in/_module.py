@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import types
 from typing import Any
 
 import torch
@@ -19,6 +18,7 @@ from ._choice import (
     run_kernel,
 )
 from ._module_facts import describe_value, identity
+from ._overrides import override, restore
 from ._signature import INPUTS
 
 _MISSING = object()
@@ -128,9 +128,6 @@ def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
     return type(self).forward(self, *args, **kwargs)
 
 
-forward.is_autokernel_export = True  # type: ignore[attr-defined]
-
-
 def _is_applied(module: nn.Module) -> bool:
     return _own_forward(module) is forward
 
@@ -154,7 +151,7 @@ def _put_on(module: nn.Module) -> None:
         forward.__signature__ = signature  # type: ignore[attr-defined]
         _binder = Binder(inspect.signature(module.forward))
         RESULT.find_classes()
-    module.forward = types.MethodType(forward, module)
+    override(module, "forward", forward)
 
 
 def apply(model: nn.Module) -> list[str]:
@@ -175,7 +172,7 @@ def undo(model: nn.Module) -> None:
     """Gives each of its modules its own code back."""
     for module in model.modules():
         if _is_applied(module):
-            del module.forward
+            restore(module, "forward")
 
 
 def explain(module: nn.Module, /, *args: Any, **kwargs: Any) -> Choice:
