@@ -1,5 +1,6 @@
 """Answers the harness: one line of JSON each way. It imports no PyTorch, which may be missing."""
 
+import gc
 import importlib
 import json
 import os
@@ -82,6 +83,8 @@ def main(module: str) -> None:
     """Runs a module of this package as a program."""
     # Threads that spin would slow a busy machine, and the harness's own work, many times over.
     os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+    # Imports make a million objects that stay. Searching them for cycles takes a sixth of a start.
+    gc.disable()
     try:
         importlib.import_module("torch")
     except (ImportError, OSError) as error:
@@ -91,4 +94,7 @@ def main(module: str) -> None:
         )
         serve(lambda _: {"error": reason})
         return
-    importlib.import_module(module).main()
+    program = importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
+    program.main()
