@@ -13,6 +13,12 @@ inline std::string test_python() {
   return chosen != nullptr ? chosen : "python3";
 }
 
+/// A shell command that runs the named Python tests of a folder under tests/.
+inline std::string test_python_unittest(const std::string& folder, const std::string& names) {
+  const std::string tests = " '" AUTOKERNEL_SOURCE_DIR "/tests/";
+  return "'" + test_python() + "'" + tests + "run_unittest.py'" + tests + folder + "' " + names;
+}
+
 /// Whether that Python has a package. It is not imported, which for torch takes seconds.
 inline bool test_python_has(const std::string& package) {
   const std::string probe =

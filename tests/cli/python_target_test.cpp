@@ -1,7 +1,7 @@
 // A user's PyTorch file as the target. tests/torch has the rule of accuracy and the kinds of file.
 #include "autokernel/spec/python_source.hpp"
 #include "product.hpp"
-#include "test_python.hpp"
+#include "warm_python.hpp"
 
 namespace autokernel {
 namespace {
@@ -30,6 +30,7 @@ class PythonTarget : public Product {
 };
 
 TEST_F(PythonTarget, TheReadmesExampleRehearsesFromNoKernel) {
+  const WarmPython python("torch._dynamo");
   const std::string code = read_file(kRepository / "examples/route.py");
   write_file(path("my öps/route.py"), "\xEF\xBB\xBF" + replace_all(code, "\n", "\r\n"));
   // It takes every expert that ties for a place, which only some rows show.
@@ -37,8 +38,9 @@ TEST_F(PythonTarget, TheReadmesExampleRehearsesFromNoKernel) {
   write_file(path("replies/1.md"), reply({}, careless));
   write_file(path("replies/2.md"), reply({}, kernel_for("route")));
   const std::string run = "autokernel run --target 'my öps/route.py' --device cpu --no-peers ";
-  EXPECT_THAT(output_of(run + "--allow-host-code --replies replies --repairs 0" + python_),
-              AllOf(HasSubstr("route passes its self-test"), HasSubstr("tokens from 1 to 16384")));
+  EXPECT_THAT(
+      output_of(run + "--allow-host-code --replies replies --repairs 0 --python " + python.path()),
+      AllOf(HasSubstr("route passes its self-test"), HasSubstr("tokens from 1 to 16384")));
   EXPECT_THAT(statuses("results/route-rehearsal"),
               ElementsAre(Status::baseline, Status::incorrect, Status::kept));
   EXPECT_THAT(output_of("autokernel show 1 --target route"), HasSubstr("in out0 and out1"));
@@ -68,8 +70,7 @@ TEST_F(PythonTarget, UpdatesInPlaceBehindALauncherAndWithoutKeys) {
 }
 
 TEST_F(PythonTarget, JudgesManyOperationsAndKnownCheats) {
-  output_of(fmt::format("{} -B {}", test_python(),
-                        (kRepository / "tests/torch/test_targets.py").string()));
+  output_of(test_python_unittest("torch", "test_targets"));
 }
 
 TEST_F(PythonTarget, SaysWhatIsMissing) {

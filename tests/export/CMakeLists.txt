@@ -2,7 +2,7 @@
 set(clients ${CMAKE_CURRENT_BINARY_DIR}/clients)
 
 add_test(NAME Exported.BuildsWithNvcc COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/build_clients.sh
-  $<TARGET_FILE:autokernel> ${clients} --kernel best)
+  $<TARGET_FILE:autokernel> ${clients})
 set_tests_properties(Exported.BuildsWithNvcc PROPERTIES
   FIXTURES_SETUP exported LABELS export SKIP_RETURN_CODE 77 TIMEOUT 600 COST 50)
 
@@ -15,14 +15,13 @@ function(add_client_test name label)
   endif()
 endfunction()
 
-# A program is missing only where the build was skipped.
+# A program is missing only where its build was skipped.
 set(if_built sh -c [[test -x "$0" && exec "$0" || exit 77]])
 set(python ${CMAKE_CURRENT_SOURCE_DIR}/run_python.sh ${clients}/export)
 add_client_test(RefusesBadCalls export env CUDA_VISIBLE_DEVICES= ${if_built} ${clients}/refusals)
 add_client_test(AttendsFromC gpu ${if_built} ${clients}/attend)
 add_client_test(KeepsCountersPrivate gpu ${if_built} ${clients}/counters)
-add_client_test(WorksInPyTorch gpu ${python} test_operator.py)
-add_client_test(WorksInTransformers gpu ${python} test_transformers.py)
+add_client_test(WorksInPyTorch gpu ${python} test_operator test_transformers)
 
 add_test(NAME Exported.InstallsIntoLlamaCpp
   COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/llama_cpp/test_install.py $<TARGET_FILE:autokernel>)

@@ -1,7 +1,6 @@
 #include <nlohmann/json.hpp>
 
 #include "autokernel/export/bundle.hpp"
-#include "autokernel/judge/build.hpp"
 #include "cli/product.hpp"
 
 namespace autokernel {
@@ -68,7 +67,8 @@ TEST_F(Export, WritesTheRunsBestKernelWithItsParameters) {
   const SourceTree kernel = naive_with("kTileKeys = 32", "kTileKeys = 16");
   write_kernel_folder(path("mine"), kernel);
   output_of(
-      "autokernel run --device cpu --from mine --experiments 0 --set q_heads=2 --set kv_heads=1");
+      "autokernel run --device cpu --from mine --experiments 0 --set q_heads=2 --set kv_heads=1 "
+      "--set head_dim=64");
   const auto card =
       nlohmann::json::parse(output_of("autokernel export --out 'a b/c' --capability 8.6 --json"));
   EXPECT_EQ(read_kernel_folder(path("a b/c/kernel")), kernel);
@@ -145,26 +145,6 @@ TEST_F(Export, WritesNothingForAKernelThatDoesNotCompile) {
   EXPECT_THAT(output_of("autokernel export --kernel broken --out out", 1),
               HasSubstr("no_such_function"));
   EXPECT_FALSE(fs::exists(path("out")));
-}
-
-TEST_F(Export, TheHopperKernelBuildsAsTheReadmeSaysIntoTheCodeThatIsChecked) {
-  if (shell("command -v nvcc").code != 0) GTEST_SKIP() << "nvcc is not on PATH";
-  SourceTree kernel = embedded_tree("kernels/gqa-attn/sm90");
-  kernel["kernel.cu"] +=
-      "#ifndef __CUDA_ARCH__\n#error A host compiler has seen the kernel.\n#endif\n";
-  write_kernel_folder(path("mine"), kernel);
-  EXPECT_THAT(
-      output_of(
-          "autokernel export --kernel mine --capability 90 --set q_heads=28 --set kv_heads=4 "
-          "--out 'a b' && cd 'a b' && rm -r kernel && cmake -B build && cmake --build build -j"),
-      HasSubstr("the kernel needs a GPU"));
-
-  const Target target = load_target("gqa-attn", {{"q_heads", 28}, {"kv_heads", 4}});
-  const JudgeOptions options{.worker_command = {AUTOKERNEL_BINARY_DIR "/autokernel", "worker"}};
-  const std::string cubin =
-      build_kernel(target, kernel, {.capability = 90}, options).binaries.cubin;
-  ASSERT_NE(cubin, "");
-  EXPECT_NE(read_file(path("a b/build/libgqa_attn.so")).find(cubin), std::string::npos);
 }
 
 TEST_F(Export, RefusesBadFlagsAndLosesNoFile) {

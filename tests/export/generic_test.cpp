@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "autokernel/export/bundle.hpp"
+#include "autokernel/judge/build.hpp"
 #include "autokernel/spec/target_folder.hpp"
 #include "cli/product.hpp"
 #include "test_python.hpp"
@@ -71,13 +72,24 @@ TEST(GenericBundle, KeepsASummaryText) {
 
 using GenericExport = Product;
 
-TEST_F(GenericExport, BuildsInACProjectAndHoldsCallsToTheTargetsSizes) {
+TEST_F(GenericExport, BuildsInACProjectIntoTheCheckedCodeAndHoldsCallsToTheTargetsSizes) {
   if (shell("command -v nvcc").code != 0) GTEST_SKIP() << "nvcc is not on PATH";
-  output_of(
-      "autokernel export --target q4k-matvec --kernel naive --no-bench --name packed --out 'a "
-      "b/packed' && "
-      "cmake -S '" AUTOKERNEL_SOURCE_DIR
-      "/tests/export/generic' -B 'a b' && cmake --build 'a b' -j2");
+  SourceTree kernel = embedded_tree("kernels/q4k-matvec/naive");
+  kernel["kernel.cu"] +=
+      "#ifndef __CUDA_ARCH__\n#error A host compiler has seen the kernel.\n#endif\n";
+  write_kernel_folder(path("mine"), kernel);
+  EXPECT_THAT(output_of("autokernel export --target q4k-matvec --kernel mine --capability 90 "
+                        "--name packed --out 'a b/packed' && rm -r 'a b/packed/kernel' && "
+                        "cmake -S '" AUTOKERNEL_SOURCE_DIR "/tests/export/generic' -B 'a b' && "
+                        "cmake --build 'a b' -j2"),
+              HasSubstr("the kernel needs a GPU"));
+
+  const JudgeOptions options{.worker_command = {AUTOKERNEL_BINARY_DIR "/autokernel", "worker"}};
+  const std::string cubin =
+      build_kernel(load_target("q4k-matvec"), kernel, {.capability = 90}, options).binaries.cubin;
+  ASSERT_NE(cubin, "");
+  EXPECT_NE(read_file(path("a b/packed/build/libpacked.so")).find(cubin), std::string::npos);
+
   using testing::StartsWith;
   EXPECT_THAT(split_lines(output_of("'a b/sizes'")),
               testing::ElementsAre("6912 16384 12", StartsWith("1 rows is 0."),
@@ -86,18 +98,9 @@ TEST_F(GenericExport, BuildsInACProjectAndHoldsCallsToTheTargetsSizes) {
                                    HasSubstr("2^31 elements"), "1 x is null.",
                                    StartsWith("1 x must start on a 128-byte"),
                                    StartsWith("2 CUDA could not find a GPU")));
-}
 
-TEST_F(GenericExport, TracesAndRefusesInPyTorch) {
-  if (shell("command -v nvcc").code != 0 || !test_python_has("torch")) {
-    GTEST_SKIP() << "nvcc is not on PATH, or there is no PyTorch";
-  }
-  output_of(
-      "autokernel export --target rmsnorm --kernel naive --no-bench --out out && cd out && cmake "
-      "-B build && "
-      "cmake --build build -j2 && PYTHONPATH=. '" +
-      test_python() +
-      "' '" AUTOKERNEL_SOURCE_DIR "/tests/export/generic/check_rmsnorm.py' WithoutGpu");
+  if (!test_python_has("torch")) GTEST_SKIP() << "the rest needs PyTorch; see scripts/test";
+  output_of("PYTHONPATH='a b/packed' " + test_python_unittest("export/generic", "check_packed"));
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 // From `profile` to a patched model. The scripts in models/ have the calls.
 #include "autokernel/plan/model_plan.hpp"
 #include "cli/product.hpp"
-#include "test_python.hpp"
+#include "warm_python.hpp"
 
 namespace autokernel {
 namespace {
@@ -15,14 +15,14 @@ class Models : public Product {
     if (!test_python_has("transformers")) GTEST_SKIP() << "needs transformers; see scripts/test";
     fs::copy(AUTOKERNEL_SOURCE_DIR "/tests/export/models", path("."), fs::copy_options::recursive);
   }
-
-  const std::string on_cpu_ = " --device cpu --python " + test_python();
 };
 
 TEST_F(Models, ALlamaGoesThroughTheThreeCommands) {
+  const WarmPython python("transformers.models.llama.modeling_llama");
+  const std::string on_cpu = " --device cpu --python " + python.path();
   EXPECT_THAT(output_of("autokernel profile llama.json --prompt-tokens 6 --new-tokens 4 "
                         "--launcher env --out plan" +
-                        on_cpu_),
+                        on_cpu),
               AllOf(HasSubstr("Decode: 3 x"), HasSubstr("Of limit"), HasSubstr("idle")));
   ModelPlan plan = read_plan(path("plan"));
   const auto named = [&](const std::string& name) {
@@ -36,11 +36,13 @@ TEST_F(Models, ALlamaGoesThroughTheThreeCommands) {
   plan.targets.erase(named("prefill-norm"));
   plan.targets.erase(named("prefill-rope"));
   write_plan(path("plan"), plan);
-  output_of("autokernel run --target plan --experiments 0 --no-peers" + on_cpu_);
+  const std::string night =
+      output_of("autokernel run --target plan --experiments 0 --no-peers" + on_cpu);
   output_of("autokernel try swiglu --run results/plan-rehearsal/prefill-swiglu --allow-host-code");
-  output_of(
-      "autokernel export --run results/plan-rehearsal --rehearsal --no-bench --allow-host-code "
-      "--out a");
+  // The night ends with a command, which must export what was rehearsed.
+  const std::string suggested = split_lines(trim(night)).back();
+  ASSERT_THAT(suggested, testing::StartsWith("Export "));
+  output_of(suggested.substr(suggested.find(' ')) + " --no-bench && mv fast a");
 
   plan.targets = {*named("decoder-layer")};
   for (const char* name : {"fp16", "bias", "qk_norm"}) plan.targets[0].parameters[name] = 1;
@@ -49,7 +51,7 @@ TEST_F(Models, ALlamaGoesThroughTheThreeCommands) {
   output_of(
       "for it in a b; do cmake -S $it -B $it/build && cmake --build $it/build -j2 || exit; done; "
       "PYTHONPATH=a:b:" AUTOKERNEL_SOURCE_DIR "/src/torch " +
-      test_python() + " -B -m unittest check_generate check_profile");
+      python.path() + " -m unittest check_generate check_profile");
 }
 
 TEST_F(Models, ProfileRefusesFlagsThatDoNotFit) {

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Usage: run_python.sh EXPORT_DIR TEST_FILE
-# Runs one of the Python tests here on a built export, or skips it if it cannot run.
+# Usage: run_python.sh EXPORT_DIR MODULE...
+# Runs Python tests of this folder on a built export, or skips them if they cannot run.
 set -euo pipefail
 export PYTHONPATH=$1${PYTHONPATH:+:$PYTHONPATH}
 
@@ -14,4 +14,5 @@ sys.exit(not (u.find_spec("torch") and u.find_spec("transformers")))'; then
   echo "skipped: $python lacks torch or transformers"
   exit 77
 fi
-exec "$python" "$(dirname "$(realpath "$0")")/$2" -v
+here=$(dirname "$(realpath "$0")")
+exec "$python" "$here/../run_unittest.py" "$here" -v "${@:2}"

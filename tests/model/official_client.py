@@ -4,6 +4,7 @@ Holds the same conversation through the vendor's client, with its strict checks 
 events. Fails unless our requests fit the client's types and we send back what it would.
 """
 
+import gc
 import json
 import sys
 import warnings
@@ -11,6 +12,7 @@ from collections.abc import Iterator
 
 import pydantic
 
+gc.disable()  # It would search the clients' thousands of classes again and again.
 provider, url, key = sys.argv[1:]
 first, second = json.load(sys.stdin)
 warnings.simplefilter("ignore")

@@ -6,7 +6,7 @@ here=$(dirname "$(realpath "$0")")
 autokernel=$(realpath "$1")
 python=${AUTOKERNEL_TEST_PYTHON:-python3}
 
-if ! command -v nvcc >/dev/null ||
+if ! command -v nvcc >/dev/null || ! nvidia-smi -L &>/dev/null ||
   ! "$python" -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'; then
   echo "skipped: it needs nvcc, PyTorch and a GPU"
   exit 77

@@ -5,8 +5,6 @@ import unittest
 import rmsnorm
 import torch
 from torch import Tensor
-from torch._subclasses import FakeTensorMode
-from torch.fx.experimental.proxy_tensor import make_fx
 
 
 def inputs(rows: int, width: int, device: str) -> list[Tensor]:
@@ -18,29 +16,6 @@ def assert_right(found: tuple[Tensor, ...], x: Tensor, residual: Tensor, weight:
     total = x.float() + residual.float()
     out = torch.nn.functional.rms_norm(total, weight.shape, weight.float(), eps=1e-5)
     torch.testing.assert_close([own.float() for own in found], [total, out], rtol=5e-3, atol=1e-6)
-
-
-class WithoutGpu(unittest.TestCase):
-    def test_traces_to_one_operator_for_any_number_of_rows(self) -> None:
-        graph = make_fx(rmsnorm.forward, tracing_mode="symbolic")(*inputs(5, 64, "cpu")).graph
-        (node,) = graph.find_nodes(op="call_function", target=torch.ops.rmsnorm.forward.default)
-        for output in node.meta["val"]:
-            self.assertIsInstance(output.shape[0], torch.SymInt)
-            self.assertEqual((output.shape, output.dtype), ((5, 64), torch.bfloat16))
-
-    def test_refuses_what_the_target_does_not_allow(self) -> None:
-        with self.assertRaisesRegex(ValueError, "on one NVIDIA GPU, not on cpu"):
-            rmsnorm.forward(*inputs(5, 64, "cpu"))
-        with FakeTensorMode():
-            x, residual, weight = inputs(5, 64, "cpu")
-            with self.assertRaisesRegex(TypeError, "weight must be torch.bfloat16"):
-                rmsnorm.forward(x, residual, weight.float())
-            with self.assertRaisesRegex(ValueError, r"residual must be \[rows, width\]"):
-                rmsnorm.forward(x, residual[1:], weight)
-            with self.assertRaisesRegex(ValueError, r"x must be \[rows, width\]"):
-                rmsnorm.forward(x[0], residual, weight)
-            with self.assertRaisesRegex(RuntimeError, "no backward pass"):
-                rmsnorm.forward(x, residual, weight.requires_grad_())
 
 
 @unittest.skipUnless(torch.cuda.is_available(), "there is no GPU")

@@ -26,9 +26,11 @@ rm -rf "${folder:?}"
 "$autokernel" export --target paged-attn --kernel sm80 --no-bench --out "$folder" "$@"
 cmake -S "$folder" -B "$folder/build"
 cmake --build "$folder/build" --parallel 2
-export PYTHONPATH=$folder${PYTHONPATH:+:$PYTHONPATH} PYTHONDONTWRITEBYTECODE=1
+export PYTHONPATH=$folder${PYTHONPATH:+:$PYTHONPATH}
 cd "$here"
-if [[ -z ${PAGED_SANITIZE:-} ]]; then exec "$python" -m unittest -v test_varlen test_models; fi
+if [[ -z ${PAGED_SANITIZE:-} ]]; then
+  exec "$python" ../../run_unittest.py "$here" -v test_varlen test_models
+fi
 
 # With PyTorch's own pool, an access past a tensor would go unseen.
 export PYTORCH_NO_CUDA_MEMORY_CACHING=1 PAGED_CASES=6

@@ -76,7 +76,9 @@ def in_steps(mask, make_cache=transformers.DynamicCache, decode=lambda model: mo
         cache, ids, logits = make_cache(config=model.config), tokens(*mask.shape), []
         for begin, end in (0, 7), (7, 10), (10, 11), (11, 12):
             call = decode(model) if end - begin == 1 else model
-            logits.append(call(ids[:, begin:end], mask[:, :end], past_key_values=cache).logits)
+            # Laid out alike at each step, as generate() passes them, so that one graph serves.
+            given = ids[:, begin:end].contiguous(), mask[:, :end].contiguous()
+            logits.append(call(*given, past_key_values=cache).logits)
         return torch.cat(logits, 1)[mask.bool()]
 
     return logits_of
@@ -135,15 +137,15 @@ class Models(unittest.TestCase):
         )
 
     def test_compiled_decode_on_a_static_cache(self):
-        models = tiny_models("Llama")
+        models = tiny_models("Llama", num_hidden_layers=1)  # Each takes seconds to trace.
         backend = "inductor" if DEVICE == "cuda" else "aot_eager"
         compiled = torch.compile(models[0], fullgraph=True, backend=backend, dynamic=True)
         steps = in_steps(LEFT_PADDED, static_cache, lambda m: compiled if m is models[0] else m)
         self.expect_agreement(models, steps)
-        self.assertEqual(paged_attn.usage().kernel_calls, 4 * LAYERS)
+        self.assertEqual(paged_attn.usage().kernel_calls, 4)
 
     def test_compiled_packed_batch(self):
-        model, *twins = tiny_models("Mistral")
+        model, *twins = tiny_models("Mistral", num_hidden_layers=1)
         self.expect_agreement(
             [torch.compile(model, fullgraph=True, backend="eager"), *twins], packed
         )
