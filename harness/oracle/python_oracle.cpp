@@ -85,6 +85,7 @@ class PythonOracle : public Oracle {
     verdict.has_gaps = answer.at("has_gaps");
     for (const nlohmann::json& size : answer.at("checked_sizes")) {
       std::vector<std::int64_t> fields;
+      fields.reserve(size.size());
       for (const std::string& name : target_.size_fields) fields.push_back(size.at(name));
       verdict.checked_sizes.insert(fields);
     }
