@@ -199,10 +199,8 @@ class Install(unittest.TestCase):
         subprocess.run([AUTOKERNEL, "export", *flags.split(), self.home / "sm86"], check=True)
         self.install("--no-build", script=self.home / "sm86/install.py")
         build = self.home / "build"
-        # Nothing is built, so CMake need not try the compilers.
-        options = ["EXPORT_COMPILE_COMMANDS", "CXX_COMPILER_FORCED", "CUDA_COMPILER_FORCED"]
-        listing = [f"-DCMAKE_{option}=ON" for option in options]
-        subprocess.run(["cmake", "-S", self.root, "-B", build, *listing], check=True)
+        listing = "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"
+        subprocess.run(["cmake", "-S", self.root, "-B", build, listing], check=True)
         commands = json.loads((build / "compile_commands.json").read_text())
         (command,) = (entry["command"] for entry in commands if entry["file"].endswith("api.cu"))
         self.assertEqual(re.findall(r"-std=(\S+)", command), ["c++20"])
