@@ -64,20 +64,21 @@ SourceTree norm_of_zeros() {
 using Export = Product;
 
 TEST_F(Export, WritesTheRunsBestKernelWithItsParameters) {
-  const SourceTree kernel = naive_with("kTileKeys = 32", "kTileKeys = 16");
+  SourceTree kernel = embedded_tree("kernels/output-head/naive");
+  ASSERT_THAT(kernel["products.cuh"], HasSubstr("kThreads = 64"));
+  kernel["products.cuh"] = replace_all(kernel["products.cuh"], "kThreads = 64", "kThreads = 32");
   write_kernel_folder(path("mine"), kernel);
-  output_of(
-      "autokernel run --device cpu --from mine --experiments 0 --set q_heads=2 --set kv_heads=1 "
-      "--set head_dim=64");
+  const std::string own = " --target output-head ";
+  output_of("autokernel run --device cpu --from mine --experiments 0 --set fp16=1" + own);
   const auto card =
-      nlohmann::json::parse(output_of("autokernel export --out 'a b/c' --capability 8.6 --json"));
+      nlohmann::json::parse(output_of("autokernel export --out 'a b/c' --capability 8.6 --json" + own));
   EXPECT_EQ(read_kernel_folder(path("a b/c/kernel")), kernel);
   EXPECT_EQ(card.at("source_hash"), hash_tree(kernel));
-  EXPECT_EQ(card.at("parameters").at("q_heads"), 2);
+  EXPECT_EQ(card.at("parameters").at("fp16"), 1);
   EXPECT_EQ(card.at("capability"), 86);
   EXPECT_TRUE(card.at("measurement").is_null());
   EXPECT_EQ(card.at("cpu_check"), "passed");
-  expect_refusal("autokernel export --out d --set q_heads=4", "contradicts the run");
+  expect_refusal("autokernel export --out d --set fp16=0" + own, "contradicts the run");
 }
 
 TEST_F(Export, WithNoGpuRefusesAWrongKernelAndRunsNoneWithoutConsent) {
