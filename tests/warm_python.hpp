@@ -14,6 +14,7 @@ namespace autokernel {
 class WarmPython {
  public:
   explicit WarmPython(const std::string& modules)
+      // NOLINTNEXTLINE(bugprone-command-processor): run_process would wait for its end.
       : server_(popen(fmt::format("exec '{}' '{}/tests/warm_python.py' '{}' {}", test_python(),
                                   AUTOKERNEL_SOURCE_DIR, path(), modules)
                           .c_str(),

@@ -70,8 +70,8 @@ TEST_F(Export, WritesTheRunsBestKernelWithItsParameters) {
   write_kernel_folder(path("mine"), kernel);
   const std::string own = " --target output-head ";
   output_of("autokernel run --device cpu --from mine --experiments 0 --set fp16=1" + own);
-  const auto card =
-      nlohmann::json::parse(output_of("autokernel export --out 'a b/c' --capability 8.6 --json" + own));
+  const auto card = nlohmann::json::parse(
+      output_of("autokernel export --out 'a b/c' --capability 8.6 --json" + own));
   EXPECT_EQ(read_kernel_folder(path("a b/c/kernel")), kernel);
   EXPECT_EQ(card.at("source_hash"), hash_tree(kernel));
   EXPECT_EQ(card.at("parameters").at("fp16"), 1);

@@ -138,7 +138,7 @@ class Models(unittest.TestCase):
 
     def test_compiled_decode_on_a_static_cache(self):
         models = tiny_models("Llama", num_hidden_layers=1)  # Each takes seconds to trace.
-        backend = "inductor" if DEVICE == "cuda" else "aot_eager"
+        backend = "inductor" if DEVICE == "cuda" else "eager"
         compiled = torch.compile(models[0], fullgraph=True, backend=backend, dynamic=True)
         steps = in_steps(LEFT_PADDED, static_cache, lambda m: compiled if m is models[0] else m)
         self.expect_agreement(models, steps)
@@ -147,7 +147,7 @@ class Models(unittest.TestCase):
     def test_compiled_packed_batch(self):
         model, *twins = tiny_models("Mistral", num_hidden_layers=1)
         self.expect_agreement(
-            [torch.compile(model, fullgraph=True, backend="eager"), *twins], packed
+            [torch.compile(model, fullgraph=True, backend="aot_eager"), *twins], packed
         )
 
     def expect_greedy(self, exact, prompt, generated):
