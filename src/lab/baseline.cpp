@@ -22,17 +22,6 @@ Experiment blank_baseline(std::optional<int> parent) {
   return {.parent = parent, .hypothesis = "No kernel yet. The first that passes becomes the best."};
 }
 
-double geometric_mean_us(const Verdict& verdict) {
-  double log_sum = 0;
-  double weights = 0;
-  for (const SizeTiming& size : verdict.runs.at(0).sizes) {
-    if (!size.scored || !size.candidate_us) continue;
-    log_sum += size.weight * std::log(*size.candidate_us);
-    weights += size.weight;
-  }
-  return weights > 0 ? std::exp(log_sum / weights) : 1;
-}
-
 std::string why_measured_again(const Machine& before, const Machine& now) {
   if (before == now) return "a kernel has proved wrong";
   if (before.name != now.name) return fmt::format("the GPU is now {}", now.name);
@@ -131,11 +120,12 @@ Verdict Lab::renew_baseline() {
     if (best.machine == pool_.machine()) {
       baseline.score = best.score;
     } else if (verdict.outcome == Outcome::passed && first.source_hash != best.source_hash) {
-      // The old score is the old machine's, so the starting kernel is measured here too.
-      const Verdict start = bench_again(kernel_of(first.id), card);
+      // The old score is the old machine's, so the starting kernel is timed here too. As the
+      // challenger it should lose at once, which spares it the long check.
+      const Verdict start = contest(kernel_of(first.id), best_kernel_, {});
       baseline.seconds += start.seconds;
-      if (start.outcome == Outcome::passed) {
-        baseline.score = geometric_mean_us(start) / geometric_mean_us(verdict);
+      if (!start.runs.empty()) {
+        baseline.score = 1 / start.runs.front().speedup.value();
       } else {
         baseline.reason = fmt::format("The starting kernel is now {}, so scores count from here.",
                                       to_string(start.outcome));
