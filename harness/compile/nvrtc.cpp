@@ -150,6 +150,7 @@ CompileOutput compile_for_gpu(CompileInput input, int capability) {
       "--ptxas-options=-v", "--diag-suppress=47"};
   for (const fs::path& folder : folders) options.push_back("-I" + folder.string());
   if (input.has_line_info) options.emplace_back("-lineinfo");
+  if (input.is_never_run && toolkit.version >= 12090) options.emplace_back("--Ofast-compile=max");
   // NVRTC's cache would start the driver, and a hit has no ptxas report.
   if (toolkit.version >= 12090) options.emplace_back("--no-cache");
   // A file's kernels are assembled side by side. NVVM's own splitting would change their code.

@@ -159,6 +159,7 @@ Binaries build_target(const Target& target, const Machine& machine, const JudgeO
   input.files.merge(operation_files(target));
   if (target.is_python()) input.entry += embedded_file("harness/oracle/cuda/redraw.cuh");
   if (options.self_test) input.entry += embedded_file("harness/measure/self_test/spoiler.cuh");
+  input.is_never_run = machine.is_cpu;
   // The limit on candidates may be tight, and says nothing about the target.
   const JudgeOptions patient{.worker_command = options.worker_command, .cancel = options.cancel};
   const auto compile = [&](bool for_host) {

@@ -37,7 +37,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AccuracyBudget, rtol, atol)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PythonSource, name, source, entry, files)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PythonImport, source, python, settings, shapes, budget)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Stage, words, culprit)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CompileInput, entry, files, has_line_info)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CompileInput, entry, files, has_line_info, is_never_run)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Toolkit, nvrtc_version, nvrtc_path, include_folder,
                                    confines_compiler, nvcc_version)
 

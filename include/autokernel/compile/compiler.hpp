@@ -13,6 +13,7 @@ struct CompileInput {
   std::string entry;           ///< The text that the compiler starts from.
   SourceTree files;            ///< What it can include, by the name it is included with.
   bool has_line_info = false;  ///< Whether NVRTC's cubin says where each instruction comes from.
+  bool is_never_run = false;   ///< Whether only NVRTC's errors are wanted, so it need not optimise.
 };
 
 struct CompileOutput {
