@@ -12,6 +12,9 @@ if(NOT CMAKE_BUILD_TYPE)
   add_compile_options(-Og)
 endif()
 
+# Up to 512 MB, g++ does not stop to collect its garbage, which saves a twentieth of its time.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=524288>)
+
 # Library headers take far longer to compile than our own code, so a folder's files are compiled
 # together. File-local names must therefore be unique within a folder.
 option(CMAKE_UNITY_BUILD "Compile a folder's files together" ON)

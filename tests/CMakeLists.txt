@@ -22,7 +22,7 @@ endfunction()
 add_suite(support LIBRARIES autokernel_support)
 add_suite(edit LIBRARIES autokernel_edit)
 add_suite(harness LIBRARIES autokernel_judge autokernel_edit)
-add_suite(gpu LIBRARIES autokernel_judge autokernel_edit PROPERTIES RUN_SERIAL ON)
+add_suite(gpu LIBRARIES autokernel_judge autokernel_edit PROPERTIES RESOURCE_LOCK gpu)
 add_dependencies(gpu_tests autokernel)
 add_suite(store LIBRARIES autokernel_store)
 add_suite(report LIBRARIES autokernel_report)
@@ -60,9 +60,9 @@ set_tests_properties(Packages.WorkFromAnEmptyFolder PROPERTIES TIMEOUT 600 LABEL
 set(faults ${CMAKE_CURRENT_SOURCE_DIR}/faults/run.py --binary $<TARGET_FILE:autokernel> --seed 1)
 add_test(NAME Faults.SampleOnTheCpu COMMAND ${faults} --device cpu --count 8 --controls 0)
 add_test(NAME Faults.SampleOnTheGpu COMMAND ${faults} --count 100 --jobs 8)
-set_tests_properties(Faults.SampleOnTheCpu PROPERTIES TIMEOUT 600 LABELS faults)
+set_tests_properties(Faults.SampleOnTheCpu PROPERTIES TIMEOUT 600 LABELS faults COST 10)
 set_tests_properties(Faults.SampleOnTheGpu PROPERTIES
-  TIMEOUT 1800 LABELS gpu SKIP_RETURN_CODE 77 RUN_SERIAL ON)
+  TIMEOUT 1800 LABELS gpu SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu)
 
 add_test(NAME ExampleRun.CompilesAsRecorded WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
   COMMAND autokernel replay --compile-only --run results/example)

@@ -9,9 +9,9 @@ set_tests_properties(Exported.BuildsWithNvcc PROPERTIES
 function(add_client_test name label)
   add_test(NAME Exported.${name} COMMAND ${ARGN})
   set_tests_properties(Exported.${name} PROPERTIES
-    FIXTURES_REQUIRED exported LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 600)
+    FIXTURES_REQUIRED exported LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 600 COST 10)
   if(label STREQUAL gpu)
-    set_tests_properties(Exported.${name} PROPERTIES RUN_SERIAL ON)
+    set_tests_properties(Exported.${name} PROPERTIES RESOURCE_LOCK gpu)
   endif()
 endfunction()
 
@@ -25,7 +25,7 @@ add_client_test(WorksInPyTorch gpu ${python} test_operator test_transformers)
 
 add_test(NAME Exported.InstallsIntoLlamaCpp
   COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/llama_cpp/test_install.py $<TARGET_FILE:autokernel>)
-set_tests_properties(Exported.InstallsIntoLlamaCpp PROPERTIES LABELS export TIMEOUT 600)
+set_tests_properties(Exported.InstallsIntoLlamaCpp PROPERTIES LABELS export TIMEOUT 600 COST 15)
 
 function(add_paged_test name label)
   add_test(NAME PagedExport.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/paged/run.sh
@@ -35,15 +35,16 @@ endfunction()
 add_paged_test(Rehearsed export --rehearsal --set q_heads=4 --set kv_heads=2 --set head_dim=64)
 add_paged_test(OnTheGpu gpu)
 add_paged_test(Sanitized gpu)
-set_tests_properties(PagedExport.OnTheGpu PagedExport.Sanitized PROPERTIES RUN_SERIAL ON)
+set_tests_properties(PagedExport.OnTheGpu PagedExport.Sanitized PROPERTIES RESOURCE_LOCK gpu)
+set_tests_properties(PagedExport.Rehearsed PROPERTIES COST 20)
 set_tests_properties(PagedExport.Sanitized PROPERTIES ENVIRONMENT PAGED_SANITIZE=1)
 
 add_test(NAME DropIn.OnTheGpu
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/drop_in/on_gpu.sh $<TARGET_FILE:autokernel>)
 set_tests_properties(DropIn.OnTheGpu PROPERTIES
-  LABELS gpu SKIP_RETURN_CODE 77 TIMEOUT 900 RUN_SERIAL ON)
+  LABELS gpu SKIP_RETURN_CODE 77 TIMEOUT 900 RESOURCE_LOCK gpu)
 
 add_test(NAME Models.GenerateOnTheGpu
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/models/on_gpu.sh $<TARGET_FILE:autokernel>)
 set_tests_properties(Models.GenerateOnTheGpu PROPERTIES
-  LABELS gpu SKIP_RETURN_CODE 77 RUN_SERIAL ON TIMEOUT 600)
+  LABELS gpu SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu TIMEOUT 600)

@@ -180,7 +180,8 @@ SourceTree scaled_through(const std::string& headers) {
 
 TEST(Headers, ThatArePortableWorkOnTheCpuDevice) {
   const auto judge = make_judge(load_target("rmsnorm"), {.device = {DeviceId::kCpu}});
-  const Verdict verdict = judge->check(scaled_through("portable_headers.cuh"), kSeed);
+  const Verdict verdict =
+      judge->study({.kernel = scaled_through("portable_headers.cuh")}, kSeed).verdict;
   EXPECT_EQ(verdict.outcome, Outcome::passed) << verdict.reason << verdict.compiler_log;
 }
 

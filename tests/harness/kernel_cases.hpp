@@ -134,7 +134,7 @@ inline void expect_recovery_from_crash_and_timeout(DeviceId device) {
   for (const char* name : {"memory/writes_past_the_output", "endless/spins"}) {
     KernelCase(name).expect_verdict(*judge);
   }
-  const Verdict next = judge->check(naive(), kSeed);
+  const Verdict next = judge->study({.kernel = naive()}, kSeed).verdict;
   EXPECT_EQ(to_string(next.outcome), "passed") << next.reason;
 }
 
