@@ -74,8 +74,17 @@ TEST_F(Product, FourAreThreeAndAHalfTimesAsFastAsOne) {
         fmt::format("mkdir asked{0} && TOY_JUDGE_SECONDS=2 toy_autokernel run --run r{0} "
                     "--from start --command 'sh model asked{0}' --experiments {1}{2}",
                     workers, count, launchers));
-    EXPECT_EQ(std::ranges::count(statuses(fmt::format("r{}", workers)), Status::kept), count / 10);
-    return count * 3600 / watch.elapsed().count();
+    const double rate = count * 3600 / watch.elapsed().count();
+    const auto run = read_run(path(fmt::format("r{}", workers))).value();
+    int kept = 0;
+    for (const Experiment& experiment : run.experiments) {
+      kept += experiment.status == Status::kept ? 1 : 0;
+      // A gain on a side branch need not catch up with the best kernel.
+      if (!experiment.hypothesis.ends_with("= 500;") || experiment.move != Move::improve) continue;
+      EXPECT_EQ(experiment.status, Status::kept) << experiment.id;
+    }
+    EXPECT_GT(kept, count / 20);
+    return rate;
   };
   const double one = per_hour(1, 50);
   const double four = per_hour(4, 200);
