@@ -70,7 +70,8 @@ TEST_F(PythonTarget, UpdatesInPlaceBehindALauncherAndWithoutKeys) {
 }
 
 TEST_F(PythonTarget, JudgesManyOperationsAndKnownCheats) {
-  output_of(test_python_unittest("torch", "test_targets"));
+  output_of("PYTHONPATH='" AUTOKERNEL_SOURCE_DIR "/src/torch' " +
+            test_python_unittest("torch", "test_verdicts test_targets"));
 }
 
 TEST_F(PythonTarget, SaysWhatIsMissing) {
