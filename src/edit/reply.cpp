@@ -92,11 +92,14 @@ bool may_take_back(std::string_view line) {
   const bool is_of_the_reply =
       contains_any(text, {"let me", "let's", "i'll", "i will", "try ", "this instead", "above"}) &&
       contains_any(text, {"instead:", "instead.", " redo"});
+  // Speculative decoding has drafts too, and attention has sizes named after them.
+  std::string rest = text;
+  for (const char* term : {"draft token", "draft model", "draft_"})
+    rest = replace_all(rest, term, "");
   return is_of_the_reply ||
          std::ranges::any_of(split_lines(replace_all(text, ". ", ".\n")), takes_back) ||
-         contains_any(
-             replace_all(replace_all(text, "draft token", ""), "draft model", ""),
-             {"reconsider", "rethink", "start over", "draft", "the corrected", "the revised"});
+         contains_any(rest, {"reconsider", "rethink", "start over", "draft", "the corrected",
+                             "the revised"});
 }
 
 /// Only a line that could not belong to a hunk ends an edit that has no fence.

@@ -99,8 +99,9 @@ TEST(Reply, MayChangeItsMindWhereThatLeavesOneProposal) {
   expect_applied("Wait, no.\n" + sum + "Wait for the load, with no barrier:\n" +
                      fenced_diff(kTileDiff) + "Actually, that is all.",
                  both);
-  for (const char* words : {"The loop then takes the wider tile instead:\n",
-                            "This avoids having to redo the sum.\n", "For the draft tokens:\n"}) {
+  for (const char* words :
+       {"The loop then takes the wider tile instead:\n", "This avoids having to redo the sum.\n",
+        "For the draft tokens:\n", "And for draft_4_on_8192:\n"}) {
     expect_applied(sum + words + fenced_diff(kTileDiff), both);
   }
   expect_applied(sum + "Hypothesis: h\n" + sum + fenced_diff(kTileDiff), both);
