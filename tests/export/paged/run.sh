@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: run.sh AUTOKERNEL DIR EXPORT_FLAG...
-# Exports paged-attn's tuned kernel to DIR, builds it, and runs the tests here on it. With
+# Exports a kernel of paged-attn to DIR, builds it, and runs the tests here on it. With
 # --rehearsal that needs no GPU. PAGED_SANITIZE=1 runs the function's under compute-sanitizer.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
@@ -23,7 +23,7 @@ if [[ -n ${PAGED_SANITIZE:-} ]] && ! command -v compute-sanitizer >/dev/null; th
 fi
 
 rm -rf "${folder:?}"
-"$autokernel" export --target paged-attn --kernel sm80 --no-bench --out "$folder" "$@"
+"$autokernel" export --target paged-attn --no-bench --out "$folder" "$@"
 cmake -S "$folder" -B "$folder/build"
 cmake --build "$folder/build" --parallel 2
 export PYTHONPATH=$folder${PYTHONPATH:+:$PYTHONPATH}
