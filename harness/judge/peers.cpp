@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "autokernel/backend/card_lock.hpp"
 #include "autokernel/oracle/python_process.hpp"
 #include "autokernel/support/embedded.hpp"
 #include "autokernel/support/error.hpp"
@@ -22,14 +23,15 @@ std::string builtin_peers_module(const Target& target) {
 
 class PeerTimer {
  public:
-  PeerTimer(const Target& target, DeviceId device, Seconds limit)
-      : target_(target), device_(device), limit_(limit) {}
+  PeerTimer(const Target& target, DeviceId device, Seconds limit,
+            const std::function<void()>& wait_for_card)
+      : target_(target), device_(device), limit_(limit), wait_for_card_(wait_for_card) {}
 
-  bool has_time() const { return watch_.elapsed() < limit_; }
+  bool has_time() const { return elapsed() < limit_; }
 
   /// Throws Error. The next request then gets a new process, since a CUDA error lasts.
   nlohmann::json ask(const NamedSize& size, nlohmann::json request) {
-    const Seconds patience = std::min(kLongestPeerRequest, limit_ - watch_.elapsed());
+    const Seconds patience = std::min(kLongestPeerRequest, limit_ - elapsed());
     request["seconds"] = std::max(1, static_cast<int>(std::ceil(patience.count())));
     request["device"] = torch_device(device_);
     request["builtin"] = builtin_peers_module(target_);
@@ -37,22 +39,39 @@ class PeerTimer {
     for (std::size_t i = 0; i < size.fields.size(); ++i) {
       request["size"][target_.size_fields[i]] = size.fields[i];
     }
-    const Stopwatch asking;
+    const Seconds start = elapsed();
     try {
       if (!python_) python_.emplace(target_.python, "autokernel_torch.peers", target_.files);
-      return python_->ask(request);
+      nlohmann::json answer = python_->ask(request);
+      while (answer.contains("needs_card")) {
+        hold_card(answer["needs_card"]);
+        answer = python_->ask(nlohmann::json::object());
+      }
+      return answer;
     } catch (const Error&) {
       python_.reset();
-      if (asking.elapsed() < patience) throw;
+      hold_card(false);
+      if (elapsed() - start < patience) throw;
       throw Error("it took over {:.0f} s.", patience.count());
     }
   }
 
  private:
+  Seconds elapsed() const { return watch_.elapsed() - waited_; }
+
+  void hold_card(bool is_needed) {
+    if (!is_needed) return unlock_card();
+    const Stopwatch waiting;
+    wait_for_card_();
+    waited_ += waiting.elapsed();
+  }
+
   const Target& target_;
   const DeviceId device_;
   const Seconds limit_;
+  const std::function<void()>& wait_for_card_;
   const Stopwatch watch_;
+  Seconds waited_{0};
   std::optional<PythonProcess> python_;
 };
 
@@ -80,10 +99,6 @@ void time_peer(PeerTimer& timer, const std::string& peer, const std::vector<Name
 
 }  // namespace
 
-std::string torch_device(DeviceId device) {
-  return device.is_cpu() ? "cpu" : fmt::format("cuda:{}", device.index);
-}
-
 bool has_peers(const Target& target) {
   return !target.python.empty() &&
          (target.is_python() || embedded_tree("src/torch/autokernel_torch/builtin_peers")
@@ -91,9 +106,9 @@ bool has_peers(const Target& target) {
 }
 
 PeerTimes measure_peers(const Target& target, DeviceId device, Seconds limit,
-                        const StageReport& report) {
+                        const std::function<void()>& wait_for_card, const StageReport& report) {
   const SizeSet& sizes = target.sizes(device.is_cpu());
-  PeerTimer timer(target, device, limit);
+  PeerTimer timer(target, device, limit, wait_for_card);
   PeerTimes times;
   std::vector<std::string> peers;
   report({"starting PyTorch", Culprit::machine});

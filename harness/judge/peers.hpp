@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "autokernel/core/machine.hpp"
 #include "autokernel/core/peers.hpp"
 #include "autokernel/core/stage.hpp"
@@ -8,14 +10,12 @@
 
 namespace autokernel {
 
-/// As PyTorch names it.
-std::string torch_device(DeviceId device);
-
 /// Whether src/torch can time something in the target's place.
 bool has_peers(const Target& target);
 
-/// For a worker that has the card to itself. What fails or is too slow is among the failures.
+/// `wait_for_card` gets the card for this worker alone, which leaves it again while PyTorch
+/// compiles. What fails or is too slow is among the failures.
 PeerTimes measure_peers(const Target& target, DeviceId device, Seconds limit,
-                        const StageReport& report);
+                        const std::function<void()>& wait_for_card, const StageReport& report);
 
 }  // namespace autokernel

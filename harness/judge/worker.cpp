@@ -4,9 +4,11 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <iostream>
 #include <thread>
+#include <utility>
 
 #include "autokernel/backend/card_lock.hpp"
 #include "autokernel/core/rejection.hpp"
@@ -29,6 +31,22 @@ void send(const char* key, const nlohmann::json& value) {
 
 void send_stage(const Stage& stage) {
   send("stage", stage);
+}
+
+struct OpenTarget {
+  std::unique_ptr<Device> device;
+  std::unique_ptr<TargetKernels> kernels;
+  bool is_alone = false;
+};
+
+/// PyTorch's reference may take eighty times the scored tensors, at a hidden size and in float64.
+bool needs_much_memory(const TargetKernels& target) {
+  constexpr double kLargestShare = 1.0 / 256;
+  const Machine& machine = target.device().machine();
+  return std::ranges::any_of(target.target().sizes(machine.is_cpu).scored, [&](const auto& size) {
+    return target.public_case(size).described.description.bytes >
+           kLargestShare * static_cast<double>(machine.memory_bytes);
+  });
 }
 
 class Server {
@@ -72,10 +90,10 @@ class Server {
   }
 
   job::WholeVerdict handle(const job::Measure& job) const {
-    wait_for_card(job.runs > 0);
-    const std::unique_ptr<Device> device = open_device(Inputs::read_only);
-    const TargetKernels target(*device, job.target.spec, job.target.binaries.runnable());
-    device->finish();
+    // PyTorch's checks leave the card mostly idle, so they share it even before a timing.
+    const bool starts_alone = job.runs > 0 && !job.target.spec.is_python();
+    OpenTarget opened = open_target(job.target.spec, job.target, starts_alone, Inputs::read_only);
+    const TargetKernels& target = *opened.kernels;
     Verdict measured;
     // Each run loads the kernels anew, since where code lies can bias its time.
     for (int run = 0; run < std::max(job.runs, 1); ++run) {
@@ -95,6 +113,7 @@ class Server {
         target.oracle().note_coverage(measured);
       }
       if (job.runs == 0) break;
+      if (!std::exchange(opened.is_alone, true)) wait_for_card(true);
       const TimingJob timing{.candidate = &candidate,
                              .parent = parent ? &*parent : nullptr,
                              .seed = derive_seed(job.seed, fmt::format("time {}", run)),
@@ -122,27 +141,21 @@ class Server {
   }
 
   double handle(const job::TestReference& job) const {
-    wait_for_card(false);
-    const std::unique_ptr<Device> device = open_device(Inputs::read_only);
-    const TargetKernels target(*device, job.target.spec, job.target.binaries.runnable());
-    return test_reference(target, job.seed, send_stage);
+    const OpenTarget opened = open_target(job.target.spec, job.target, false, Inputs::read_only);
+    return test_reference(*opened.kernels, job.seed, send_stage);
   }
 
   Profile handle(const job::CallForProfiler& job) const {
-    wait_for_card(true);
-    const std::unique_ptr<Device> device = open_device(Inputs::writable);
-    const TargetKernels target(*device, job.target.spec, job.target.binaries.runnable());
-    device->finish();
+    const OpenTarget opened = open_target(job.target.spec, job.target, true, Inputs::writable);
+    const TargetKernels& target = *opened.kernels;
     return call_for_profiler(target, LoadedKernel(target, job.kernel), job.sizes, send_stage);
   }
 
   Study handle(const job::Observe& job) const {
-    wait_for_card(job.kind != Question::Kind::check);
-    const std::unique_ptr<Device> device = open_device(Inputs::read_only);
     const Target spec = public_part(job.target.spec, job.sizes);
-    const TargetKernels target(*device, spec, job.target.binaries.runnable());
-    device->finish();
-    return carry_out(job, target, send_stage);
+    const OpenTarget opened =
+        open_target(spec, job.target, job.kind != Question::Kind::check, Inputs::read_only);
+    return carry_out(job, *opened.kernels, send_stage);
   }
 
   std::string handle(const job::RunPython& job) const {
@@ -159,8 +172,8 @@ class Server {
   }
 
   PeerTimes handle(const job::TimePeers& job) const {
-    wait_for_card(true);
-    return measure_peers(job.target, options_.device, job.limit, send_stage);
+    return measure_peers(
+        job.target, options_.device, job.limit, [this] { wait_for_card(true); }, send_stage);
   }
 
   Machine handle(const job::Open& job) const { return open(job)->machine(); }
@@ -214,6 +227,20 @@ class Server {
   std::unique_ptr<Device> open_device(Inputs inputs) const {
     send_stage({"opening the device", Culprit::machine});
     return options_.device.is_cpu() ? open_cpu() : open_gpu(options_.device.index, inputs);
+  }
+
+  OpenTarget open_target(const Target& spec, const job::BuiltTarget& built, bool alone,
+                         Inputs inputs) const {
+    if (spec.is_python()) send_stage({"starting PyTorch", Culprit::machine});
+    std::unique_ptr<PythonProcess> reference = start_reference(spec);
+    wait_for_card(alone);
+    OpenTarget opened{open_device(inputs)};
+    opened.kernels = std::make_unique<TargetKernels>(
+        *opened.device, spec, built.binaries.runnable(), std::move(reference));
+    opened.device->finish();
+    opened.is_alone = alone || (spec.is_python() && needs_much_memory(*opened.kernels));
+    if (opened.is_alone && !alone) wait_for_card(true);
+    return opened;
   }
 
   std::unique_ptr<Judge> open(const job::Open& job) const try {

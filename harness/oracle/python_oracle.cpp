@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "autokernel/core/rejection.hpp"
-#include "autokernel/oracle/python_process.hpp"
+#include "exchange_memory.hpp"
 
 namespace autokernel {
 namespace {
@@ -27,20 +27,23 @@ struct Exchange {
   std::vector<long long> bytes;
   std::map<std::string, long long> inputs;
   std::map<std::string, long long> results;
-  std::span<char> memory;
+  long long end = 0;
 };
 
 class PythonOracle : public Oracle {
  public:
-  PythonOracle(const TargetKernels& kernels, std::unique_ptr<Oracle> generated)
+  PythonOracle(const TargetKernels& kernels, std::unique_ptr<Oracle> generated,
+               std::unique_ptr<PythonProcess> python)
       : kernels_(kernels),
         target_(kernels.target()),
         device_(kernels.device()),
         generated_(std::move(generated)),
-        python_(target_.python, "autokernel_torch.oracle", target_.files) {
-    const DeviceId id = device_.id();
-    python_.ask({{"device", id.is_cpu() ? "cpu" : fmt::format("cuda:{}", id.index)}});
+        python_(std::move(python)) {
+    python_->ask({{"device", torch_device(device_.id())}});
   }
+
+  /// Python ends before the memory that it maps.
+  ~PythonOracle() override { python_.reset(); }
 
   void describe(std::vector<Case>& cases) const override { generated_->describe(cases); }
 
@@ -74,13 +77,13 @@ class PythonOracle : public Oracle {
   }
 
   double test_itself(const Case& size, std::uint64_t seed) const override {
-    const nlohmann::json answer = python_.ask(request("self_test", size.fields, seed, {}));
+    const nlohmann::json answer = ask(request("self_test", size.fields, seed, {}));
     if (!answer.contains("failure")) return answer.at("worst");
     throw Rejection(Outcome::violation, "{}", answer["failure"].get<std::string>());
   }
 
   void note_coverage(Verdict& verdict) const override {
-    const nlohmann::json answer = python_.ask(request("coverage", {}, 0, {}));
+    const nlohmann::json answer = ask(request("coverage", {}, 0, {}));
     verdict.unchecked = answer.at("unchecked");
     verdict.has_gaps = answer.at("has_gaps");
     for (const nlohmann::json& size : answer.at("checked_sizes")) {
@@ -92,10 +95,15 @@ class PythonOracle : public Oracle {
   }
 
   double least_bytes(const Case& size, std::uint64_t seed) const override {
-    return python_.ask(request("least_bytes", size.fields, seed, {})).value("bytes", 0.0);
+    return ask(request("least_bytes", size.fields, seed, {})).value("bytes", 0.0);
   }
 
  private:
+  nlohmann::json ask(const nlohmann::json& request) const {
+    device_.finish();
+    return python_->ask(request);
+  }
+
   void compare(const ak::TrialRequest& trial, const std::vector<int>& copies) const {
     const Exchange exchange = exchange_for(trial.size);
     auto findings = read_value<ak::Findings>(device_, trial.findings);
@@ -124,7 +132,7 @@ class PythonOracle : public Oracle {
       latest_ = cases.front();
     }
     Exchange exchange;
-    long long end = 0;
+    long long& end = exchange.end;
     for (const TensorInfo& tensor : target_.tensors) {
       const long long bytes = latest_->described.description.tensors[exchange.bytes.size()].bytes;
       exchange.bytes.push_back(bytes);
@@ -132,7 +140,7 @@ class PythonOracle : public Oracle {
       if (tensor.is_read()) exchange.inputs[tensor.name] = place();
       if (tensor.is_written()) exchange.results[tensor.name] = place();
     }
-    exchange.memory = python_.shared_memory(end);
+    memory_.reserve(end);
     return exchange;
   }
 
@@ -152,7 +160,6 @@ class PythonOracle : public Oracle {
             {"size", fields},
             {"seed", seed >> 2},  // PyTorch takes 63 bits, and some is added.
             {"may_decline", !is_scored(size)},
-            {"memory_bytes", exchange.memory.size()},
             {"inputs", exchange.inputs},
             {"results", exchange.results}};
   }
@@ -164,18 +171,17 @@ class PythonOracle : public Oracle {
     nlohmann::json asked = request("fill", trial.size, seed, exchange);
     asked["family"] = family_of(trial);
     asked["pool"] = pool_elements;
-    const nlohmann::json answer = python_.ask(asked);
+    const nlohmann::json answer = ask(asked);
     if (answer.contains("sampled")) return answer["sampled"];
     is_declined_ = true;
-    std::ranges::fill(exchange.memory, 0);
+    memory_.clear(exchange.end);
     return {};
   }
 
   void upload(const ak::TrialRequest& trial, std::size_t tensor, int copy,
               const Exchange& exchange) const {
-    device_.write(trial.tensors[tensor] + copy * trial.copy_stride_bytes[tensor],
-                  &exchange.memory[exchange.inputs.at(target_.tensors[tensor].name)],
-                  exchange.bytes[tensor]);
+    memory_.copy_to(trial.tensors[tensor] + copy * trial.copy_stride_bytes[tensor],
+                    exchange.inputs.at(target_.tensors[tensor].name), exchange.bytes[tensor]);
   }
 
   void fill_from_pools(const ak::TrialRequest& trial, int copies, const Exchange& exchange) const {
@@ -196,8 +202,7 @@ class PythonOracle : public Oracle {
       }
       const int width = tensor.dtype.bytes;
       const long long elements = std::min(kPoolElements, span.bytes / width);
-      device_.write(pool_->address, &exchange.memory[exchange.inputs.at(tensor.name)],
-                    elements * width);
+      memory_.copy_to(pool_->address, exchange.inputs.at(tensor.name), elements * width);
       kernels_.spread("autokernel_redraw", ak::RedrawRequest{span, pool_->address, elements, width},
                       copies);
     }
@@ -208,8 +213,7 @@ class PythonOracle : public Oracle {
     for (std::size_t i = 0; i < target_.tensors.size(); ++i) {
       const TensorInfo& tensor = target_.tensors[i];
       const auto download = [&](ak::Address first_copy, long long place) {
-        device_.read(first_copy + copy * trial.copy_stride_bytes[i], &exchange.memory[place],
-                     exchange.bytes[i]);
+        memory_.copy_from(first_copy + copy * trial.copy_stride_bytes[i], place, exchange.bytes[i]);
       };
       if (tensor.is_read()) download(trial.before[i], exchange.inputs.at(tensor.name));
       if (tensor.is_written()) download(trial.tensors[i], exchange.results.at(tensor.name));
@@ -222,7 +226,7 @@ class PythonOracle : public Oracle {
     for (std::size_t i = 0; i < target_.scalars.size(); ++i) {
       asked["scalars"][target_.scalars[i].name] = trial.scalars[i];
     }
-    return python_.ask(asked);
+    return ask(asked);
   }
 
   void add_findings(const nlohmann::json& answer, int family, ak::Findings& findings) const {
@@ -248,16 +252,27 @@ class PythonOracle : public Oracle {
   Device& device_;
   std::unique_ptr<Oracle> generated_;
   std::unique_ptr<Buffer> pool_ = device_.allocate({kPoolBytes});
-  mutable PythonProcess python_;
+  std::unique_ptr<PythonProcess> python_;
+  mutable ExchangeMemory memory_{device_, *python_};
   mutable std::optional<Case> latest_;
   mutable bool is_declined_ = false;  ///< The user's code would not make the latest inputs.
 };
 
 }  // namespace
 
+std::unique_ptr<PythonProcess> start_reference(const Target& target) {
+  if (!target.is_python()) return nullptr;
+  auto python =
+      std::make_unique<PythonProcess>(target.python, "autokernel_torch.oracle", target.files);
+  python->ask(nlohmann::json::object());
+  return python;
+}
+
 std::unique_ptr<Oracle> make_python_oracle(const TargetKernels& kernels,
-                                           std::unique_ptr<Oracle> generated) {
-  return std::make_unique<PythonOracle>(kernels, std::move(generated));
+                                           std::unique_ptr<Oracle> generated,
+                                           std::unique_ptr<PythonProcess> python) {
+  if (!python) python = start_reference(kernels.target());
+  return std::make_unique<PythonOracle>(kernels, std::move(generated), std::move(python));
 }
 
 }  // namespace autokernel

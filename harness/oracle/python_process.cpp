@@ -35,6 +35,10 @@ int out_of_the_way(int descriptor) {
 
 }  // namespace
 
+std::string torch_device(DeviceId device) {
+  return device.is_cpu() ? "cpu" : fmt::format("cuda:{}", device.index);
+}
+
 void require_python_consent(const std::string& python) {
   if (python.empty()) {
     throw Error(

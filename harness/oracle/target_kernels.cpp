@@ -16,7 +16,8 @@ std::uint64_t derive_seed(std::uint64_t seed, const std::string& purpose) {
   return std::stoull(sha256(fmt::format("{} {}", seed, purpose)).substr(0, 16), nullptr, 16);
 }
 
-TargetKernels::TargetKernels(Device& device, const Target& target, const std::string& binary)
+TargetKernels::TargetKernels(Device& device, const Target& target, const std::string& binary,
+                             std::unique_ptr<PythonProcess> reference)
     : device_(device),
       target_(target),
       module_(device.load(binary)),
@@ -24,7 +25,8 @@ TargetKernels::TargetKernels(Device& device, const Target& target, const std::st
       eviction_bytes_(round_up(3 * device.machine().l2_bytes, 256)),
       eviction_(device.allocate({eviction_bytes_})) {
   device_.set_bytes(eviction_->address, 0, eviction_bytes_);
-  if (target.is_python()) oracle_ = make_python_oracle(*this, std::move(oracle_));
+  if (target.is_python())
+    oracle_ = make_python_oracle(*this, std::move(oracle_), std::move(reference));
 }
 
 Case TargetKernels::public_case(const NamedSize& size) const {

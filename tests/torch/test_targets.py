@@ -119,7 +119,7 @@ class Signatures(unittest.TestCase):
 
     def test_a_reference_that_fails_at_hidden_sizes_passes_no_kernel(self):
         oracle = Oracle(Imported(function("x", "return -x", ROWS)).operation)
-        request = {"call": "fill", "family": 0, "seed": 1, "may_decline": True, "memory_bytes": 0}
+        request = {"call": "fill", "family": 0, "seed": 1, "may_decline": True}
         with mock.patch.object(oracle.operation, "given", side_effect=ValueError("no such size")):
             self.assertEqual(oracle.answer(request | {"size": {"n": 1}}), {})
             oracle.judged |= {(("n", 30),), (("n", 40),)}

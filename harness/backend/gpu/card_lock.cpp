@@ -8,12 +8,15 @@
 
 #include <array>
 #include <cerrno>
+#include <utility>
 
 #include "autokernel/backend/cuda_driver.hpp"
 #include "autokernel/support/stop.hpp"
 
 namespace autokernel {
 namespace {
+
+int held_card = -1;
 
 /// Other users must be able to open it, and Linux refuses O_CREAT on another's file in /tmp.
 int open_lock_file(const std::string& path) {
@@ -62,11 +65,17 @@ std::optional<fs::path> card_lock_path(int index) {
 }
 
 void lock_card(const fs::path& path, bool exclusive, const std::function<void()>& on_wait) {
+  unlock_card();
   // Whoever is next holds this, or a stream of overlapping checks could keep a timing out for good.
   const int turn = open_lock_file(path.string() + ".next");
   wait_for_flock(turn, LOCK_EX, on_wait);
-  wait_for_flock(open_lock_file(path), exclusive ? LOCK_EX : LOCK_SH, on_wait);
+  held_card = open_lock_file(path);
+  wait_for_flock(held_card, exclusive ? LOCK_EX : LOCK_SH, on_wait);
   close(turn);
+}
+
+void unlock_card() {
+  if (held_card >= 0) close(std::exchange(held_card, -1));
 }
 
 }  // namespace autokernel

@@ -7,9 +7,13 @@
 #include <span>
 #include <string>
 
+#include "autokernel/core/machine.hpp"
 #include "autokernel/support/source_tree.hpp"
 
 namespace autokernel {
+
+/// As PyTorch names it.
+std::string torch_device(DeviceId device);
 
 /// Throws Error if Target::python is empty.
 void require_python_consent(const std::string& python);

@@ -6,6 +6,7 @@
 
 #include "autokernel/core/verdict.hpp"
 #include "autokernel/oracle/oracle.hpp"
+#include "autokernel/oracle/python_process.hpp"
 #include "autokernel/spec/target.hpp"
 
 namespace autokernel {
@@ -13,10 +14,15 @@ namespace autokernel {
 /// A new seed for each purpose, from which the others cannot be worked out.
 std::uint64_t derive_seed(std::uint64_t seed, const std::string& purpose);
 
+/// Has Python import PyTorch, which takes seconds and no GPU. Null for a target in CUDA.
+std::unique_ptr<PythonProcess> start_reference(const Target& target);
+
 /// A target's oracle and the harness's scans, on a device.
 class TargetKernels {
  public:
-  TargetKernels(Device& device, const Target& target, const std::string& binary);
+  /// `reference` is from start_reference(), if that has been called ahead.
+  TargetKernels(Device& device, const Target& target, const std::string& binary,
+                std::unique_ptr<PythonProcess> reference = nullptr);
 
   Device& device() const { return device_; }
   const Target& target() const { return target_; }

@@ -1,5 +1,6 @@
 """Answers the harness: one line of JSON each way. It imports no PyTorch, which may be missing."""
 
+import functools
 import gc
 import importlib
 import json
@@ -8,7 +9,7 @@ import socket
 import sys
 import traceback
 from collections.abc import Callable, Generator
-from typing import Any
+from typing import Any, TextIO
 
 # As python_process.cpp passes them. Standard output is left to the user's print().
 SOCKET_DESCRIPTOR = 3
@@ -53,15 +54,26 @@ def explain(error: BaseException) -> str:
     return f"{where}{type(error).__name__}: {said.rstrip('.')}.{advice}"
 
 
+@functools.cache
+def _stream() -> TextIO:
+    return socket.socket(fileno=SOCKET_DESCRIPTOR).makefile("rw", encoding="utf-8")
+
+
 def serve(handle: Callable[[Message], Message]) -> None:
     """Returns when the harness hangs up."""
-    with socket.socket(fileno=SOCKET_DESCRIPTOR).makefile("rw", encoding="utf-8") as stream:
-        for line in stream:
-            try:
-                answer = handle(json.loads(line))
-            except (Exception, SystemExit) as error:
-                answer = {"error": explain(error)}
-            print(json.dumps(answer), file=stream, flush=True)
+    while line := _stream().readline():
+        try:
+            answer = handle(json.loads(line))
+        except (Exception, SystemExit) as error:
+            answer = {"error": explain(error)}
+        print(json.dumps(answer), file=_stream(), flush=True)
+
+
+def interject(message: Message) -> None:
+    """Before an answer: tells the harness something, and waits until it has seen to that."""
+    print(json.dumps(message), file=_stream(), flush=True)
+    if not _stream().readline():
+        os._exit(1)
 
 
 def serve_task(start: Callable[[Message], Task]) -> None:

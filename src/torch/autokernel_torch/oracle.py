@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import mmap
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,15 +10,15 @@ from pathlib import Path
 import torch
 
 from .accuracy import Findings, Reference
-from .channel import MEMORY_DESCRIPTOR, Message, Refusal, explain, serve
+from .channel import Message, Refusal, explain, serve
+from .exchange_memory import ExchangeMemory
 from .families import draw, families_of
 from .least_bytes import least_bytes
 from .operation import Inputs, Operation
 from .self_test import self_test
 from .signature import Size, TensorSpec
 
-# The harness holds tensors of its own on the same card.
-MOST_CACHED_BYTES = 2 << 30
+ALWAYS_CACHED_BYTES = 1 << 30
 # Counted in distinct sizes. Code with a rule such as q_len <= kv_len declines about half.
 MOST_DECLINED_PER_JUDGED = 8
 
@@ -52,17 +51,26 @@ def _scatter(flat: torch.Tensor, spec: TensorSpec, size: Size, values: torch.Ten
     _bits(flat).as_strided(shape, strides)[once].copy_(_bits(values)[once])
 
 
+def _leave_room() -> None:
+    """The harness has tensors of its own on the card. But allocating anew is slow."""
+    cached = torch.cuda.memory_reserved()
+    if cached <= ALWAYS_CACHED_BYTES:
+        return
+    free, total = torch.cuda.mem_get_info()
+    if free < total / 2:
+        torch.cuda.empty_cache()
+
+
 class Oracle:
     def __init__(self, operation: Operation) -> None:
         self.operation = operation
-        self.memory = torch.empty(0, dtype=torch.uint8)
+        self.memory = ExchangeMemory()
         self.judged: set[SizeKey] = set()
         self.declined: dict[SizeKey, str] = {}  # With the kind of error.
 
     def answer(self, request: Message) -> Message:
-        if request["memory_bytes"] > len(self.memory):
-            shared = mmap.mmap(MEMORY_DESCRIPTOR, request["memory_bytes"])
-            self.memory = torch.frombuffer(shared, dtype=torch.uint8)
+        if "size" not in request:
+            return getattr(self.memory, request["call"])(request)
         size = tuple(request["size"].items())
         try:
             answer = getattr(self, request["call"])(request)
@@ -84,14 +92,15 @@ class Oracle:
             if self.operation.device.type == "cuda":
                 # Nothing of ours may run while a kernel is timed.
                 torch.cuda.synchronize()
-                if torch.cuda.memory_reserved() > MOST_CACHED_BYTES:
-                    torch.cuda.empty_cache()
+                _leave_room()
 
     def _never_judged(self) -> list[str]:
         return [error for size, error in self.declined.items() if size not in self.judged]
 
     def coverage(self, _: Message) -> Message:
         """An error's text is left out, since it may name a hidden size."""
+        if torch.cuda.is_initialized():
+            torch.cuda.empty_cache()  # The checks are over, and others may have the card next.
         errors = self._never_judged()
         text = (
             f"{len(errors)} of {len(errors) + len(self.judged)} sizes, at which the reference "
@@ -110,8 +119,7 @@ class Oracle:
             return {"bytes": least_bytes(self.operation, request["size"], request["seed"])}
 
     def _shared(self, offset: int, spec: TensorSpec, elements: int) -> torch.Tensor:
-        dtype = spec.torch_dtype
-        return self.memory[offset : offset + elements * dtype.itemsize].view(dtype)
+        return self.memory.view(offset, spec.torch_dtype, elements)
 
     def fill(self, request: Message) -> Message:
         """With a `pool`, a tensor whose order does not matter is only sampled, and named."""
@@ -193,6 +201,8 @@ def main() -> None:
     def handle(request: Message) -> Message:
         if oracles:
             return oracles[0].answer(request)
+        if not request:  # It only waits for the imports.
+            return {}
         device = torch.device(request["device"])
         if device.type == "cpu":
             torch.set_num_threads(1)  # Its sizes are small, and workers run side by side.

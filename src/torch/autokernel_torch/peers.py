@@ -14,7 +14,8 @@ from typing import Any
 import torch
 
 from .builtin_peers import COMPILED, Peers, Size, eager_and_compiled
-from .channel import Message, Refusal, serve
+from .card_turns import CardTurns
+from .channel import Message, Refusal, interject, serve
 from .operation import Operation
 from .timing import MOST_SETS, SAMPLE_US, SETS_BYTES, Contender, cache_evictor, race
 
@@ -100,8 +101,9 @@ def _cpu_us(function: Callable[..., Any], make_inputs: Callable[[], list[Any]]) 
 
 
 class Timer:
-    def __init__(self) -> None:
+    def __init__(self, card: CardTurns) -> None:
         self.source: Any = None
+        self.card = card
 
     def __call__(self, request: Message) -> Message:
         """Times the request's peer at its size. Without one, it names the peers."""
@@ -115,6 +117,7 @@ class Timer:
 
     def _answer(self, request: Message) -> Message:
         device, size = torch.device(request["device"]), request["size"]
+        self.card.hold(True)
         if device.type == "cuda":
             if not torch.cuda.is_available():
                 raise Refusal("this PyTorch cannot use the GPU. Name another with --python PATH.")
@@ -135,9 +138,13 @@ class Timer:
             return {"pytorch": torch.__version__, "peers": list(peers)}
         time_us = gpu_us if device.type == "cuda" else _cpu_us
         is_users = isinstance(self.source, _UsersCode)
-        with self.source.operation.code.own_default_device() if is_users else nullcontext():
+        with (
+            self.source.operation.code.own_default_device() if is_users else nullcontext(),
+            self.card.left_while_compiling() if request["peer"] == COMPILED else nullcontext(),
+        ):
             return {"us": time_us(peers[request["peer"]], lambda: self.source.inputs(size, device))}
 
 
 def main() -> None:
-    serve(Timer())
+    importlib.import_module("torch._inductor.compile_fx")  # Seconds, before the card is taken.
+    serve(Timer(CardTurns(interject)))

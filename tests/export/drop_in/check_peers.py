@@ -7,6 +7,7 @@ from unittest import mock
 
 import torch
 from autokernel_torch import peers
+from autokernel_torch.card_turns import CardTurns
 
 ATTENTION = {"batch": 2, "q_len": 3, "kv_len": 5, "q_heads": 4, "kv_heads": 2, "head_dim": 8}
 LAYER = {"batch": 3, "hidden": 16, "intermediate": 24, "kv_heads": 2, "capacity": 9, "keys": 7}
@@ -30,11 +31,16 @@ class BuiltIn(unittest.TestCase):
         backend = "inductor" if DEVICE.type == "cuda" else "eager"
         with mock.patch("torch.compile", functools.partial(torch.compile, backend=backend)):
             for name, size in SIZES.items():
-                timer = peers.Timer()
+                told = []
+                timer = peers.Timer(CardTurns(told.append))
                 request = {"builtin": name, "size": size, "device": str(DEVICE), "seconds": 170}
                 for peer in timer(request)["peers"]:
                     with self.subTest(target=name, peer=peer):
                         self.assertTrue(0 < timer(request | {"peer": peer})["us"] < 1e6)
+                turns = [message["needs_card"] for message in told]
+                is_compiled = peers.COMPILED in timer(request)["peers"]
+                self.assertEqual(turns[:3], [True, False, True] if is_compiled else [True], name)
+                self.assertTrue(turns[-1])
 
     def test_attention_is_aligned_to_the_last_key(self):
         attention = builtin("gqa_attn")
