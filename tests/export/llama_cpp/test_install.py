@@ -91,17 +91,20 @@ class Install(unittest.TestCase):
         ]
         draw = random.Random(19)
         for _ in range(20):
-            for name in ["mmvq.cu", "CMakeLists.txt"]:
+            for name in ["mmvq.cu", "mmq-few.cu", "CMakeLists.txt"]:
                 text = (TREE / "ggml/src/ggml-cuda" / name).read_bytes()
                 for change in draw.sample(changes, draw.randrange(4)):
                     text = change(text)
                 (self.backend / name).write_bytes(text)
                 (self.backend / name).chmod(draw.choice([0o644, 0o600, 0o755]))
+            if draw.random() < 0.3:
+                (self.backend / "mmq-few.cu").unlink()
             before = snapshot(self.root)
             checkout = checkout_module.Checkout(self.root)
             for _ in range(draw.randint(1, 2)):
                 checkout.install(export)
-                self.assertEqual((self.backend / "mmvq.cu").read_bytes().count(b"::takes("), 1)
+                for path in self.backend.glob("*.cu"):
+                    self.assertEqual(path.read_bytes().count(b"::takes("), 1)
             checkout.remove()
             self.assertEqual(snapshot(self.root), before)
 
@@ -123,6 +126,7 @@ class Install(unittest.TestCase):
             ("mmvq.cu", "mul_mat_vec_q(ggml", "mul_mat_vec(ggml"),
             ("mmvq.cu", "ggml_tensor* out", "ggml_tensor* out, bool transposed"),
             ("mmvq.cu", "{  // Café.", "{ prepare();"),
+            ("mmq-few.cu", "ggml_tensor* out", "ggml_tensor* out, bool transposed"),
             ("common.cuh", "* x_bias", "* up_bias"),
             ("common.cuh", "float newer_limit{7}", "float limits[2]"),
             ("common.cuh", "float newer_limit{7}", "float low = 0, high = 1"),

@@ -6,14 +6,16 @@ import hashlib
 import os
 import re
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 BACKEND = "ggml/src/ggml-cuda"
-HOOKED_FILE = "mmvq.cu"
-FUNCTION = "ggml_cuda_mul_mat_vec_q"
+# Each hooked file and its function. Only recent releases have the second, for a few vectors.
+HOOKS = {"mmvq.cu": "ggml_cuda_mul_mat_vec_q", "mmq-few.cu": "ggml_cuda_mul_mat_q_few"}
+REQUIRED_FILES = ["mmvq.cu", "CMakeLists.txt", "common.cuh"]
 FUSION = "ggml_cuda_mm_fusion_args_host"
 # A change to one of these may change what a call means, or how fast llama.cpp's own kernel is.
-FITTED_FILES = ["common.cuh", "ggml-cuda.cu", HOOKED_FILE, "vecdotq.cuh", "quantize.cu"]
+FITTED_FILES = ["common.cuh", "ggml-cuda.cu", *HOOKS, "vecdotq.cuh", "quantize.cu"]
 # install.py goes first, since it marks the folder as ours.
 EXPORTED = ["install.py", "checkout.py", "timings.py", "matrices.json", "hook/*", "kernels/**/*"]
 
@@ -25,7 +27,7 @@ KNOWN_FUSIONS = {"x_bias": TENSOR, "gate": TENSOR, "gate_bias": TENSOR, "glu_op"
 OPENING, CLOSING = "#ifdef GGML_AUTOKERNEL", "#endif // GGML_AUTOKERNEL"
 CMAKE_LINE = "include(autokernel/hook/hook.cmake)"
 ADDITIONS = {
-    HOOKED_FILE: re.compile(rf"\r?\n{OPENING}\r?\n[^\n]*\n{CLOSING}"),
+    **dict.fromkeys(HOOKS, re.compile(rf"\r?\n{OPENING}\r?\n[^\n]*\n{CLOSING}")),
     "CMakeLists.txt": re.compile(rf"\r?\n{re.escape(CMAKE_LINE)}"),
 }
 
@@ -95,23 +97,24 @@ def line_break_of(text: str) -> str:
     return "\r\n" if "\r\n" in text else "\n"
 
 
-def with_hook(source: str) -> tuple[str, bool]:
+def with_hook(name: str, source: str) -> tuple[str, bool]:
     """The hooked source, and whether the function has a fusion argument."""
     code = blank_comments(source)
-    found = list(re.finditer(rf"\bvoid\s+{FUNCTION}\s*\(([^()]*)\)\s*\{{[ \t]*(?=\r?\n)", code))
-    if len(found) != 1:
-        raise misfit(f"{HOOKED_FILE} does not define {FUNCTION} once")
-    kinds, names = zip(*map(type_and_name, found[0][1].split(",")))
+    # Any later definition is a stub for another maker's cards.
+    found = re.search(rf"\bvoid\s+{HOOKS[name]}\s*\(([^()]*)\)\s*\{{([^\r\n]*)", code)
+    if not found or found[2].strip():
+        raise misfit(f"{name} does not define {HOOKS[name]} in the usual way")
+    kinds, names = zip(*map(type_and_name, found[1].split(",")))
     if list(kinds) not in (PARAMETERS, [*PARAMETERS, f"const {FUSION} *"]):
-        raise misfit(f"{FUNCTION} takes ({', '.join(kinds)})")
-    include = re.search(r"#include[^\r\n]*", code[: found[0].start()])
+        raise misfit(f"{HOOKS[name]} takes ({', '.join(kinds)})")
+    include = re.search(r"#include[^\r\n]*", code[: found.start()])
     if not include:
-        raise misfit(f"{HOOKED_FILE} includes nothing")
+        raise misfit(f"{name} includes nothing")
 
     context, weights, x, experts, y, *fusion = names
     arguments = ", ".join([context, experts, f"{{{weights}, {x}, {y}}}", *fusion])
     for at, line in [
-        (found[0].end(), f"    if (autokernel::takes({arguments})) return;"),
+        (found.end(), f"    if (autokernel::takes({arguments})) return;"),
         (include.end(), '#include "autokernel/hook/hook.cuh"'),
     ]:
         source = source[:at] + line_break_of(code).join(["", OPENING, line, CLOSING]) + source[at:]
@@ -130,12 +133,15 @@ class Checkout:
         self.root = root
         self.backend = root / BACKEND
         self.folder = self.backend / "autokernel"
-        for name in [*ADDITIONS, "common.cuh"]:
+        for name in REQUIRED_FILES:
             if not (self.backend / name).is_file():
                 raise Refusal(f"{self.backend / name} is missing. Name llama.cpp's top folder.")
         is_foreign = self.folder.exists() and not (self.folder / "install.py").exists()
         if self.folder.is_symlink() or is_foreign:
             raise Refusal(f"{self.folder} is not one that install.py made. Move it away.")
+
+    def present(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if (self.backend / name).exists()]
 
     def stock(self, name: str) -> str:
         text = ADDITIONS[name].sub("", read(self.backend / name))
@@ -148,7 +154,8 @@ class Checkout:
 
     def install(self, export: Path) -> None:
         """Replaces an earlier export. The hook takes no calls until timings are set."""
-        source, has_fusion = with_hook(self.stock(HOOKED_FILE))
+        hooked = {name: with_hook(name, self.stock(name)) for name in self.present(HOOKS)}
+        has_fusion = any(is_fused for _, is_fused in hooked.values())
         others = other_fusions(read(self.backend / "common.cuh")) if has_fusion else []
         cmake_lists = with_cmake_line(self.stock("CMakeLists.txt"))
         try:
@@ -159,7 +166,8 @@ class Checkout:
                 [f"if (fusion->{name} != unused.{name}) return false;" for name in others],
             )
             self.set_timings([])
-            write(self.backend / HOOKED_FILE, source)
+            for name, (source, _) in hooked.items():
+                write(self.backend / name, source)
             self._record_fitted_files()
             write(self.backend / "CMakeLists.txt", cmake_lists)
         except BaseException:
@@ -170,7 +178,7 @@ class Checkout:
         self._write_own("hook/timings.inc", lines)
 
     def remove(self) -> None:
-        for name, text in {name: self.stock(name) for name in ADDITIONS}.items():
+        for name, text in {name: self.stock(name) for name in self.present(ADDITIONS)}.items():
             write(self.backend / name, text)
         if self.folder.exists():
             shutil.rmtree(self.folder)
@@ -186,7 +194,7 @@ class Checkout:
             write(copy, text)
 
     def _record_fitted_files(self) -> None:
-        paths = [self.backend / name for name in FITTED_FILES if (self.backend / name).exists()]
+        paths = [self.backend / name for name in self.present(FITTED_FILES)]
         self._write_own("hook/fitted_files.txt", [path.name for path in paths])
         self._write_own(
             "hook/fitted_hashes.txt", [hashlib.sha256(p.read_bytes()).hexdigest() for p in paths]

@@ -1,7 +1,8 @@
 #pragma once
 
-// The part of the hook that is compiled into llama.cpp's mmvq.cu, and knows its CUDA back end. A
-// call may be recorded into a graph, so it never waits, and its memory comes from llama.cpp's pool.
+// The part of the hook that is compiled into each hooked file, and knows llama.cpp's CUDA back end.
+// A call may be recorded into a graph, so it never waits, and its memory comes from llama.cpp's
+// pool.
 
 #include <cstdint>
 #include <map>
@@ -12,12 +13,13 @@
 #include "choice.hpp"
 
 namespace autokernel {
+namespace {
 
 constexpr size_t kScratchAlignmentBytes = 256;
 constexpr size_t kMostStreams = 32;
 
 // Zero when they are loaded, and after each call. Calls on one stream share a block.
-alignas(kScratchAlignmentBytes) static __device__ char counters[kMostStreams][kCounterBytes];
+alignas(kScratchAlignmentBytes) __device__ char counters[kMostStreams][kCounterBytes];
 
 class Card {
  public:
@@ -82,7 +84,7 @@ static bool takes(ggml_backend_cuda_context& context, const ggml_tensor* experts
   return true;
 }
 
-// For releases that fuse nothing, the hook calls the function above.
+// Where llama.cpp fuses nothing, the hook calls the function above.
 template <typename Fusion>
 static bool takes(ggml_backend_cuda_context& context, const ggml_tensor* experts, Product product,
                   const Fusion* fusion) {
@@ -100,4 +102,5 @@ static bool takes(ggml_backend_cuda_context& context, const ggml_tensor* experts
   return takes(context, experts, product);
 }
 
+}  // namespace
 }  // namespace autokernel

@@ -70,7 +70,11 @@ struct Call {
     std::vector<double> expected;
     for (int at = 0; at < kRows * std::min<int>(y.ne[1], 8); ++at) expected.push_back(exact(at));
     ggml_backend_cuda_context context;
-    ggml_cuda_mul_mat_vec_q(context, &weights, &x, experts, &y, y.ne[1] == 1 ? &fusion : nullptr);
+    if (y.ne[1] > 3) {
+      ggml_cuda_mul_mat_q_few(context, &weights, &x, experts, &y);
+    } else {
+      ggml_cuda_mul_mat_vec_q(context, &weights, &x, experts, &y, y.ne[1] == 1 ? &fusion : nullptr);
+    }
     if (context.has_left_a_call) return "left";
     const auto is_near = [](double a, double b) { return std::fabs(a - b) < 1e-3; };
     const bool is_right =

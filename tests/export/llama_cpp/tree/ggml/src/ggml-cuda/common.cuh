@@ -56,3 +56,5 @@ struct ggml_cuda_mm_fusion_args_host {
 void ggml_cuda_mul_mat_vec_q(ggml_backend_cuda_context&, const ggml_tensor*, const ggml_tensor*,
                              const ggml_tensor*, ggml_tensor*,
                              const ggml_cuda_mm_fusion_args_host*);
+void ggml_cuda_mul_mat_q_few(ggml_backend_cuda_context&, const ggml_tensor*, const ggml_tensor*,
+                             const ggml_tensor*, ggml_tensor*);
