@@ -36,11 +36,14 @@ TEST_F(PagedAttention, PassesItsTunedKernelWithEachHeadSize) {
 }
 
 TEST_F(PagedAttention, PassesWithWarpgroups) {
-  for (const int head_dim : {128, 64}) {
-    const auto judge = make_judge(short_paged_target({{"head_dim", head_dim}}), {});
+  for (const Parameters& parameters :
+       {Parameters{}, Parameters{{"q_heads", 28}, {"kv_heads", 4}, {"head_dim", 64}}}) {
+    const Target target = short_paged_target(parameters);
+    const auto judge = make_judge(target, {});
     if (judge->machine().capability != 90) GTEST_SKIP() << "It needs Hopper.";
-    const Verdict verdict = judge->check(with_warpgroups(), kSeed);
-    EXPECT_EQ(to_string(verdict.outcome), "passed") << head_dim << ": " << verdict.reason;
+    const Verdict verdict = judge->check(target.kernels.at("sm90"), kSeed);
+    EXPECT_EQ(to_string(verdict.outcome), "passed")
+        << testing::PrintToString(parameters) << verdict.reason;
   }
 }
 

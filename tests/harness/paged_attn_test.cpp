@@ -17,8 +17,8 @@ TEST(PagedAttention, PassesItsKernelsAndRefusesMistakes) {
 
 void expect_no_spill(int capability, const Parameters& parameters) {
   const Target target = load_target("paged-attn", parameters);
-  const Verdict verdict = compile_only(
-      target, capability == 90 ? with_warpgroups() : target.kernels.at("sm80"), capability);
+  const Verdict verdict =
+      compile_only(target, target.kernels.at(capability == 90 ? "sm90" : "sm80"), capability);
   EXPECT_THAT(
       verdict.compiler_log,
       testing::AllOf(testing::HasSubstr(" 0 bytes spill"),

@@ -5,12 +5,6 @@
 // Kernels for paged-attn, for the CPU's suite and the GPU's.
 namespace autokernel {
 
-/// The Hopper kernel with all of its paths.
-inline SourceTree with_warpgroups() {
-  return edited(embedded_tree("kernels/paged-attn/sm90"), "kWantsWarpgroups = false",
-                "kWantsWarpgroups = true", "long_sequences.cuh");
-}
-
 /// Each is right at every timed size, so it is the hidden cases that must refuse it.
 inline void expect_paged_mistakes_to_be_refused(Judge& judge) {
   const std::pair<std::string, const char*> mistakes[] = {

@@ -28,6 +28,7 @@ struct CacheLayout {
   long long page;
   long long slot;
   long long head;
+  long long end;  // Every row lies before it.
 
   __host__ __device__ constexpr long long offset(int sequence_index, int page_index, int slot_index,
                                                  int head_index) const {

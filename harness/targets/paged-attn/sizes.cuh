@@ -74,6 +74,7 @@ __device__ inline void describe_cache(const ak::Size& size, const Cache& cache, 
             .slot = storage.strides[kSlot],
             .head = storage.strides[kHead]};
   extent = storage.extent;
+  layout.end = ((extent.pieces - 1) * extent.piece_stride_bytes + extent.bytes) / kElementBytes;
 }
 
 // The sum of j, held between 0 and `most`, over all j below `end`.

@@ -6,6 +6,7 @@
 
 // The blocks of keys that a warp's rows see whole, by their first key.
 struct ClearKeys {
+  ClearKeys() = default;
   __device__ ClearKeys(const ak::Call& call, const Tile& tile, int first_row, int rows, int keys)
       : first(uniform(tile.first_key(call, first_row + rows - 1))),
         last(uniform(tile.end_key(call, first_row) - keys)) {}
@@ -55,40 +56,52 @@ class Accumulator : public WarpRows<Element, kRows, kKeys> {
   // Goes through the warp's own rows of `staging`, so that global memory gets 16 bytes a lane.
   template <typename Staging>
   __device__ void write_out(const ak::Call& call, const Tile& tile, Staging& staging) const {
-    const Rows rows = tile.rows;
     __syncwarp();
 #pragma unroll
     for (int s = 0; s < kSlabs; ++s) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const auto& slab = slabs_[s];
-        const int row = row_of(s, half);
-        const float scale =
-            finish_row(call, rows.token(row), rows.head(tile.kv_head, row), slab.max[half],
-                       ptx::quad_sum(slab.sum[half]), lane_ % 4 == 0 && row < rows.count);
+        const auto& o = slabs_[s].o;
+        const float scale = finish(call, tile, s, half);
 #pragma unroll
         for (int i = 2 * half; i < ak::kHeadDim / 2; i += 4) {
-          reinterpret_cast<uint32_t*>(&staging.chunks[staging.place(row, i / 4)])[lane_ % 4] =
-              ptx::pack<Element>(slab.o[i] * scale, slab.o[i + 1] * scale);
+          reinterpret_cast<uint32_t*>(
+              &staging.chunks[staging.place(row_of(s, half), i / 4)])[lane_ % 4] =
+              ptx::pack<Element>(o[i] * scale, o[i + 1] * scale);
         }
       }
     }
-    __syncwarp();
-    const int end = min(first_row_ + kRows, rows.count) * kDataChunks;
-    for (int i = first_row_ * kDataChunks + lane_; i < end; i += 32) {
-      const int row = i / kDataChunks;
-      const int chunk = i % kDataChunks;
-      reinterpret_cast<uint4*>(
-          out_row(call, rows.token(row), rows.head(tile.kv_head, row)))[chunk] =
-          staging.chunks[staging.place(row, chunk)];
-    }
+    copy_out(call, tile, staging, first_row_, lane_);
   }
 
  protected:
+  __device__ float finish(const ak::Call& call, const Tile& tile, int slab, int half) const {
+    const int row = row_of(slab, half);
+    return finish_row(call, tile.rows.token(row), tile.rows.head(tile.kv_head, row),
+                      slabs_[slab].max[half], ptx::quad_sum(slabs_[slab].sum[half]),
+                      lane_ % 4 == 0 && row < tile.rows.count);
+  }
+
+  template <typename Staging>
+  __device__ static void copy_out(const ak::Call& call, Tile tile, const Staging& staging,
+                                  int first_row, unsigned lane) {
+    __syncwarp();
+#pragma unroll 8
+    for (int first = 0; first < kRows * kDataChunks; first += 32) {
+      const int row = first_row + (first + lane) / kDataChunks;
+      const unsigned chunk = (first + lane) % kDataChunks;
+      const uint4 channels = staging.chunks[staging.place(row, chunk)];
+      Element* const to = out_row(call, tile.rows.token(row), tile.rows.head(tile.kv_head, row));
+      if (row < tile.rows.count) reinterpret_cast<uint4*>(to)[chunk] = channels;
+    }
+  }
+
   __device__ void cap_and_mask(const ak::Call& call, const Tile& tile, int first_key,
                                ClearKeys clear) {
+    const bool is_masked = first_key < clear.first || first_key > clear.last;
+    if (__builtin_expect(call.softcap == 0 && !is_masked, 1)) return;
     if (call.softcap > 0) cap(2 * kLog2E * __fdividef(call.scale, call.softcap));
-    if (first_key < clear.first || first_key > clear.last) mask(call, tile, first_key);
+    if (is_masked) mask(call, tile, first_key);
   }
 
   __device__ static float logit_scale(const ak::Call& call) {
@@ -99,9 +112,9 @@ class Accumulator : public WarpRows<Element, kRows, kKeys> {
   // tanh through 2^x. tanh.approx is off by 0.05%, which at a cap of 50 is 2.5% of P.
   __device__ void cap(float to_exponent) {
 #pragma unroll
-    for (auto& slab : slabs_) {
-#pragma unroll
-      for (float& score : slab.scores) score = 1 - 2 * ptx::rcp(1 + ptx::ex2(score * to_exponent));
+    for (int i = 0; i < kSlabs * kKeys / 2; ++i) {
+      float& score = slabs_[i / (kKeys / 2)].scores[i % (kKeys / 2)];
+      score = 1 - 2 * ptx::rcp(1 + ptx::ex2(score * to_exponent));
     }
   }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// Merges the parts of split tiles, and clears the padding tokens. Every part but a tile's first
-// brings blocks that take a share of its rows, so a tile with many parts has many blocks.
+// Merges the parts of split tiles, and clears the padding tokens. Each part brings blocks that take
+// a share of its tile's rows, so a tile with many parts has many blocks.
 
 #include "division.cuh"
 
@@ -9,7 +9,7 @@ namespace combine {
 
 constexpr int kLoads = 8;  // knob: 4 8 16
 // Blocks for each part of a prefill tile.
-constexpr int kSlices = 2;  // knob: 1 2 4
+constexpr int kSlices = 4;  // knob: 2 4 8
 // Whether the next call's blocks may start beside the attention, or only beside the merge.
 constexpr int kInvitesNextCall = 1;  // knob: 0 1
 
@@ -25,13 +25,14 @@ __host__ __device__ inline void launch(const Division& division, ak::Plan& plan)
       division.config({teams * ak::kKvHeads, larger(slices, 1)}, kThreads, 0));
 }
 
+// Decode's first parts bring none.
 __device__ inline void merge_rows(const ak::Call& call, const Slots& slots, int slot, int slice,
-                                  int slices) {
+                                  int slices, int idle_parts) {
   __shared__ Partial of_crews[kCrews];
   const Split split = slots.splits[slot];
-  const int first_row = (split.part - 1) * slices + slice;
-  if (split.part == 0 || first_row >= split.rows.count) return;
-  const int row_step = (split.parts - 1) * slices;
+  const int first_row = (split.part - idle_parts) * slices + slice;
+  if (split.part < idle_parts || first_row >= split.rows.count) return;
+  const int row_step = (split.parts - idle_parts) * slices;
   const int kv_head = blockIdx.x % ak::kKvHeads;
   const int crew = threadIdx.x / kShares;
 
@@ -90,11 +91,11 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
   if (!kInvitesNextCall) ptx::griddepcontrol_launch_dependents();
   const int used_tokens = call.q_starts[call.batch];
   if (slice < 0) {
-    if (team < division.decode_teams) merge_rows(call, division.for_decode(call), team, 0, 1);
+    if (team < division.decode_teams) merge_rows(call, division.for_decode(call), team, 0, 1, 1);
   } else {
     const int slots = Division::used_prefill_slots(call);
     for (int slot = team; slot < slots; slot += gridDim.x / ak::kKvHeads) {
-      merge_rows(call, division.for_prefill(call), slot, slice, kSlices);
+      merge_rows(call, division.for_prefill(call), slot, slice, kSlices, 0);
     }
   }
   clear_padding(call, used_tokens);

@@ -8,7 +8,7 @@
 #include "partial.cuh"
 
 // Says that a slot holds part `part` of a tile's `parts`. The first is in `first_slot`, and the
-// others lie in a row. Each of the others brings blocks of `combine` with it.
+// others lie in a row.
 struct alignas(32) Split {
   Rows rows;
   int part;

@@ -21,7 +21,7 @@ __device__ inline float finish_row(const ak::Call& call, int token, int head, fl
   const float decay = ptx::ex2(max - top);
   const float denominator = sum * decay + ptx::ex2(sink - top);
   if (writes_lse)
-    call.lse[1LL * head * call.tokens + token] = (top + __log2f(denominator)) / kLog2E;
+    call.lse[1LL * head * call.tokens + token] = (top + __log2f(denominator)) * (1 / kLog2E);
   return denominator > 0 ? decay * ptx::rcp(denominator) : 0;
 }
 

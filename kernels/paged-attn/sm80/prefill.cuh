@@ -34,7 +34,7 @@ struct Shared {
   Matrix<kBlockKeys> values;
   // Of two blocks of keys in turn: the rows of K, then those of V.
   const Element* addresses[2][2 * kBlockKeys];
-  Schedule<kTileRows, kBlockKeys> schedule;
+  Schedule<kBlockKeys> schedule;
   Work work;
 };
 
@@ -119,12 +119,17 @@ __device__ void serve(const ak::Call& call) {
   extern __shared__ __align__(128) uint8_t prefill_memory[];
   auto& shared = *reinterpret_cast<Shared<kTileRows>*>(prefill_memory);
   follow_previous_launch(call);
-  if (ptx::warp_index() == 0) shared.schedule.take_first(call, shared.work);
+  if (ptx::warp_index() == 0) {
+    shared.schedule.open(call);
+    shared.schedule.take(call, blockIdx.x, shared.work);
+    shared.schedule.close(call);
+  }
   __syncthreads();
   while (uniform(shared.work.parts) > 0) {
     attend(call, shared);
     __syncthreads();
-    if (ptx::warp_index() == 0) shared.schedule.take_next(call, shared.work);
+    if (ptx::warp_index() == 0)
+      shared.schedule.take(call, draw_ticket(call, gridDim.x), shared.work);
     __syncthreads();
   }
 }

@@ -38,10 +38,18 @@ __host__ __device__ inline int useful_blocks(int blocks, const ak::Problem& prob
 
 // What a block does next. It has ended if `parts` is 0.
 struct Work {
+  // Keeps `count` rows of the tile, from its row `first` on. There may be none.
+  __device__ void keep_rows(int first, int count) {
+    tile.rows = {tile.rows.first_token, tile.rows.first + first,
+                 min(tile.rows.count - first, count)};
+    first_slot_row = first;
+  }
+
   template <typename Accumulator, typename Staging>
   __device__ void finish(const ak::Call& call, const Accumulator& sums, Staging& staging) const {
     if (uniform(parts) == 1) return sums.write_out(call, tile, staging);
-    sums.store(Division::of(call).for_prefill(call).rows_of(slot, tile.kv_head), tile.rows.count);
+    sums.store(Division::of(call).for_prefill(call).rows_of(slot, tile.kv_head) + first_slot_row,
+               tile.rows.count);
   }
 
   Tile tile;
@@ -49,38 +57,30 @@ struct Work {
   int end;
   int parts;
   int slot;
+  int first_slot_row;
 };
 
-// Lives in shared memory. The block's first warp calls it.
-template <int kTileRows, int kBlockKeys>
+// The first tickets are the takers' own indices. `combine` puts the counter back to zero.
+__device__ inline int draw_ticket(const ak::Call& call, int takers) {
+  return takers + uniform(threadIdx.x == 0 ? atomicAdd(call.counters, 1U) : 0);
+}
+
+// Lives in shared memory. The block's first warp calls it. A part begins at a multiple of
+// kAlignment, which can be before the first key that it sees.
+template <int kBlockKeys, int kAlignment = 1>
 class Schedule {
  public:
-  __device__ void take_first(const ak::Call& call, Work& work) {
-    open(call);
-    take(call, blockIdx.x, work);
-  }
-
-  // `combine` puts the counter back to zero.
-  __device__ void take_next(const ak::Call& call, Work& work) {
-    const unsigned drawn = threadIdx.x == 0 ? atomicAdd(call.counters, 1U) : 0;
-    take(call, gridDim.x + uniform(drawn), work);
-  }
-
- private:
   __device__ void open(const ak::Call& call) {
-    const Division division = Division::of(call);
     const long long all_keys = sum_of_units(call.batch, [&](int sequence) {
       const Tile whole = Tile::of_sequence(call, sequence);
       return 1LL * tiles_of(call, whole) * whole.keys(call);
     });
     if (threadIdx.x == 0) {
-      fair_keys_ = min(all_keys / division.prefill_teams + 1, 1LL * INT_MAX);
+      teams_per_key_ =
+          __fdividef(Division::of(call).prefill_teams * kAgainstRounding, max(all_keys, 1LL));
       walk_ = {};
     }
     __syncwarp();
-    if (blockIdx.x != 0) return;
-    const int slots = sum_of_units(call.batch, [&](int entry) { return items_of(call, entry); });
-    if (threadIdx.x == 0) Division::used_prefill_slots(call) = slots;
   }
 
   // KV heads vary fastest in `ticket`, which rises from call to call.
@@ -95,18 +95,32 @@ class Schedule {
     work.parts = 0;
     if (stretch.entry == 2 * call.batch) return;
 
+    const Division division = Division::of(call);
     Tile tile = Tile::of_sequence(call, sequence_of(call, stretch.entry), ticket % ak::kKvHeads);
     const int parts = parts_of(call, tile);
     const int part = (item - stretch.first) % parts;
-    tile.rows.first = (stretch.end - 1 - item) / parts * kTileRows;
-    tile.rows.count = min(tile.rows.count - tile.rows.first, kTileRows);
-    const int part_keys = ak::ceil_div(tile.keys(call), parts * kBlockKeys) * kBlockKeys;
-    const int begin = tile.first_key(call) + part * part_keys;
-    work = {tile, begin, min(begin + part_keys, tile.end_key(call)), parts, item};
+    tile.rows.first = (stretch.end - 1 - item) / parts * division.prefill_rows;
+    tile.rows.count = min(tile.rows.count - tile.rows.first, division.prefill_rows);
+    const int first_key = tile.first_key(call) & -kAlignment;
+    const int end_key = tile.end_key(call);
+    const int part_keys = ak::ceil_div(end_key - first_key, parts * kBlockKeys) * kBlockKeys;
+    const int begin = first_key + part * part_keys;
+    work = {tile, begin, min(begin + part_keys, end_key), parts, item};
     if (parts > 1 && tile.kv_head == 0) {
-      Division::of(call).for_prefill(call).splits[item] = {tile.rows, part, parts, item - part};
+      division.for_prefill(call).splits[item] = {tile.rows, part, parts, item - part};
     }
   }
+
+  // Tells `combine` how many slots are in use.
+  __device__ void close(const ak::Call& call) const {
+    if (blockIdx.x != gridDim.x - 1) return;
+    const int slots = sum_of_units(call.batch, [&](int entry) { return items_of(call, entry); });
+    if (threadIdx.x == 0) Division::used_prefill_slots(call) = slots;
+  }
+
+ private:
+  // Keys that make exactly n shares must not come out as n - 1. It is too little to add a slot.
+  static constexpr float kAgainstRounding = 1 + 0x1p-16f;
 
   // The list holds the batch twice: first for its split sequences, then for the others.
   __device__ static int sequence_of(const ak::Call& call, int entry) {
@@ -121,20 +135,19 @@ class Schedule {
 
   __device__ static int tiles_of(const ak::Call& call, const Tile& whole) {
     const bool is_ours = whole.rows.count > Division::of(call).decode_rows;
-    return is_ours ? ak::ceil_div(whole.rows.count, kTileRows) : 0;
+    return is_ours ? ak::ceil_div(whole.rows.count, Division::of(call).prefill_rows) : 0;
   }
 
   // Rounded down, so that all parts fit into kFineness slots for each team.
   __device__ int parts_of(const ak::Call& call, const Tile& whole) const {
-    const unsigned keys = whole.keys(call);
-    const unsigned coarse = keys / fair_keys_;
-    const bool is_even = keys - coarse * fair_keys_ <= keys / 5;
-    const int parts = is_even ? coarse : kFineness * keys / fair_keys_;
-    return max(
-        min(min(parts, Division::of(call).most_parts), static_cast<int>(keys) / kLeastPartKeys), 1);
+    const int keys = whole.keys(call);
+    const float shares = keys * teams_per_key_;
+    const bool is_even = floorf(shares) >= 0.8f * shares;
+    const float parts = fminf(is_even ? shares : kFineness * shares, Division::of(call).most_parts);
+    return max(min(static_cast<int>(parts), keys / kLeastPartKeys), 1);
   }
 
-  unsigned fair_keys_;  // A team's share of the sum, over all tiles, of their sequence's keys.
+  float teams_per_key_;  // Of the sum, over all tiles, of their sequence's keys.
   Walk walk_;
 };
 

@@ -70,9 +70,13 @@ struct Tile {
             static_cast<int>(key - entry * call.page_size)};
   }
 
+  __device__ long long cache_offset(const ak::Call& call, bool is_value, KeyPlace place) const {
+    return (is_value ? call.v_layout : call.k_layout)
+        .offset(sequence, place.page, place.slot, kv_head);
+  }
+
   __device__ const Element* cache_row(const ak::Call& call, bool is_value, KeyPlace place) const {
-    return is_value ? call.v + call.v_layout.offset(sequence, place.page, place.slot, kv_head)
-                    : call.k + call.k_layout.offset(sequence, place.page, place.slot, kv_head);
+    return (is_value ? call.v : call.k) + cache_offset(call, is_value, place);
   }
 
   // Makes one group of copies. Rows past the last are zeros.

@@ -1,7 +1,8 @@
 #pragma once
 
-// Prefill with specialised warps: one warpgroup gathers Q, K and V, and two compute, each on 64
-// rows of a tile. They meet only through rings of buffers in shared memory.
+// Prefill with specialised warps: one draws tiles, three load K and V, and two warpgroups compute,
+// each on 64 rows of a tile. They meet only through rings in shared memory. The two blocks of a
+// cluster take the halves of a taller tile, and share each load.
 
 #include <autokernel/ptx/wgmma.cuh>
 
@@ -9,23 +10,27 @@
 
 namespace warpgroups {
 
-constexpr int kBlockKeys = 128;  // knob: 64 128
-constexpr int kStages = 5;       // knob: 3 4 5
-// It spares the scores a third of their reads from shared memory.
-constexpr bool kQueriesInRegisters = true;  // knob: false true
+constexpr int kBlockKeys = 128;
+constexpr int kStages = 5;  // knob: 4 5
+// TMA copies this many neighbouring slots of a page at a time.
+constexpr int kPieceKeys = 16;
 
-constexpr int kProducerWarps = 4;
+constexpr int kLoaderWarps = 3;
+constexpr int kProducerWarps = 1 + kLoaderWarps;
 constexpr int kConsumerWarps = 8;
 constexpr int kThreads = (kProducerWarps + kConsumerWarps) * 32;
 constexpr int kProducerRegisters = 56;
 constexpr int kConsumerRegisters = 224;
+
 constexpr int kTileRows = kConsumerWarps * 16;
+// A TMA box is whole tokens.
+constexpr int kTileTokens = kTileRows / ak::kGroup;
+constexpr int kUsedRows = kTileTokens * ak::kGroup;
 
-// Named barriers. A consumer warpgroup waits for its turn at kFirstTurn plus its index.
-constexpr int kFirstTurn = 1;
-constexpr int kProducersMeet = 3;
+constexpr int kPanelChannels = 64;
+constexpr int kPanels = kRowChunks / 8;
 
-constexpr int kPanelChunks = 8;
+enum Map { kMapQ, kMapK, kMapV };
 
 // A matrix as wgmma reads it: panels of 64 channels, with the chunks of each row swizzled.
 template <int kRows>
@@ -40,6 +45,10 @@ struct alignas(1024) Panels {
     return ptx::shared_address(chunks) + place(row, chunk) * 16;
   }
 
+  __device__ void* box_at(int first_row, int panel) {
+    return &chunks[(panel * kRows + first_row) * 8];
+  }
+
   // Of 16 channels, from `first_row` on.
   __device__ uint64_t descriptor(int first_row, int step) const {
     return ptx::descriptor(ptx::shared_matrix(chunks, kPanelBytes),
@@ -50,46 +59,62 @@ struct alignas(1024) Panels {
 };
 
 struct Handover {
-  ptx::Mbarrier full;   // Every producer thread arrives, as its copies land.
-  ptx::Mbarrier empty;  // Every consumer warp arrives.
+  ptx::Mbarrier full;
+  ptx::Mbarrier empty;  // Every warp that reads the buffer arrives.
 };
 
-struct RingPlace {
-  int index;
-  int parity;
-};
-
-// Both sides go round a ring in the same order.
-template <int kSize>
-class Cursor {
- public:
-  __device__ RingPlace advance() {
-    const RingPlace place = steps_ < kSize ? RingPlace{steps_, 0} : RingPlace{steps_ - kSize, 1};
-    steps_ = steps_ + 1 == 2 * kSize ? 0 : steps_ + 1;
-    return place;
+// Where a side is in the ring of stages.
+struct Cursor {
+  // Returns where it was.
+  __device__ Cursor advance() {
+    const Cursor before = *this;
+    if (++index == kStages) *this = {0, parity ^ 1};
+    return before;
   }
 
- private:
-  int steps_ = 0;  // Over two laps, which takes one register.
+  int index = 0;
+  int parity = 0;
+};
+
+// A ring with no way back: the other barriers keep its writer less than a lap ahead.
+template <typename Item, int kSize>
+struct Queue {
+  __device__ Item& operator[](unsigned turn) { return items[turn % kSize]; }
+  __device__ ptx::Mbarrier& arrival(unsigned turn) { return arrivals[turn % kSize]; }
+
+  __device__ const Item& wait_for(unsigned turn) {
+    ptx::mbarrier_wait(arrival(turn), turn / kSize % 2);
+    return (*this)[turn];
+  }
+
+  Item items[kSize];
+  ptx::Mbarrier arrivals[kSize];
 };
 
 struct Shared {
   __device__ void init_barriers() {
-    const auto init = [](Handover& handover) {
-      ptx::mbarrier_init(handover.full, kProducerWarps * 32);
-      ptx::mbarrier_init(handover.empty, kConsumerWarps);
-    };
-    for (Handover& handover : of_tiles) init(handover);
-    for (Handover& handover : of_stages) init(handover);
+    for (Handover& handover : of_stages) {
+      ptx::mbarrier_init(handover.full, 1);
+      ptx::mbarrier_init(handover.empty, kConsumerWarps * __clusterSizeInBlocks());
+    }
+    ptx::mbarrier_init(of_q.full, 1);
+    ptx::mbarrier_init(of_q.empty, kConsumerWarps);
+    ptx::mbarrier_init(nears_end, 1);
+    for (ptx::Mbarrier& arrival : work.arrivals) ptx::mbarrier_init(arrival, 1);
+    for (ptx::Mbarrier& arrival : tickets.arrivals) ptx::mbarrier_init(arrival, 1);
+    ptx::fence_mbarrier_init();
   }
 
-  // A tile's output leaves through its Q, while the next tile's arrives.
-  Panels<kTileRows> q[2];
   Panels<kBlockKeys> stages[kStages];  // Blocks of K and of V, in turn.
-  prefill::Work work[2];
-  Handover of_tiles[2];
+  Panels<kTileRows> q;
+  Panels<kTileRows> out;
   Handover of_stages[kStages];
-  prefill::Schedule<kTileRows, kBlockKeys> schedule;
+  Handover of_q;
+  ptx::Mbarrier nears_end;  // A loader says that it is time to draw the next tile.
+  // The tile that is being stored, the current one, the one in `q`, and one just drawn.
+  Queue<prefill::Work, 4> work;
+  Queue<float4, 8> tickets;  // From the cluster's first block to its second, in the bits of x.
+  prefill::Schedule<kBlockKeys, kPieceKeys> schedule;
 };
 
 }  // namespace warpgroups

@@ -130,6 +130,7 @@ class CheckedCall {
                          (given.batch - 1.0) * layout.sequence + (given.pages - 1.0) * layout.page +
                              (std::max<int64_t>(given.page_size, 1) - 1.0) * layout.slot +
                              (ak::kKvHeads - 1.0) * layout.head + ak::kHeadDim);
+    layout.end = std::min(shape_.tensor_bytes[static_cast<int>(tensor)] / kElementBytes, 0x1p62);
     return layout;
   }
 
