@@ -19,6 +19,8 @@ class CardLock : public testing::Test {
     }
   }
 
+  std::string lock_of_card_0() const { return stem_ + ".0.lock"; }
+
   /// In place of card 0's.
   void hold_lock_of_slice_2() {
     close(file_);
@@ -57,13 +59,27 @@ class CardLock : public testing::Test {
  private:
   std::string address_ = fmt::format("test{}", getpid());
   std::string stem_ = "/tmp/autokernel-gpu-" + address_;
-  int file_ = open((stem_ + ".0.lock").c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0644);
+  int file_ = open(lock_of_card_0().c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0644);
 };
 
 TEST_F(CardLock, ATimingHasTheCardAloneAndChecksShareIt) {
   EXPECT_TRUE(waits(LOCK_SH, 0, measuring(1)));
   EXPECT_TRUE(waits(LOCK_EX, 0, measuring(0)));
   EXPECT_FALSE(waits(LOCK_SH, 0, measuring(0)));
+}
+
+TEST_F(CardLock, PythonStartsWithoutItAndChecksBeforeATimingShareIt) {
+  const TemporaryFolder folder;
+  const fs::path python = folder.path() / "python";
+  // It answers only if it has started while we still hold the card.
+  write_file(python, fmt::format("#!/bin/sh\nflock -n {} true || echo '{{}}' >&3\nread -r _ <&3\n",
+                                 lock_of_card_0()));
+  fs::permissions(python, fs::perms::owner_all);
+  job::Measure job = measuring(1);
+  job.target.spec.python = python;
+  job.target.spec.files[kSignatureFile] = "{}";
+  EXPECT_FALSE(waits(LOCK_SH, 0, job));
+  EXPECT_TRUE(waits(LOCK_EX, 0, job));
 }
 
 TEST_F(CardLock, HoldsUpNeitherAProbeNorAnotherCard) {

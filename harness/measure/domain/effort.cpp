@@ -48,8 +48,7 @@ Effort usual_effort(const Machine& machine) {
 Effort Effort::on(const Machine& machine, const Target& target) {
   Effort effort = usual_effort(machine);
   if (!target.is_python()) return effort;
-  // A trial is some hundred calls of PyTorch, its tensors cross the host three times, and its
-  // reference is computed in float64.
+  // A trial is some hundred calls of PyTorch, and its reference is computed in float64.
   const bool is_cpu = machine.is_cpu;
   effort.trial_cost = is_cpu ? 4e-3 : 6e-3;
   effort.bytes_per_cost = is_cpu ? 2e7 : 2e9;

@@ -43,7 +43,7 @@ class Function(WithPackage):
     def setUp(self):
         self.load("fast_mix")
 
-    def check(self, args, reason=None, function=None, **keywords):
+    def check(self, args, reason=None, function=None, like=original, **keywords):
         """It does as the original does, with the kernel unless there is a reason."""
         if function is None:
             choice = self.kernel.explain(*args, **keywords)
@@ -53,7 +53,7 @@ class Function(WithPackage):
         calls = self.kernel.kernel_calls()
         found = (function or self.kernel.mix)(*args, **keywords)
         self.assertEqual(self.kernel.kernel_calls() - calls, int(reason is None))
-        same((found, args), (original(*copies, **keywords), copies))
+        same((found, args), (like(*copies, **keywords), copies))
         self.assertIs(found[1], args[0])
         self.assertIs(found[0].packed.dtype, torch.float8_e4m3fn)
 
@@ -128,7 +128,9 @@ class Function(WithPackage):
             for rows in 9, 16:
                 self.check(get_inputs(rows), function=compiled)
             self.assertEqual(counter.frame_count, graphs)
-            self.check(get_inputs(24), "it lost", function=compiled)
+            # Inductor leaves out the roundings between steps.
+            theirs = torch.compile(original, backend=self.backend, dynamic=True)
+            self.check(get_inputs(24), "it lost", function=compiled, like=theirs)
 
     def test_leaves_a_short_call_to_the_original_outside_a_graph(self):
         eager, choice = self.kernel._eager, self.kernel._choice

@@ -18,12 +18,18 @@ cp -r "$here"/. "$folder"
 cd "$folder"
 mkdir night
 cp gated.py plan.json night
-"$autokernel" export --target mix.py:mix --kernel mix --python "$python" --out function
+build() {
+  cmake -S "$1" -B "$1/build"
+  cmake --build "$1/build" --parallel
+}
+{
+  "$autokernel" export --target mix.py:mix --kernel mix --python "$python" --out function
+  build function
+} &
+beside=$!
 "$autokernel" run --target gated.py --run night/gated --from gated --experiments 0 \
   --python "$python"
 "$autokernel" export --run night --allow-host-code --out model
-for package in function model; do
-  cmake -S $package -B $package/build
-  cmake --build $package/build --parallel
-done
+build model
+wait $beside
 PYTHONPATH=function:model:$here/../../../src/torch "$python" -m unittest -v check_drop_in check_peers
