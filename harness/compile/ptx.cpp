@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cctype>
-#include <map>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 namespace autokernel {
@@ -116,7 +116,7 @@ std::vector<std::string_view> split_ptx(std::string_view ptx, std::string_view j
 
 ReadOnlyGlobals find_read_only_globals(std::string_view ptx) {
   const std::vector<std::vector<PtxStatement>> scopes = split_into_scopes(ptx);
-  std::map<std::string_view, std::vector<std::size_t>> scopes_naming;
+  std::unordered_map<std::string_view, std::vector<std::size_t>> scopes_naming;
   for (std::size_t scope = 0; scope < scopes.size(); ++scope) {
     for (const PtxStatement& statement : scopes[scope]) {
       for (const std::string& word : statement) {

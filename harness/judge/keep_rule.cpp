@@ -97,6 +97,11 @@ RunDecision decide(const TimedRun& run) {
   return {true, summary + "."};
 }
 
+bool is_settled_without_gain(const SizeTiming& size) {
+  const auto [mean, margin] = estimate({&size});
+  return mean + margin < std::log(kLeastGain) && std::abs(mean + std::log(kMostSlowdown)) > margin;
+}
+
 double overall_speedup(const std::vector<SizeTiming>& sizes) {
   double total = 0;
   double weights = 0;

@@ -118,7 +118,8 @@ class Server {
                              .parent = parent ? &*parent : nullptr,
                              .seed = derive_seed(job.seed, fmt::format("time {}", run)),
                              .sustained = job.sustained,
-                             .times_same_work = job.times_same_work};
+                             .times_same_work = job.times_same_work,
+                             .is_settled = is_settled_without_gain};
       TimedRun& timed = measured.runs.emplace_back(time_kernels(target, timing, send_stage));
       if (parent) timed.speedup = overall_speedup(timed.sizes);
     }

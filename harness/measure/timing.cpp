@@ -78,7 +78,7 @@ class SizeTimer {
     const Workload workload(
         target_, size_, copies,
         std::max(sides_.front().plan.scratch_bytes, sides_.back().plan.scratch_bytes));
-    const std::size_t wanted = run_pilots(workload, copies);
+    std::size_t wanted = run_pilots(workload, copies);
     if (copies > 1) check_as_timed(workload, sides_[0]);
     // The CPU's clock stands still for others, and a slow sample is long beside any interruption.
     // A card at its power limit wavers of itself, which a sustained time must include.
@@ -93,7 +93,8 @@ class SizeTimer {
           heat(workload, sides_[side], taken == 0 ? kHeatingTime : kHeatingTime / 10);
         samples_us[side].push_back(sample(workload, sides_[side]));
       }
-      if (++taken >= wanted) calm = calmest_pairs(samples_us, wanted);
+      if (++taken < wanted && taken >= kPairs / 2 && is_settled(samples_us)) wanted = taken;
+      if (taken >= wanted) calm = calmest_pairs(samples_us, wanted);
     }
     if (target_.target().is_python() && sides_[0].calls.count > 2)
       check_every_call(workload, sides_[0]);
@@ -125,6 +126,14 @@ class SizeTimer {
     for (const std::size_t pair : pairs) {
       timing.log_speedups.push_back(rounded(std::log(samples_us[1][pair] / samples_us[0][pair])));
     }
+  }
+
+  bool is_settled(const std::vector<std::vector<double>>& samples_us) const {
+    const CalmPairs calm = calmest_pairs(samples_us, samples_us[0].size());
+    if (sides_.size() == 1 || !calm.are_all_calm) return false;
+    SizeTiming so_far;
+    record(samples_us, calm.pairs, so_far);
+    return job_.is_settled(so_far);
   }
 
   double slowest_pilot_us() const {

@@ -83,6 +83,15 @@ TEST(KeepRule, PassesPureNoiseInAboutOneRunOfAHundred) {
   EXPECT_LT(passed, 75);
 }
 
+TEST(KeepRule, SettlesASizeEarlyOnlyIfItCannotMatter) {
+  EXPECT_TRUE(is_settled_without_gain(timed("level", 1)));
+  EXPECT_TRUE(is_settled_without_gain(timed("slower", 0.9, 0.05)));
+  EXPECT_FALSE(is_settled_without_gain(timed("faster", 1.005)));
+  EXPECT_FALSE(is_settled_without_gain(timed("noisy", 1, 0.01)));
+  EXPECT_FALSE(is_settled_without_gain(timed("near the slowest allowed", 0.978, 0.005)));
+  EXPECT_FALSE(is_settled_without_gain(timed("broken", NAN)));
+}
+
 /// A card that does 1000 of either in a microsecond.
 TimedRun run_of(double operations, double bytes, double us) {
   return {.sizes = {{.name = "a",

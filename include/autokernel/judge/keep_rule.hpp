@@ -25,6 +25,10 @@ struct RunDecision {
 /// is clearly more than 2% slower.
 RunDecision decide(const TimedRun& run);
 
+/// Whether the pairs so far show that a size gains less than 0.5%, and on which side of 2% slower
+/// it lies. More of them would change no decision.
+bool is_settled_without_gain(const SizeTiming& size);
+
 /// See TimedRun::speedup.
 double overall_speedup(const std::vector<SizeTiming>& sizes);
 

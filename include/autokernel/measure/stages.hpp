@@ -29,6 +29,8 @@ struct TimingJob {
   std::uint64_t seed = 0;
   bool sustained = false;
   bool times_same_work = false;  ///< Also where both launch the same code with the same plan.
+  /// Whether a size needs no more pairs. It is asked once half of them are taken.
+  bool (*is_settled)(const SizeTiming&) = [](const SizeTiming&) { return false; };
 };
 
 TimedRun time_kernels(const TargetKernels& target, const TimingJob& job, const StageReport& report);
