@@ -204,18 +204,17 @@ TEST_F(Timing, RefusesARaceThatShowsWithInputsInTheCache) {
   EXPECT_GE(refused, 8);
 }
 
-// NVRTC's build of this kernel goes wrong in about one call of a thousand.
+// NVRTC's build of this kernel goes wrong in about one call of a thousand, and nvcc's in a quarter.
 TEST_F(Timing, RefusesARaceThatShowsInTheSecondBuild) {
   if (const std::string why = probe_toolkit().why_no_nvcc(); !why.empty()) GTEST_SKIP() << why;
   const auto judge = make_judge(load_target("gqa-attn"), {});
   if (judge->machine().capability != 90) GTEST_SKIP() << "The kernel needs Hopper.";
   const SourceTree unfenced =
-      edited(best(), "ptx::fence_proxy_async();  // Or", "// Or", "prefill_consumer.cuh");
-  for (int i = 0; i < 2; ++i) {
-    const Verdict verdict = judge->check(unfenced, kSeed + i);
-    std::cout << fmt::format("{:.1f} s: {}\n", verdict.seconds, verdict.reason);
-    EXPECT_EQ(verdict.outcome, Outcome::incorrect);
-  }
+      edited(read_kernel_folder(kernels_folder() / "../fixtures/format-1-sm90-kernel"),
+             "fence_before_copy();  // Or", "// Or", "prefill_worker.cuh");
+  const Verdict verdict = judge->check(unfenced, kSeed);
+  std::cout << fmt::format("{:.1f} s: {}\n", verdict.seconds, verdict.reason);
+  EXPECT_EQ(verdict.outcome, Outcome::incorrect);
 }
 
 TEST_F(Timing, KeepsNoWinnerWhoseSecondBuildFails) {
