@@ -3,10 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 #include <nlohmann/json.hpp>
+#include <thread>
 
 #include "autokernel/support/embedded.hpp"
+#include "autokernel/support/error.hpp"
 #include "autokernel/support/files.hpp"
+#include "autokernel/support/process.hpp"
 #include "autokernel/support/text.hpp"
 #include "templates.hpp"
 
@@ -59,6 +63,30 @@ std::string package_card(const ModelPackage& package) {
   text += "\n\n| Part | Share of a step | Kernel | Speed over PyTorch |\n|---|--:|---|--:|\n";
   for (const PackagePart& part : package.parts) text += part_row(part);
   return text;
+}
+
+/// Not in the worker, which keeps all others off the GPU for as long as it runs.
+void build(const fs::path& root) {
+  constexpr std::string_view kFix =
+      "It needs CMake, nvcc and a C++20 compiler; --no-bench exports without the proof.";
+  const std::string folder = (root / "build").string();
+  const std::string jobs = std::to_string(std::max(1U, std::thread::hardware_concurrency()));
+  using Command = std::vector<std::string>;
+  for (const Command& command : {Command{"cmake", "-S", root.string(), "-B", folder},
+                                 Command{"cmake", "--build", folder, "--parallel", jobs}}) {
+    ProcessResult result;
+    try {
+      result = run_process({.command = command,
+                            .environment = environment_where(std::not_fn(names_key)),
+                            .timeout = Seconds(1800)});
+    } catch (const Error& error) {
+      throw Error("the package cannot be built ({}). {}", error.what(), kFix);
+    }
+    if (result.succeeded()) continue;
+    const std::size_t shown = std::min<std::size_t>(result.errors.size(), 600);
+    throw Error("the package does not build. {} {}", kFix,
+                result.errors.substr(result.errors.size() - shown));
+  }
 }
 
 }  // namespace
@@ -120,6 +148,8 @@ ModelProof prove_package(const ModelPackage& package, const std::string& python,
   const TemporaryFolder folder;
   const fs::path root = fs::absolute(folder.path());
   for (const auto& [path, text] : package_files(package)) write_file(root / path, text);
+  if (options.on_stage) options.on_stage("building the package");
+  build(root);
   const nlohmann::json request = {{"folder", root.string()}, {"name", package.name}};
   return run_python_task({python, "autokernel_torch.prove", package.plan.files, request.dump()},
                          options);

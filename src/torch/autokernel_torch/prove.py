@@ -1,36 +1,18 @@
-"""Builds a model's export, and compares the patched model with the original."""
+"""Compares a model with itself as patched by its export, which has been built."""
 
 import importlib
-import os
-import shutil
-import subprocess
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from .channel import Message, Refusal, Task, serve_task
+from .channel import Message, Task, serve_task
 from .operation import use_device
 from .peers import gpu_us
 from .whole_model import load_model, within_memory
 
 LARGEST_ERROR = 1e30  # JSON has no infinity.
-
-
-def _build(folder: str) -> None:
-    if shutil.which("cmake") is None:
-        raise Refusal("the proof builds the package with CMake. Install it, or pass --no-bench.")
-    jobs = str(len(os.sched_getaffinity(0)))
-    for arguments in ["-B", "build"], ["--build", "build", "--parallel", jobs]:
-        done = subprocess.run(
-            ["cmake", *arguments], cwd=folder, capture_output=True, text=True, check=False
-        )
-        if done.returncode != 0:
-            raise Refusal(
-                "the package does not build. It needs nvcc and a C++20 compiler; --no-bench exports "
-                f"without the proof. {done.stderr[-600:]}"
-            )
 
 
 def _in_graph_us(call: Callable[[], Any]) -> float:
@@ -39,8 +21,6 @@ def _in_graph_us(call: Callable[[], Any]) -> float:
 
 def _prove(request: Message) -> Task:
     device = use_device(torch.device(request["device"]))
-    yield "building the package"
-    _build(request["folder"])
     sys.path.insert(0, request["folder"])
     package = importlib.import_module(request["name"])
     yield "loading the model"
