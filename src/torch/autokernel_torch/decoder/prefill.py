@@ -32,6 +32,9 @@ class Packing:
     def pack(self, padded: Tensor) -> Tensor:
         return torch.cat([padded[rows, padding:].flatten() for rows, padding in self.runs])
 
+    def ends(self, packed: Tensor) -> Tensor:
+        return torch.stack([packed[token] for token in self.last_tokens])
+
     def backends(self) -> contextlib.AbstractContextManager[Any]:
         """cuDNN builds a plan for each new length, which takes longer than most prefills."""
         return sdpa_kernel(UNPLANNED) if len(self.runs) > 1 else contextlib.nullcontext()
@@ -70,8 +73,11 @@ def prefill(
             q, k = code.norm_rope(q, k, cos, sin, layer["q_norm"], layer["k_norm"], model.eps)
         else:
             q, k = code.rope(q, k, cos, sin)
-        x.addmm_(packing.attend(q, k, v, cache), layer["o_weight"].T)
+        attended = packing.attend(q, k, v, cache)
+        if layer is model.layers[-1]:  # Nothing reads its results for the other tokens.
+            x, attended = packing.ends(x), packing.ends(attended)
+        x.addmm_(attended, layer["o_weight"].T)
         normal = code.norm(x, layer["mlp_norm"], model.eps)
         gate, up = (functional.linear(normal, layer[f"{name}_weight"]) for name in ("gate", "up"))
         x.addmm_(code.swiglu(gate, up), layer["down_weight"].T)
-    return torch.stack([x[token] for token in packing.last_tokens])
+    return x
