@@ -9,6 +9,10 @@ with 2 for a usage or environment error.
 from __future__ import annotations
 
 import argparse
+import copy
+import functools
+import gc
+import itertools
 import json
 import statistics
 import sys
@@ -53,7 +57,7 @@ class Bench:
     def __init__(self, name: str, options: argparse.Namespace) -> None:
         self.options = options
         self.device = "cpu" if options.rehearsal else "cuda"
-        self.long, self.short, self.steps = (16, 4, 8) if options.rehearsal else (4096, 32, 128)
+        self.long, self.short, self.steps = (16, 4, 8) if options.rehearsal else (4096, 32, 64)
         shape = (SHAPES[name][0], 2, 32, 48, 2, 1, 64, 64) if options.rehearsal else SHAPES[name]
         self.stored = dict(zip(CONFIG_KEYS, shape), dtype="bfloat16", max_position_embeddings=32768)
         self.config = transformers.AutoConfig.for_model(**self.stored)
@@ -81,69 +85,101 @@ class Bench:
         yield Figure(f"error in {PROVED_STEPS} steps, original over ours", closeness, 1 / AS_CLOSE)
         yield Figure("generate, over its default", proof["original_us"] / proof["patched_us"], 1)
 
-    def milliseconds(self, call: Callable[[], Any], samples: int = 3) -> float:
-        times = []
-        for _ in range(2 + samples):
-            start = time.perf_counter()
-            call()
-            if self.device == "cuda":
-                torch.cuda.synchronize()
-            times.append((time.perf_counter() - start) * 1e3)
-        return statistics.median(times[2:])
-
     def model(self) -> Any:
         with torch.device(self.device):
             model = transformers.AutoModelForCausalLM.from_config(self.config).eval()
         model.generation_config.update(eos_token_id=None, pad_token_id=0)
         return model
 
-    def generate(self, model: Any, lengths: list[int], **more: Any) -> tuple[float, float]:
-        """The milliseconds of the prefill and of a decode step."""
-        slots = torch.arange(max(lengths), 0, -1, device=self.device)
+    def milliseconds(self, call: Callable[[], Any]) -> float:
+        start = time.perf_counter()
+        call()
+        if self.device == "cuda":
+            torch.cuda.synchronize()
+        return (time.perf_counter() - start) * 1e3
+
+
+class Generation:
+    """model.generate() on left-padded prompts. It has been warmed up."""
+
+    def __init__(self, bench: Bench, model: Any, lengths: list[int], is_ours: bool) -> None:
+        self.bench = bench
+        # Modules of its own on the same weights, so that rivals can take turns.
+        model = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
+        slots = torch.arange(max(lengths), 0, -1, device=bench.device)
         mask = (slots <= slots.new_tensor(lengths)[:, None]).long()
-        ids = torch.randint_like(mask, 1, self.config.vocab_size) * mask
+        ids = torch.randint_like(mask, 1, bench.config.vocab_size) * mask
+        more = {} if is_ours else {"cache_implementation": "static"}
+        if is_ours:
+            bench.package.apply(model)
+        self.run = functools.partial(model.generate, ids, attention_mask=mask, **more)
+        self.step_ms()
+        if is_ours and (said := bench.package.explain(model)) != "the kernels":
+            fail(f"generate() took {said}.")
 
-        def of(count: int) -> float:
-            given = {"attention_mask": mask, "max_new_tokens": count, "do_sample": False, **more}
-            return self.milliseconds(lambda: model.generate(ids, **given))
+    def prefill_ms(self) -> float:
+        return self.bench.milliseconds(lambda: self.run(max_new_tokens=1))
 
-        whole, prefill = of(1 + self.steps), of(1)
-        return prefill, (whole - prefill) / self.steps
+    def step_ms(self) -> float:
+        """The median time from one token's logits to the next's, on the GPU's clock."""
+        on_gpu = self.bench.device == "cuda"
+        marks: list[Any] = []
 
-    def ours(self, model: Any, lengths: list[int]) -> tuple[float, float]:
-        self.package.apply(model)
-        times = self.generate(model, lengths)
-        if self.package.explain(model) != "the kernels":
-            fail(f"generate() took {self.package.explain(model)}.")
-        self.package.undo(model)
-        return times
+        def mark(_: Any, scores: Any) -> Any:
+            marks.append(torch.cuda.Event(enable_timing=True) if on_gpu else time.perf_counter())
+            if on_gpu:
+                marks[-1].record()
+            return scores
+
+        count = 1 + self.bench.steps
+        self.bench.milliseconds(lambda: self.run(max_new_tokens=count, logits_processor=[mark]))
+        pairs = itertools.pairwise(marks)
+        return statistics.median(a.elapsed_time(b) if on_gpu else (b - a) * 1e3 for a, b in pairs)
 
 
-def large_llama(bench: Bench) -> Iterator[Figure]:
-    yield from bench.export(bench.long)
-    lean = bench.milliseconds(lean_step(bench.config, 1, bench.long, bench.device), 9)
-    yield Figure("lean, tokens/s", 1e3 / lean)
+def in_turn(rounds: int, *measures: Callable[[], float]) -> list[float]:
+    """The median of each, so that all find the GPU equally warm."""
+    samples = [[measure() for measure in measures] for _ in range(rounds)]
+    return [statistics.median(own) for own in zip(*samples)]
+
+
+def one_sequence(bench: Bench) -> Iterator[Figure]:
     model = bench.model()
-    prefill, step = bench.ours(model, [bench.long])
-    yield Figure("ours, tokens/s", 1e3 / step)
-    yield Figure("ours, ms of prefill", prefill)
-    yield Figure("decode, over lean", lean / step, 1.1)
-    their_prefill, their_step = bench.generate(model, [bench.long], cache_implementation="static")
+    ours, theirs = (Generation(bench, model, [bench.long], it) for it in (True, False))
+    lean = lean_step(bench.config, 1, bench.long, bench.device)
+    (lean_ms,) = in_turn(9, lambda: bench.milliseconds(lean))
+    step, their_step = in_turn(1, ours.step_ms, theirs.step_ms)
+    prefill, their_prefill = in_turn(7, ours.prefill_ms, theirs.prefill_ms)
+    for name, ms in ("ours", step), ("lean", lean_ms), ("transformers", their_step):
+        yield Figure(f"{name}, tokens/s", 1e3 / ms)
+    yield Figure("decode, over lean", lean_ms / step, 1.1)
     yield Figure("decode, over transformers", their_step / step, 1.6)
+    yield Figure("ours, ms of prefill", prefill)
     yield Figure("prefill, over transformers", their_prefill / prefill, 1.3)
-    padded = [bench.long * row // 8 for row in range(1, 9)]
-    _, step = bench.ours(model, padded)
-    _, their_step = bench.generate(model, padded, cache_implementation="static")
+
+
+def padded_batch(bench: Bench) -> Iterator[Figure]:
+    model, lengths = bench.model(), [bench.long * row // 8 for row in range(1, 9)]
+    ours, theirs = (Generation(bench, model, lengths, it) for it in (True, False))
+    step, their_step = in_turn(1, ours.step_ms, theirs.step_ms)
+    yield Figure("ours, ms of a padded step", step)
     yield Figure("padded decode, over transformers", their_step / step, 1.5)
 
 
-def small_llama(bench: Bench) -> Iterator[Figure]:
-    yield from bench.export(bench.short)
-    yield Figure("ours, tokens/s", 1e3 / bench.ours(bench.model(), [bench.short])[1], 900)
+def short_context(bench: Bench) -> Iterator[Figure]:
+    (step,) = in_turn(3, Generation(bench, bench.model(), [bench.short], True).step_ms)
+    yield Figure("ours, tokens/s", 1e3 / step, 900)
 
 
-def other_model(bench: Bench) -> Iterator[Figure]:
-    yield from bench.export(bench.short)
+def measure(name: str, options: argparse.Namespace) -> Iterator[Figure]:
+    bench = Bench(name, options)
+    yield from bench.export(bench.long if name == "llama-3-8b" else bench.short)
+    races = {"llama-3-8b": [one_sequence, padded_batch], "llama-3.2-1b": [short_context]}
+    for race in races.get(name, []):
+        yield from race(bench)
+        torch.compiler.reset()
+        gc.collect()
+        torch.cuda.empty_cache()  # The next model needs the room.
 
 
 def main() -> int:
@@ -166,14 +202,11 @@ def main() -> int:
     print(f"{card}, PyTorch {torch.__version__}, transformers {transformers.__version__}")
     has_missed = False
     for name in options.models or SHAPES:
-        measure = {"llama-3-8b": large_llama, "llama-3.2-1b": small_llama}.get(name, other_model)
-        for figure in measure(Bench(name, options)):
+        for figure in measure(name, options):
             is_met = figure.value >= figure.least
             has_missed |= not is_met
             goal = f"{'meets' if is_met else 'MISSES'} {figure.least:g}" if figure.least else ""
             print(f"{name:<13} {figure.name:<40} {figure.value:>8.2f}  {goal}", flush=True)
-        torch.compiler.reset()
-        torch.cuda.empty_cache()  # The next model's export needs the room.
     return int(has_missed and not options.rehearsal)
 
 
