@@ -160,14 +160,14 @@ class Server {
   }
 
   std::string handle(const job::RunPython& job) const {
-    wait_for_card(true);
     send_stage({"starting PyTorch", Culprit::machine});
     PythonProcess python(job.python, job.module, job.files);
     auto request = nlohmann::json::parse(job.request);
     request["device"] = torch_device(options_.device);
-    for (;;) {
+    for (bool is_first = true;; is_first = false) {
       const nlohmann::json answer = python.ask(request);
       if (answer.contains("result")) return write_line(answer["result"]);
+      if (is_first) wait_for_card(true);
       send_stage({answer.at("stage").get<std::string>(), Culprit::machine});
     }
   }

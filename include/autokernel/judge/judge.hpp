@@ -132,7 +132,8 @@ struct PythonTask {
   std::string request;  ///< A JSON object. It gains "device", as PyTorch names that.
 };
 
-/// In a worker that has the card to itself. Returns the task's result. Throws Error.
+/// In a worker that has the card to itself from the task's first stage on, so imports belong before
+/// that. Returns the task's result. Throws Error.
 nlohmann::json run_python_task(const PythonTask& task, JudgeOptions options);
 
 /// Compiles and inspects for a compute capability, with no device.

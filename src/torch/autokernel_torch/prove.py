@@ -10,7 +10,7 @@ import torch
 from .channel import Message, Task, serve_task
 from .operation import use_device
 from .peers import gpu_us
-from .whole_model import load_model, within_memory
+from .whole_model import import_model_class, load_model, within_memory
 
 LARGEST_ERROR = 1e30  # JSON has no infinity.
 
@@ -20,10 +20,11 @@ def _in_graph_us(call: Callable[[], Any]) -> float:
 
 
 def _prove(request: Message) -> Task:
-    device = use_device(torch.device(request["device"]))
     sys.path.insert(0, request["folder"])
     package = importlib.import_module(request["name"])
+    import_model_class(package.PLAN["model"])
     yield "loading the model"
+    device = use_device(torch.device(request["device"]))
     with within_memory():
         whole = load_model(package.PLAN["model"], device)
         model, steps = whole.model, whole.steps

@@ -61,6 +61,10 @@ def _refusing(fact: str, fix: str) -> Iterator[None]:
         raise Refusal(f"{fact} ({type(error).__name__}: {said}). {fix}") from None
 
 
+def _loading(source: str) -> contextlib.AbstractContextManager[None]:
+    return _refusing(f"transformers cannot load {source}", "Mend its files, or fetch them again.")
+
+
 def _file_and_entry(source: str) -> tuple[str, str]:
     file, _, entry = source.rpartition(":")
     return (file, entry) if file.endswith(".py") else (source, "")
@@ -199,7 +203,7 @@ def _require_positions(model: Any, tokens: int) -> None:
 
 
 def _from_transformers(source: str, details: dict[str, Any], device: torch.device) -> WholeModel:
-    with _refusing(f"transformers cannot load {source}", "Mend its files, or fetch them again."):
+    with _loading(source):
         model, has_weights = _pretrained(Path(source), details["dtype"], device)
     config, batch, prompt_tokens = model.eval().config, details["batch"], details["prompt_tokens"]
     details["dtype"] = str(model.dtype).removeprefix("torch.")
@@ -230,6 +234,13 @@ def _from_transformers(source: str, details: dict[str, Any], device: torch.devic
         generate = functools.partial(_generate, model, given, torch.ones_like(given))
         generate(1)
     return WholeModel(model, _generating_steps(model, given, details), details, summary, generate)
+
+
+def import_model_class(described: Mapping[str, Any]) -> None:
+    """That takes seconds, and needs no GPU."""
+    if described["kind"] == "transformers" and Path(source := described["source"]).exists():
+        with _loading(source):
+            _model_class(_config(Path(source)))
 
 
 def load_model(described: Mapping[str, Any], device: torch.device) -> WholeModel:

@@ -9,7 +9,7 @@ import torch
 from ..channel import Message, Refusal, Task, serve_task
 from ..decoder.structure import Unsupported
 from ..operation import use_device
-from ..whole_model import WholeModel, load_model, within_memory
+from ..whole_model import WholeModel, import_model_class, load_model, within_memory
 from . import llama_style, modules
 from .account import IDLE, Account, Draft, Limits, Phase, wall_us
 from .trace import trace
@@ -47,8 +47,9 @@ def _untouched(draft: Draft, account: Account) -> list[dict[str, Any]]:
 
 def profile(request: Message) -> Task:
     """The request is a plan's "model", with the device and the built-in targets' limits."""
-    device = use_device(torch.device(request["device"]))
+    import_model_class(request)
     yield "loading the model"
+    device = use_device(torch.device(request["device"]))
     whole = load_model(request, device)
     model, summary = whole.model, whole.summary
     yield "timing the model"

@@ -24,8 +24,10 @@ LEAST_ALLOWED_ERROR = 1e-5
 MOST_RESAMPLES, NUDGE_EVERY = 12, 61
 MOST_SLOWDOWN = 1.02
 WARM_UPS, SAMPLES, ROUNDS = 2, 3, 2
-# A call that takes this long after the first warm-up is steady enough to be timed once.
-LONG_CALL_US = 2e6
+# A call that takes this long needs no warm-up beyond the one that gave its results.
+LONG_CALL_US = 1e6
+# Nor does it need a second round, if the patch wins by this much.
+CLEAR_GAIN = 1.5
 
 
 class StepProof(NamedTuple):
@@ -141,9 +143,9 @@ def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
 
 def wall_clock_us(call: Callable[[], Any]) -> float:
     samples = []
-    for index in range(WARM_UPS + SAMPLES):
+    for _ in range(WARM_UPS + SAMPLES):
         samples.append(_timed(call)[1])
-        if index > 0 and min(samples) > LONG_CALL_US:
+        if min(samples) > LONG_CALL_US:
             return min(samples)
     return statistics.median(samples[WARM_UPS:])
 
@@ -163,6 +165,8 @@ def _race(model: nn.Module, step: Step, time_us: Timer) -> tuple[float, float]:
         original_us = min(original_us, time_us(functools.partial(step, model)))
         with _patched(model):
             patched_us = min(patched_us, time_us(functools.partial(step, model)))
+        if original_us > max(LONG_CALL_US, CLEAR_GAIN * patched_us):
+            break
     return original_us, patched_us
 
 
