@@ -196,10 +196,14 @@ class Generate(unittest.TestCase):
         def lengths(model, is_streamed):
             cache, seen = transformers.DynamicCache(), []
             streamer = mock.Mock(put=lambda _: seen.append(cache.get_seq_length()))
+
+            def go_on_twice(ids, _):
+                if ids.shape[1] == 8:
+                    raise InterruptedError
+                return ids.new_zeros(1, dtype=torch.bool)
+
             stop = mock.patch.object(
-                transformers.MaxLengthCriteria,
-                "__call__",
-                side_effect=[torch.tensor([False], device=DEVICE)] * 2 + [InterruptedError],
+                transformers.MaxLengthCriteria, "__call__", side_effect=go_on_twice
             )
             given = {"past_key_values": cache, "streamer": streamer if is_streamed else None}
             with stop, self.assertRaises(InterruptedError):

@@ -1,6 +1,5 @@
 """What lies around a prefill's products. `profile` writes each as a target."""
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -10,8 +9,11 @@ def norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
 
 
 def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    low, high = heads.chunk(2, -1)
-    return torch.addcmul(heads * cos[:, None], torch.cat((-high, low), -1), sin[:, None])
+    half = heads.shape[-1] // 2
+    turned = heads * cos[:, None]
+    turned[..., :half].addcmul_(heads[..., half:], sin[:, None, :half], value=-1)
+    turned[..., half:].addcmul_(heads[..., :half], sin[:, None, half:])
+    return turned
 
 
 def rope(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:

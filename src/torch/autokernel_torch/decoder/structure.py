@@ -92,7 +92,14 @@ def _windows(config: Any) -> list[int | None]:
 
 def structure_of(model: Any, tensors: Mapping[str, Tensor] | None = None) -> Structure:
     """It goes by names and shapes; equivalence.py checks the rest. `tensors` replace the model's."""
-    tensors = tensors or dict(model.named_parameters(remove_duplicate=False))
+    modules = dict(model.named_modules(remove_duplicate=False))
+    # As named_parameters(), which would take a millisecond more of each call of generate().
+    tensors = tensors or {
+        f"{path}.{name}".lstrip("."): tensor
+        for path, module in modules.items()
+        for name, tensor in module._parameters.items()
+        if tensor is not None
+    }
     config = getattr(model, "config", None)
     paths = layer_paths(tensors, getattr(config, "num_hidden_layers", 1) or 1)
     wanted = {EMBEDDING, NORM, HEAD, *(path for layer in paths for path in layer.values())}
@@ -106,7 +113,7 @@ def structure_of(model: Any, tensors: Mapping[str, Tensor] | None = None) -> Str
     rotary = getattr(model.model, "rotary_emb", None)
     if getattr(rotary, "rope_type", None) not in FIXED_ROPE_TYPES:
         raise Unsupported(f"its RoPE is none of {', '.join(FIXED_ROPE_TYPES)}")
-    epsilons = {vars(part).get("variance_epsilon") for part in model.modules()} - {None}
+    epsilons = {vars(part).get("variance_epsilon") for part in modules.values()} - {None}
     attentions = [layer.self_attn for layer in model.model.layers]
     if any(getattr(it, "layer_idx", index) != index for index, it in enumerate(attentions)):
         raise Unsupported("its layers are not in the order of their layer_idx")
