@@ -71,10 +71,15 @@ class Accumulator : public WarpRows<Element, kRows, kKeys> {
         }
       }
     }
-    copy_out(call, tile, staging, first_row_, lane_);
+    copy_out(call, tile, staging);
   }
 
  protected:
+  // Through a shuffle, or the addresses that follow from it would stay in registers for good.
+  __device__ unsigned fresh_lane() const {
+    return __shfl_sync(~0U, lane_, lane_);
+  }
+
   __device__ float finish(const ak::Call& call, const Tile& tile, int slab, int half) const {
     const int row = row_of(slab, half);
     return finish_row(call, tile.rows.token(row), tile.rows.head(tile.kv_head, row),
@@ -83,8 +88,9 @@ class Accumulator : public WarpRows<Element, kRows, kKeys> {
   }
 
   template <typename Staging>
-  __device__ static void copy_out(const ak::Call& call, Tile tile, const Staging& staging,
-                                  int first_row, unsigned lane) {
+  __device__ void copy_out(const ak::Call& call, Tile tile, const Staging& staging) const {
+    const unsigned lane = fresh_lane();
+    const int first_row = uniform(first_row_);
     __syncwarp();
 #pragma unroll 8
     for (int first = 0; first < kRows * kDataChunks; first += 32) {

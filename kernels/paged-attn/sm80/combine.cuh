@@ -70,18 +70,7 @@ __device__ inline void merge_rows(const ak::Call& call, const Slots& slots, int 
   __syncthreads();
 }
 
-__device__ inline void clear_padding(const ak::Call& call, int used_tokens) {
-  const int crews = gridDim.x * gridDim.y * kCrews;
-  const int crew = (blockIdx.y * gridDim.x + blockIdx.x) * kCrews + threadIdx.x / kShares;
-  for (int row = used_tokens * ak::kQHeads + crew; row < call.tokens * ak::kQHeads; row += crews) {
-    const int token = row / ak::kQHeads;
-    const int head = row % ak::kQHeads;
-    reinterpret_cast<uint2*>(out_row(call, token, head))[threadIdx.x % kShares] = {};
-    if (threadIdx.x % kShares == 0) call.lse[1LL * head * call.tokens + token] = -INFINITY;
-  }
-}
-
-extern "C" __global__ void __launch_bounds__(kThreads, 1)
+extern "C" __global__ void __launch_bounds__(kThreads, 768 / kThreads)
     combine_parts(const __grid_constant__ ak::Call call) {
   const Division division = Division::of(call);
   const int team = blockIdx.x / ak::kKvHeads;

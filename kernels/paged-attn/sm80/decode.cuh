@@ -3,180 +3,155 @@
 // Sequences with a few query rows, which are bound by memory and by latency.
 //
 // Their keys are laid end to end and cut into equal shares, one for each team, however ragged the
-// lengths are. Within a block every warp streams its own keys, with no barrier on the way.
+// lengths are. The loads go on from one sequence to the next without a pause.
 
-#include "accumulator.cuh"
 #include "division.cuh"
+#include "key_stream.cuh"
 #include "walk.cuh"
 
 namespace decode {
 
-constexpr int kWarps = 4;                    // knob: 2 4 8
-constexpr int kWarpKilobytes = 16;           // knob: 8 16 24
-constexpr int kBlocksPerMultiprocessor = 2;  // knob: 1 2 3
-// In rounds, each of which is a step of every warp: the least share, and what starting on a
-// sequence costs. That is at least 1, so that a sequence without keys has an owner too.
-constexpr int kLeastShare = 2;   // knob: 1 2 4
-constexpr int kStartRounds = 1;  // knob: 1 2 4
+constexpr int kMostWarps = 8;
+// Under way on each multiprocessor. More makes the memory slower.
+constexpr int kMostKilobytes = 64;  // knob: 48 64 96
+constexpr int kStepKeys = ak::kHeadDim == 64 ? 32 : 16;
+// More than it has, which leaves registers for a block of `combine` to start beside it.
+constexpr int kThreadsForRegisters = ak::kHeadDim > 128 ? 256 : 384;
 
-constexpr int kRows = 16;
-constexpr int kStepKeys = 16;
-constexpr int kRoundKeys = kWarps * kStepKeys;
-constexpr int kThreads = kWarps * 32;
+using Stream = KeyStream<kStepKeys>;
 
-struct Stage {
-  Matrix<kStepKeys> keys;
-  Matrix<kStepKeys> values;
-};
+// Shared memory holds the queries of two sequences, each warp's stage, and each warp's Partials.
+__host__ __device__ inline int shared_bytes(int warps, int rows) {
+  return 2 * sizeof(Matrix<kRows>) + warps * (sizeof(Stream::Stage) + rows * sizeof(Partial));
+}
 
-constexpr int kStages = larger<int>(kWarpKilobytes * 1024 / sizeof(Stage), 1);
+__host__ __device__ inline int count_warps(const ak::Gpu& gpu, int rows) {
+  int warps = smaller<int>(kMostKilobytes * 1024 / sizeof(Stream::Stage), kMostWarps);
+  while (warps > 1 && shared_bytes(warps, rows) > gpu.shared_bytes_per_block) --warps;
+  return warps;
+}
 
-struct Shared {
-  Matrix<kRows> q;
-  union alignas(128) WarpMemory {
-    Stage stages[kStages];
-    Partial partials[kRows];
-  } warps[kWarps];
-};
-
+// A round is a step of every warp.
 __host__ __device__ inline void divide(const ak::Problem& problem, const ak::Gpu& gpu,
                                        Division& division) {
-  const int blocks = resident_blocks(gpu, sizeof(Shared), kBlocksPerMultiprocessor);
-  const long long most_rounds =
-      1LL * problem.batch * (ak::ceil_div(problem.max_kv_len, kRoundKeys) + kStartRounds);
-  division.decode_teams =
-      smaller<long long>(larger(blocks / ak::kKvHeads, 1), ak::ceil_div(most_rounds, kLeastShare));
   division.decode_rows = smaller(problem.max_q_len * ak::kGroup, kRows);
+  const int round_keys = count_warps(gpu, division.decode_rows) * kStepKeys;
+  const long long most_rounds = 1LL * problem.batch * ak::ceil_div(problem.max_kv_len, round_keys);
+  division.decode_teams =
+      smaller<long long>(larger(gpu.multiprocessors / ak::kKvHeads, 1), most_rounds);
 }
 
-__host__ __device__ inline void launch(const Division& division, ak::Plan& plan) {
-  plan.launch<"decode_attention">(
-      division.config(division.decode_teams * ak::kKvHeads, kThreads, sizeof(Shared)));
+__host__ __device__ inline void launch(const ak::Gpu& gpu, const Division& division,
+                                       ak::Plan& plan) {
+  const int warps = count_warps(gpu, division.decode_rows);
+  plan.launch<"decode_attention">(division.config(division.decode_teams * ak::kKvHeads, 32 * warps,
+                                                  shared_bytes(warps, division.decode_rows)));
 }
 
-// Leaves each warp's part of the keys from `begin` to `end` - 1 in its `partials`.
-__device__ inline void attend(const ak::Call& call, const Tile& tile, int begin, int end,
-                              Shared& shared) {
-  const int warp = ptx::warp_index();
-  const int lane = threadIdx.x % 32;
-  Stage* const stages = shared.warps[warp].stages;
-  begin += warp * kStepKeys;
+// What a team does of one sequence. There is none if it has no rows.
+struct Portion {
+  Run run;
+  int first_team;
+  int parts;
+};
 
-  // Half of the lanes find a step's rows of K, and half its rows of V. Past the last key they find
-  // that one again, which the mask then hides.
-  const auto look_up = [&](int key) {
-    return key < end ? tile.look_up(call, min(key + lane % kStepKeys, end - 1)) : KeyPlace{};
-  };
-  const auto address_of = [&](KeyPlace place) {
-    return reinterpret_cast<uint64_t>(tile.cache_row(call, lane >= kStepKeys, place));
-  };
-  const auto copy = [&](Matrix<kStepKeys>& to, int key, uint64_t address, int first_lane) {
-    if (key < end) {
-      gather_rows<32>(to, [&](int row) {
-        return reinterpret_cast<const Element*>(__shfl_sync(~0U, address, first_lane + row));
-      });
-    }
-    ptx::cp_async_commit_group();
-  };
-
-  // The table is read a step ahead of the copies.
-  KeyPlace places[kStages + 1];
-#pragma unroll
-  for (int stage = 0; stage <= kStages; ++stage)
-    places[stage] = look_up(begin + stage * kRoundKeys);
-  tile.copy_queries<kThreads>(call, shared.q);
-#pragma unroll
-  for (int stage = 0; stage < kStages; ++stage) {
-    const uint64_t address = address_of(places[stage]);
-    copy(stages[stage].keys, begin + stage * kRoundKeys, address, 0);
-    copy(stages[stage].values, begin + stage * kRoundKeys, address, kStepKeys);
+// A team's share of the rounds of all sequences. One without keys has a round too, and so an owner.
+class TeamShare {
+ public:
+  __device__ TeamShare(const ak::Call& call, int team) : call_(call) {
+    const int rounds =
+        uniform(sum_of_units(call.batch, [&](int entry) { return rounds_of(entry); }));
+    share_ = ak::ceil_div(rounds, Division::of(call).decode_teams);
+    round_ = team * share_;
+    end_round_ = min(round_ + share_, rounds);
   }
-  KeyPlace next_place = places[kStages];
-  const ClearKeys clear(call, tile, 0, tile.rows.count, kStepKeys);
-  ptx::cp_async_wait_group<2 * kStages>();
-  __syncthreads();
 
-  Accumulator<kRows, kStepKeys> accumulator(0);
-  int stage = 0;
-#pragma unroll 1
-  for (int key = begin; key < end; key += kRoundKeys) {
-    const int refill_key = key + kStages * kRoundKeys;
-    const uint64_t address = address_of(next_place);
-    next_place = look_up(refill_key + kRoundKeys);
-    ptx::cp_async_wait_group<2 * kStages - 1>();
-    __syncwarp();
-    accumulator.compute_scores(shared.q, stages[stage].keys);
-    __syncwarp();
-    copy(stages[stage].keys, refill_key, address, 0);
-    accumulator.softmax(call, tile, key, clear);
-    ptx::cp_async_wait_group<2 * kStages - 1>();
-    __syncwarp();
-    accumulator.add_pv(stages[stage].values);
-    __syncwarp();
-    copy(stages[stage].values, refill_key, address, kStepKeys);
-    stage = stage + 1 == kStages ? 0 : stage + 1;
+  __device__ Portion next() {
+    if (round_ >= end_round_) return {};
+    const Stretch stretch =
+        walk_.find(round_, call_.batch, [&](int entry) { return rounds_of(entry); });
+    const Tile tile = Tile::of_sequence(call_, stretch.entry, blockIdx.x % ak::kKvHeads);
+    const auto key_at = [&](int round) {
+      return tile.first_key(call_) + (round - stretch.first) * round_keys();
+    };
+    const Run run = {tile, uniform(key_at(round_) + threadIdx.x / 32 * kStepKeys),
+                     uniform(min(key_at(min(end_round_, stretch.end)), tile.end_key(call_)))};
+    round_ = stretch.end;
+    const int first_team = stretch.first / share_;
+    return {run, first_team, (stretch.end - 1) / share_ - first_team + 1};
   }
-  accumulator.store(shared.warps[warp].partials, tile.rows.count);
-}
+
+  __device__ static int round_keys() { return blockDim.x / 32 * kStepKeys; }
+
+ private:
+  __device__ int rounds_of(int sequence) const {
+    const Tile tile = Tile::of_sequence(call_, sequence);
+    const bool is_ours = tile.rows.count > 0 && tile.rows.count <= Division::of(call_).decode_rows;
+    return is_ours ? max(ak::ceil_div<unsigned, unsigned>(tile.keys(call_), round_keys()), 1U) : 0;
+  }
+
+  const ak::Call& call_;
+  Walk walk_ = {};
+  int share_;
+  int round_;
+  int end_round_;
+};
 
 // Merges the warps' parts into the output, or else into a slot.
-__device__ inline void finish(const ak::Call& call, const Tile& tile, const Shared& shared,
-                              Partial* slot) {
-  for (int i = threadIdx.x; i < tile.rows.count * kShares; i += kThreads) {
+__device__ inline void finish(const ak::Call& call, const Portion& portion, int team,
+                              const Partial* partials) {
+  const Division division = Division::of(call);
+  const Slots slots = division.for_decode(call);
+  const Tile& tile = portion.run.tile;
+  const int part = team - portion.first_team;
+  const int first_slot = division.decode_teams + portion.first_team;
+  if (part > 0 && tile.kv_head == 0 && threadIdx.x == 0) {
+    slots.splits[team] = {tile.rows, part, portion.parts, first_slot};
+  }
+  for (int i = threadIdx.x; i < tile.rows.count * kShares; i += blockDim.x) {
     const int row = i / kShares;
     Share share{i % kShares};
-    share.add<kWarps>(
-        kWarps, [&](int warp) -> auto& { return shared.warps[warp].partials[row]; });
-    if (slot != nullptr) {
-      share.store(slot[row]);
+    share.add<kMostWarps>(
+        blockDim.x / 32, [&](int warp) -> auto& {
+          return partials[warp * division.decode_rows + row];
+        });
+    if (portion.parts > 1) {
+      share.store(slots.rows_of(part == 0 ? first_slot : team, tile.kv_head)[row]);
     } else {
       share.write_out(call, tile.rows.token(row), tile.rows.head(tile.kv_head, row));
     }
   }
 }
 
-extern "C" __global__ void __launch_bounds__(kThreads, 1)
+extern "C" __global__ void __launch_bounds__(kThreadsForRegisters, 1)
     decode_attention(const __grid_constant__ ak::Call call) {
   extern __shared__ __align__(128) uint8_t decode_memory[];
-  Shared& shared = *reinterpret_cast<Shared*>(decode_memory);
+  auto* const queries = reinterpret_cast<Matrix<kRows>*>(decode_memory);
+  auto* const stages = reinterpret_cast<Stream::Stage*>(queries + 2);
+  auto* const partials = reinterpret_cast<Partial*>(stages + blockDim.x / 32);
   const Division division = Division::of(call);
-  const Slots slots = division.for_decode(call);
-  const int kv_head = blockIdx.x % ak::kKvHeads;
+  const int warp = ptx::warp_index();
   const int team = blockIdx.x / ak::kKvHeads;
   follow_previous_launch(call);
+  if (blockIdx.x % ak::kKvHeads == 0 && threadIdx.x == 0)
+    division.for_decode(call).splits[team].part = 0;
 
-  const auto rounds_of = [&](int sequence) {
-    const Tile tile = Tile::of_sequence(call, sequence);
-    const bool is_ours = tile.rows.count > 0 && tile.rows.count <= division.decode_rows;
-    return is_ours ? kStartRounds + ak::ceil_div(tile.keys(call), kRoundKeys) : 0;
-  };
-  const int rounds = uniform(sum_of_units(call.batch, rounds_of));
-  const int share = max(ak::ceil_div(rounds, division.decode_teams), kLeastShare);
-  const int end_round = min((team + 1) * share, rounds);
-
-  const bool writes_split = kv_head == 0 && threadIdx.x == 0;
-  if (writes_split) slots.splits[team].part = 0;
-  Walk walk = {};
-  for (int round = team * share; round < end_round;) {
-    const Stretch stretch = walk.find(round, call.batch, rounds_of);
-    const Tile tile = Tile::of_sequence(call, stretch.entry, kv_head);
-    const auto key_at = [&](int at) {
-      const int passed = max(at - stretch.first - kStartRounds, 0) * kRoundKeys;
-      return uniform(min(tile.first_key(call) + passed, tile.end_key(call)));
-    };
-    attend(call, tile, key_at(round), key_at(min(end_round, stretch.end)), shared);
-
-    const int first_team = stretch.first / share;
-    const int parts = (stretch.end - 1) / share - first_team + 1;
-    const int first_slot = division.decode_teams + first_team;
-    if (writes_split && team > first_team) {
-      slots.splits[team] = {tile.rows, team - first_team, parts, first_slot};
-    }
+  TeamShare share(call, team);
+  Portion portion = share.next();
+  if (portion.parts == 0) return;
+  Stream stream(call, stages[warp], TeamShare::round_keys());
+  stream.start(portion.run, queries[0]);
+#pragma unroll 1
+  for (int turn = 0; portion.parts > 0; turn ^= 1) {
+    const Portion next = share.next();
+    if (next.parts > 0) next.run.tile.copy_queries(call, queries[turn ^ 1]);
+    Accumulator<kRows, kStepKeys> accumulator(0);
+    stream.attend(portion.run, next.run, queries[turn], accumulator);
+    __syncthreads();  // The last merge has read the partials.
+    accumulator.store(partials + warp * division.decode_rows, portion.run.tile.rows.count);
     __syncthreads();
-    finish(call, tile, shared,
-           parts == 1 ? nullptr : slots.rows_of(team == first_team ? first_slot : team, kv_head));
-    __syncthreads();
-    round = stretch.end;
+    finish(call, portion, team, partials);
+    portion = next;
   }
 }
 

@@ -29,6 +29,24 @@ __device__ inline Element* out_row(const ak::Call& call, int token, int head) {
   return call.out + (1LL * token * ak::kQHeads + head) * ak::kHeadDim;
 }
 
+// The tokens from `used_tokens` on only pad the batch. All of a launch's threads share them.
+__device__ inline void clear_padding(const ak::Call& call, int used_tokens) {
+  constexpr int kRowThreads = 4;
+  const int thread = (blockIdx.y * gridDim.x + blockIdx.x) * blockDim.x + threadIdx.x;
+  const int row_step = gridDim.x * gridDim.y * blockDim.x / kRowThreads;
+#pragma unroll 1
+  for (int row = used_tokens * ak::kQHeads + thread / kRowThreads; row < call.tokens * ak::kQHeads;
+       row += row_step) {
+    const int token = row / ak::kQHeads;
+    const int head = row % ak::kQHeads;
+    auto* const chunks =
+        reinterpret_cast<uint4*>(out_row(call, token, head)) + thread % kRowThreads;
+#pragma unroll
+    for (int chunk = 0; chunk < kDataChunks; chunk += kRowThreads) chunks[chunk] = {};
+    if (thread % kRowThreads == 0) call.lse[1LL * head * call.tokens + token] = -INFINITY;
+  }
+}
+
 // One thread's four channels of a Partial.
 struct Share {
   // Adds up to kMost parts. Past `count` the last is read again with a scale of 0, so that no load

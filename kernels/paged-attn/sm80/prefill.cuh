@@ -88,7 +88,7 @@ __device__ void attend(const ak::Call& call, Shared<kTileRows>& shared) {
   if (begin < end) {
     const KeyPlace place = look_up(begin);
     next_place = look_up(begin + kBlockKeys);
-    tile.copy_queries<kThreads>(call, shared.q);
+    tile.copy_queries(call, shared.q, kThreads);
     publish(0, place);
     __syncthreads();
     copy(shared.keys, shared.addresses[0]);

@@ -79,18 +79,18 @@ struct Tile {
     return (is_value ? call.v : call.k) + cache_offset(call, is_value, place);
   }
 
-  // Makes one group of copies. Rows past the last are zeros.
-  template <int kThreads, int kRows, template <int> typename Layout>
-  __device__ void copy_queries(const ak::Call& call, Layout<kRows>& to) const {
+  // The whole block starts the copies, which join its next group. Rows past the last are zeros.
+  template <int kRows>
+  __device__ void copy_queries(const ak::Call& call, Matrix<kRows>& to,
+                               int threads = blockDim.x) const {
 #pragma unroll 2
-    for (unsigned i = threadIdx.x; i < kRows * kDataChunks; i += kThreads) {
+    for (unsigned i = threadIdx.x; i < kRows * kDataChunks; i += threads) {
       const int row = i / kDataChunks;
       const int chunk = i % kDataChunks;
       const int source = min(row, rows.count - 1);
       const long long at = call.q_layout.offset(rows.token(source), rows.head(kv_head, source));
       ptx::cp_async_zfill(to.address(row, chunk), call.q + at + chunk * 8, row < rows.count);
     }
-    ptx::cp_async_commit_group();
   }
 
   Rows rows;
@@ -100,10 +100,10 @@ struct Tile {
   int cached;  // The position of the sequence's first query.
 };
 
-// kThreads neighbouring threads start to copy rows that lie anywhere, kRowThreads to a row.
-template <int kThreads, int kRowThreads = kRowChunks, int kRows, template <int> typename Layout,
-          typename AddressOf>
-__device__ void gather_rows(const Layout<kRows>& to, AddressOf address_of) {
+// kThreads neighbouring threads start to copy rows that lie anywhere.
+template <int kThreads, int kRows, typename AddressOf>
+__device__ void gather_rows(const Matrix<kRows>& to, AddressOf address_of) {
+  constexpr int kRowThreads = kRowChunks;
   constexpr int kRowStep = kThreads / kRowThreads;
   const int first_row = threadIdx.x % kThreads / kRowThreads;
   // ptxas puts three idle instructions between a read of shared memory and the next copy.

@@ -10,13 +10,8 @@
 namespace long_sequences {
 
 constexpr int kLargestCluster = 2;  // knob: 1 2
-constexpr int kLeastRows = 17;      // knob: 17 65
 
 constexpr bool kHasWarpgroups = !ak::kFp16 && (ak::kHeadDim == 64 || ak::kHeadDim == 128);
-
-__host__ __device__ inline bool uses_warpgroups(const ak::Problem& problem) {
-  return kHasWarpgroups && problem.max_q_len * ak::kGroup >= kLeastRows;
-}
 
 __host__ __device__ inline int cluster_of(const ak::Problem& problem, const ak::Gpu& gpu) {
   const bool can_share =
@@ -26,7 +21,7 @@ __host__ __device__ inline int cluster_of(const ak::Problem& problem, const ak::
 
 __host__ __device__ inline void divide(const ak::Problem& problem, const ak::Gpu& gpu,
                                        Division& division) {
-  if (!uses_warpgroups(problem)) return prefill::divide(problem, gpu, division);
+  if (!kHasWarpgroups) return prefill::divide(problem, gpu, division);
   const int cluster = cluster_of(problem, gpu);
   prefill::divide_among(gpu.multiprocessors / cluster, cluster * warpgroups::kUsedRows, problem,
                         division);
@@ -35,7 +30,7 @@ __host__ __device__ inline void divide(const ak::Problem& problem, const ak::Gpu
 __host__ __device__ inline void launch(const ak::Problem& problem, const ak::Gpu& gpu,
                                        const Division& division, ak::Plan& plan) {
   using namespace warpgroups;
-  if (!uses_warpgroups(problem)) return prefill::launch(problem, gpu, division, plan);
+  if (!kHasWarpgroups) return prefill::launch(problem, gpu, division, plan);
   plan.add_tensor_map(query_map(problem));
   if (has_pieces(problem)) {
     plan.add_tensor_map(piece_map(ak::Tensor::k, problem.k_layout));

@@ -73,8 +73,7 @@ class WarpgroupAccumulator : public Accumulator<16, kBlockKeys> {
 
   __device__ void write_out(const ak::Call& call, const Tile& tile,
                             Panels<kTileRows>& staging) const {
-    // Through a shuffle, or the addresses that follow from it would stay in registers for good.
-    const unsigned thread = __shfl_sync(~0U, 2 * first_row_ + lane_, lane_);
+    const unsigned lane = fresh_lane();
     const float scales[2] = {finish(call, tile, 0, 0), finish(call, tile, 0, 1)};
 #pragma unroll
     for (int step = 0; step < kDepth; ++step) {
@@ -84,10 +83,9 @@ class WarpgroupAccumulator : public Accumulator<16, kBlockKeys> {
         const float* pair = &slabs_[0].o[8 * step + 2 * i];
         pairs[i] = ptx::cvt_bf16x2(pair[0] * scales[i % 2], pair[1] * scales[i % 2]);
       }
-      ptx::stmatrix_x4(staging.address(thread / 32 * 16 + thread % 16, 2 * step + thread / 16 % 2),
-                       pairs);
+      ptx::stmatrix_x4(staging.address(first_row_ + lane % 16, 2 * step + lane / 16), pairs);
     }
-    copy_out(call, tile, staging, thread / 32 * 16, thread % 32);
+    copy_out(call, tile, staging);
   }
 
   __device__ void pin_scores() {

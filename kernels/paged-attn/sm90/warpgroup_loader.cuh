@@ -37,49 +37,49 @@ __host__ __device__ inline ak::TensorMapConfig piece_map(ak::Tensor tensor,
 class Loader {
  public:
   __device__ Loader(const ak::Call& call, const ak::TensorMaps& maps, Shared& shared, int index)
-      : call_(call), maps_(maps), shared_(shared), stages_to_skip_(index) {}
+      : call_(call), maps_(maps), shared_(shared), index_(index), stage_{index} {}
 
   // Even a tile that sees no key has one block.
   __device__ void run() {
+    int step = index_;  // Within a tile: its first K, its first V, and so on.
 #pragma unroll 1
     for (unsigned turn = 0;; ++turn) {
       const prefill::Work& work = shared_.work.wait_for(turn);
       if (uniform(work.parts) == 0) return;
       const int begin = uniform(work.begin);
-      const int blocks = max(ak::ceil_div(uniform(work.end) - begin, kBlockKeys), 1);
+      const int end = uniform(work.end);
+      const int blocks = max(ak::ceil_div(end - begin, kBlockKeys), 1);
+      const int drawing_step = 2 * max(blocks - 1 - kDrawAhead, 0);
+      // The slots that none of the sequence's queries sees may hold NaN.
+      const int first_held = uniform(work.tile.cached) - call_.window_left;
+      const int end_of_pieces = uniform(work.tile.kv_len) & -kPieceKeys;
 #pragma unroll 1
-      for (int step = 0; step < 2 * blocks; ++step, stage_.advance()) {
-        if (stages_to_skip_-- > 0) continue;
-        stages_to_skip_ = kLoaderWarps - 1;
-        load(work, begin + step / 2 * kBlockKeys, step % 2 == 1);
-        if (step == 2 * max(blocks - 1 - kDrawAhead, 0) && lane_ == 0) {
-          ptx::mbarrier_arrive(shared_.nears_end);
+      for (; step < 2 * blocks; step += kLoaderWarps) {
+        const int key = begin + step / 2 * kBlockKeys;
+        if (has_pieces_ && key >= first_held && min(key + kBlockKeys, end) <= end_of_pieces) {
+          copy_pieces(work.tile, key, end, step % 2 == 1);
+        } else {
+          gather(work.tile, key, max(first_held, key), end, step % 2 == 1);
         }
+        if (step == drawing_step && lane_ == 0) ptx::mbarrier_arrive(shared_.nears_end);
+        stage_.advance(kLoaderWarps);
       }
+      step -= 2 * blocks;
     }
   }
 
  private:
-  __device__ void load(const prefill::Work& work, int key, bool is_value) {
-    // The slots before that of the sequence's first query's first key, and after the last, are
-    // junk.
-    const int first_held = work.tile.cached - call_.window_left;
-    const int pieces_end = min(key + kBlockKeys, (work.end + kPieceKeys - 1) & -kPieceKeys);
-    if (uniform(has_pieces(call_) && key >= first_held && pieces_end <= work.tile.kv_len)) {
-      copy_pieces(work, key, is_value);
-    } else {
-      gather(work, key, is_value, first_held);
-    }
-  }
-
   // A lane copies one panel of one piece, for all of the cluster. Outside the map, TMA gives zeros.
-  __device__ void copy_pieces(const prefill::Work& work, int key, bool is_value) {
+  __device__ void copy_pieces(const Tile& tile, int key, int end, bool is_value) {
     const int blocks = __clusterSizeInBlocks();
     const int panel = lane_ % kPanels;
     const int row = (lane_ / kPanels * blocks + __clusterRelativeBlockRank()) * kPieceKeys;
     int start = -1;
-    if (row < kBlockKeys && key + row < work.end) {
-      start = work.tile.cache_offset(call_, is_value, work.tile.look_up(call_, key + row)) / 8;
+    if (row < kBlockKeys && key + row < end) {
+      const KeyPlace place = tile.look_up(call_, key + row);
+      start = (is_value ? tile.cache_offset(call_, true, place)
+                        : tile.cache_offset(call_, false, place)) >>
+              3;
     }
     ptx::Mbarrier& full = wait_for_room();
     if (lane_ == 0) ptx::mbarrier_arrive_expect_tx(full, sizeof(Panels<kBlockKeys>));
@@ -91,29 +91,44 @@ class Loader {
     __syncwarp();
   }
 
-  // A lane finds one row in each 32, and eight lanes copy it. Rows that hold no key become zeros.
-  __device__ void gather(const prefill::Work& work, int key, bool is_value, int first_held) {
+  // A lane finds one row in each 32, and eight lanes copy it. Those outside `first` to `end` - 1
+  // become zeros.
+  __device__ void gather(const Tile& tile, int key, int first, int end, bool is_value) {
     constexpr int kRuns = kBlockKeys / 32;
-    const Element* own_rows[kRuns] = {};
+    KeyPlace places[kRuns] = {};
+    if (first < end) {
 #pragma unroll
-    for (int run = 0; run < kRuns; ++run) {
-      const int own_key = key + 32 * run + lane_;
-      if (own_key < first_held || own_key >= work.end) continue;
-      own_rows[run] = work.tile.cache_row(call_, is_value, work.tile.look_up(call_, own_key));
+      for (int run = 0; run < kRuns; ++run) {
+        places[run] = tile.look_up(call_, min(max(key + 32 * run + lane_, first), end - 1));
+      }
     }
-    ptx::Mbarrier& full = wait_for_room();
-    const Panels<kBlockKeys>& stage = shared_.stages[stage_.index];
+    uint64_t own_rows[kRuns];
 #pragma unroll
-    for (int run = 0; run < kRuns; ++run) {
-#pragma unroll 4
-      for (int row = lane_ / 8; row < 32 + lane_ / 8; row += 4) {
-        const auto* from = reinterpret_cast<const Element*>(
-            __shfl_sync(~0U, reinterpret_cast<uint64_t>(own_rows[run]), row));
+    for (int run = 0; run < kRuns; ++run)
+      own_rows[run] = reinterpret_cast<uint64_t>(tile.cache_row(call_, is_value, places[run]));
+
+    ptx::Mbarrier& full = wait_for_room();
+    const int first_row = lane_ / 8;
+    const unsigned from_first = key + first_row - first;
+    const unsigned held = max(end - first, 0);
+    const Panels<kBlockKeys>& stage = shared_.stages[stage_.index];
+    const uint32_t to[2] = {stage.address(first_row, lane_ % 8),
+                            stage.address(first_row + 4, lane_ % 8)};
+#pragma unroll
+    for (int row = 0; row < kBlockKeys; row += 16) {
+      const uint4* from[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        from[i] = reinterpret_cast<const uint4*>(
+                      __shfl_sync(~0U, own_rows[row / 32], first_row + row % 32 + 4 * i)) +
+                  lane_ % 8;
+      }
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
 #pragma unroll
         for (int panel = 0; panel < kPanels; ++panel) {
-          const int chunk = 8 * panel + lane_ % 8;
-          ptx::cp_async_ignore_src(stage.address(32 * run + row, chunk), from + 8 * chunk,
-                                   from == nullptr);
+          ptx::cp_async_ignore_src(to[i % 2] + (panel * kBlockKeys + row + i / 2 * 8) * 128,
+                                   from[i] + 8 * panel, from_first + row + 4 * i >= held);
         }
       }
     }
@@ -134,7 +149,8 @@ class Loader {
   const ak::TensorMaps& maps_;
   Shared& shared_;
   const int lane_ = threadIdx.x % 32;
-  int stages_to_skip_;
+  const bool has_pieces_ = has_pieces(call_);
+  const int index_;
   Cursor stage_;
 };
 

@@ -66,9 +66,10 @@ struct Handover {
 // Where a side is in the ring of stages.
 struct Cursor {
   // Returns where it was.
-  __device__ Cursor advance() {
+  __device__ Cursor advance(int steps = 1) {
     const Cursor before = *this;
-    if (++index == kStages) *this = {0, parity ^ 1};
+    index += steps;
+    if (index >= kStages) *this = {index - kStages, parity ^ 1};
     return before;
   }
 

@@ -1,0 +1,1 @@
+../sm80/key_stream.cuh

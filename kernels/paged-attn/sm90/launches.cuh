@@ -1,0 +1,1 @@
+../sm80/launches.cuh
