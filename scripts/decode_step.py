@@ -10,8 +10,8 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import statistics
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -55,30 +55,56 @@ def filled_cache(model: Any, kernel: Any, is_static: bool, lengths: list[int]) -
     return cache
 
 
-def busy_us(profile: Any, device_type: str) -> float:
-    """A kernel that starts early overlaps the one that it waits for, so spans are not just added."""
-    events = [e for e in profile.events() if e.device_type.name.lower() == device_type]
-    total = reached = 0.0
-    for start, end in sorted((e.time_range.start, e.time_range.end) for e in events):
-        total += max(end - max(start, reached), 0)
-        reached = max(reached, end)
-    return total
+@dataclass
+class Recording:
+    profile: Any  # Of all timed steps.
+    device_type: str
+    logits: torch.Tensor  # Of the last.
+
+    def step_ms(self) -> float:
+        """A kernel that starts early overlaps the one that it waits for, so spans are not added."""
+        spans = sorted(
+            (e.time_range.start, e.time_range.end)
+            for e in self.profile.events()
+            if e.device_type.name == self.device_type
+        )
+        total = reached = 0.0
+        for start, end in spans:
+            total += max(end - max(start, reached), 0)
+            reached = max(reached, end)
+        return total / TIMED_STEPS / 1e3
 
 
-def time_steps(model: Any, call: Any, cache: Any, lengths: list[int]) -> tuple[float, torch.Tensor]:
-    """The median step's microseconds, and the last one's logits."""
+@torch.no_grad()
+def record_steps(model: Any, call: Any, cache: Any, lengths: list[int]) -> Recording:
     keys = torch.tensor(lengths, device=model.device)[:, None]
     columns = torch.arange(max(lengths) + WARM_UP_STEPS + TIMED_STEPS, device=model.device)
     mask = columns >= max(lengths) - keys
-    samples = []
-    for step in range(WARM_UP_STEPS + TIMED_STEPS):
+
+    def take(step: int) -> torch.Tensor:
         # A static cache's mask keeps its size, so that nothing is compiled again.
         seen = mask if cache.is_compileable else mask[:, : max(lengths) + step + 1]
         arguments = {"input_ids": keys % 61, "attention_mask": seen, "position_ids": keys + step}
-        with torch.profiler.profile() as profile:
-            logits = call(**arguments, past_key_values=cache).logits.float().cpu()
-        samples.append(busy_us(profile, model.device.type))
-    return statistics.median(samples[WARM_UP_STEPS:]), logits
+        return call(**arguments, past_key_values=cache).logits.cpu()
+
+    for step in range(WARM_UP_STEPS):
+        take(step)
+    activity = getattr(torch.profiler.ProfilerActivity, model.device.type.upper())
+    with torch.profiler.profile(activities=[activity]) as profile:
+        logits = [take(WARM_UP_STEPS + step) for step in range(TIMED_STEPS)]
+    return Recording(profile, model.device.type.upper(), logits[-1].float())
+
+
+def record_cases(model: Any, kernel: Any, ours: str, compiles: bool) -> dict[str, list[Recording]]:
+    """For each case, SDPA's steps and then ours."""
+    recordings: dict[str, list[Recording]] = {case: [] for case in CASES}
+    for implementation in "sdpa", ours:
+        model.set_attn_implementation(implementation)
+        for case, (is_static, lengths) in CASES.items():
+            call = torch.compile(model, fullgraph=True) if compiles and is_static else model
+            cache = filled_cache(model, kernel, is_static, lengths)
+            recordings[case].append(record_steps(model, call, cache, lengths))
+    return recordings
 
 
 def main() -> int:
@@ -102,22 +128,11 @@ def main() -> int:
 
     print("| Step | SDPA, ms | Ours, ms | Share | Logits differ by |\n|---|--:|--:|--:|--:|")
     agrees = True
-    for case, (is_static, lengths) in CASES.items():
-        results = []
-        for implementation in "sdpa", ours:
-            model.set_attn_implementation(implementation)
-            call = (
-                torch.compile(model, fullgraph=True) if arguments.compile and is_static else model
-            )
-            with torch.no_grad():
-                cache = filled_cache(model, kernel, is_static, lengths)
-                results.append(time_steps(model, call, cache, lengths))
-        (sdpa_us, expected), (us, logits) = results
-        difference = float((logits - expected).norm() / expected.norm())
+    for case, (sdpa, own) in record_cases(model, kernel, ours, arguments.compile).items():
+        difference = float((own.logits - sdpa.logits).norm() / sdpa.logits.norm())
         agrees &= difference <= TOLERANCE
-        print(
-            f"| {case} | {sdpa_us / 1e3:.2f} | {us / 1e3:.2f} | {us / sdpa_us:.2f} | {difference:.1%} |"
-        )
+        sdpa_ms, ms = sdpa.step_ms(), own.step_ms()
+        print(f"| {case} | {sdpa_ms:.2f} | {ms:.2f} | {ms / sdpa_ms:.2f} | {difference:.1%} |")
     print(f"\n{kernel.usage()}")
     return 0 if agrees and not kernel.usage().fallbacks else 1
 

@@ -136,7 +136,10 @@ def measure(batch: Batch, peers: list[str], is_sustained: bool) -> tuple[dict[st
 
 
 def scaled_flash_us(kernel: Any, size_name: str, times: dict[str, float]) -> float | None:
-    """FlashAttention-3 has no wheel. Its recorded time, scaled by that of a peer that did run."""
+    """FlashAttention-3 has no wheel. Its recorded time, shortened if a peer that did run has gained.
+
+    It is never lengthened: the recorded peer may have had a cache without pages in prefill.
+    """
     record = json.loads(Path(__file__).with_name("paged_recorded.json").read_text())
     setting = [kernel.Q_HEADS, kernel.KV_HEADS, kernel.HEAD_DIM]
     row = record["us"].get(size_name)
@@ -146,7 +149,9 @@ def scaled_flash_us(kernel: Any, size_name: str, times: dict[str, float]) -> flo
         or record["card"] not in torch.cuda.get_device_name()
     ):
         return None
-    return float(row[FLASH] * times["FI fa2"] / row["FI fa2"]) if "FI fa2" in times else None
+    return (
+        float(row[FLASH] * min(times["FI fa2"] / row["FI fa2"], 1)) if "FI fa2" in times else None
+    )
 
 
 def compare(
@@ -161,7 +166,7 @@ def compare(
         f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}. Kernel {card['origin']} "
         f"({kernel.KERNEL_HASH[:12]}), {kernel.Q_HEADS}/{kernel.KV_HEADS} heads of size "
         f"{kernel.HEAD_DIM}, causal with no window.\n{describe_method(is_sustained)} FI is "
-        "FlashInfer. A star marks a recorded time, scaled by FI fa2's.\n\n"
+        "FlashInfer. A star marks a recorded time, shortened where FI fa2 beat its own.\n\n"
         f"| Size | Ours | {' | '.join(PEERS)} | Over the best |\n|---|{'--:|' * (len(PEERS) + 2)}"
     )
     ratios, wrong = {}, []
