@@ -34,10 +34,11 @@ std::optional<std::string> Allowance::used_up(const Journal& journal) const {
 
 std::string Allowance::announcement(const Journal& journal, bool knows_cost) const {
   return fmt::format(
-      "\nReplies left for this experiment: {}{}. A reply may hold several calls. You are warned "
+      "\nReplies left for this experiment: {}{}. A reply holds at most {} calls. You are warned "
       "before the end, and at the end the working copy is judged as it stands.\n",
       turns - turns_used(journal),
-      knows_cost ? fmt::format(", within ${:.2f} of tokens", usd - usd_used(journal)) : "");
+      knows_cost ? fmt::format(", within ${:.2f} of tokens", usd - usd_used(journal)) : "",
+      kCallsPerReply);
 }
 
 std::string Allowance::warning(const Journal& journal, double turn_usd) const {

@@ -5,15 +5,13 @@
 #include <algorithm>
 #include <span>
 
+#include "autokernel/agent/allowance.hpp"
 #include "autokernel/conversation/thinking.hpp"
 #include "autokernel/edit/edit.hpp"
 #include "autokernel/support/text.hpp"
 
 namespace autokernel {
 namespace {
-
-/// Of one reply. Each may take the card for seconds, and adds to every later prompt.
-constexpr std::ptrdiff_t kMostCalls = 16;
 
 /// What stands in for a hypothesis that the model never gave.
 std::string first_words(const Exchange& exchange) {
@@ -27,8 +25,8 @@ std::string first_words(const Exchange& exchange) {
 /// Why this call of the turn and those after it must not run, if so.
 std::optional<std::string> bars_call(const Turn& turn, const ToolCall& call) {
   const std::span earlier(turn.calls.data(), &call);
-  if (std::ssize(earlier) >= kMostCalls)
-    return fmt::format("a reply may hold {} calls", kMostCalls);
+  if (earlier.size() >= Allowance::kCallsPerReply)
+    return fmt::format("a reply may hold {} calls", Allowance::kCallsPerReply);
   // A server that knows a model's calls but not its thinking takes calls out of that too.
   if (!without_thinking(turn.text)) return "the call stands inside your thinking. Close that first";
   // The kernel may have only part of the change that is described.

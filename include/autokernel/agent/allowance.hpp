@@ -9,6 +9,9 @@ namespace autokernel {
 
 /// What one experiment may use, its repairs included.
 struct Allowance {
+  /// Each call may take the card for seconds, and adds to every later prompt.
+  static constexpr std::size_t kCallsPerReply = 16;
+
   int turns = 30;  ///< Replies, if the model has tools. 0 gives it none.
   double usd = 5;  ///< No request starts once this is spent.
 
