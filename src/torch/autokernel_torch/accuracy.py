@@ -38,11 +38,12 @@ class Findings:
     wrong_tensors: list[str] = field(default_factory=list)
 
     def add(self, name: str, shares: torch.Tensor) -> None:
-        self.worst = max(self.worst, float(shares.max()))
+        worst = float(shares.max())
+        self.worst = max(self.worst, worst)
         self.rows += len(shares)
-        wrong = (shares > 1).nonzero().flatten()
-        if len(wrong) == 0:
+        if worst <= 1:
             return
+        wrong = (shares > 1).nonzero().flatten()
         self.wrong_rows += len(wrong)
         self.first_wrong = min(self.first_wrong, (int(wrong[0]) + 0.5) / len(shares))
         self.last_wrong = max(self.last_wrong, (int(wrong[-1]) + 0.5) / len(shares))
@@ -59,6 +60,11 @@ def as_rows(tensor: torch.Tensor) -> torch.Tensor:
 
 def _norms(rows: torch.Tensor) -> torch.Tensor:
     return torch.linalg.vector_norm(rows, dim=1, keepdim=True)
+
+
+def _distances(values: torch.Tensor, precise: torch.Tensor) -> torch.Tensor:
+    """PyTorch widens all but fp8 as it subtracts."""
+    return (precise - (values.double() if values.element_size() == 1 else values)).abs_()
 
 
 class Allowance:
@@ -99,35 +105,34 @@ class Allowance:
     def _float_shares(
         self, found: torch.Tensor, rows: slice, budget: Budget | None
     ) -> torch.Tensor:
-        found, eager, precise = found.double(), self.eager[rows].double(), self.precise[rows]
-        limits = torch.finfo(self.eager.dtype)
+        """On a GPU this is half of a trial's time, so it makes as few passes as it can."""
+        eager, precise = self.eager[rows], self.precise[rows].double()
+        limits = torch.finfo(eager.dtype)
+        error, noise, size = _distances(found, precise), _distances(eager, precise), precise.abs()
         # Where PyTorch itself overflows or gives NaN, there is nothing to be as accurate as.
-        is_judged = eager.isfinite() & (precise.abs() <= limits.max * (1 - 2 * limits.eps))
-        if self.eager.element_size() == 1:
-            is_judged = eager.isfinite() & precise.isfinite()  # Its largest value is in daily use.
-        is_mask = precise.isinf() & (eager == precise)
-        is_broken = (is_judged & ~found.isfinite()) | (is_mask & (found != precise))
-        error, noise, size = (
-            torch.where(is_judged, values.abs(), 0)
-            for values in (found - precise, eager - precise, precise)
-        )
+        is_judged = noise < math.inf
+        if eager.element_size() > 1:  # The largest fp8 is in daily use.
+            is_judged &= size <= limits.max * (1 - 2 * limits.eps)
+        if not is_judged.all():
+            is_mask = precise.isinf() & (eager.double() == precise)
+            error, noise, size = (torch.where(is_judged, each, 0) for each in (error, noise, size))
+            error.masked_fill_(is_mask & (found.double() != precise), math.inf)
         # fp32 arithmetic may flush its own denormals, and so also bf16's.
         least = max(limits.smallest_normal * limits.eps / 2, 2.0**-120)
-        rounding = (rounding_error(self.eager.dtype) * size).clamp_(min=least)
-        noise = noise.maximum(self.slack * size).maximum(rounding / 2)
+        rounding = rounding_error(eager.dtype)
+        noise.clamp_(min=(max(self.slack, rounding / 2) * size).clamp_(min=least / 2))
         norm = self.norm[rows].maximum(_norms(noise))
         if self.peak is not None:
-            noise = noise.maximum(self.peak[rows])
-        per_value = 3 * noise.maximum(rounding) + 6 * norm / math.sqrt(found.shape[1])
-        if budget:
-            per_value = per_value.maximum(budget.atol + budget.rtol * size)
-        shares = (error / per_value).amax(1)
+            noise.clamp_(min=self.peak[rows])
+        per_value = (rounding * size).clamp_(min=least).clamp_(min=noise)
+        per_value = torch.add(6 / math.sqrt(size.shape[1]) * norm, per_value, alpha=3)
         per_row = 2 * norm + 4 * noise.amax(1, keepdim=True)
         if budget:
-            per_row = per_row.maximum(_norms(budget.atol + budget.rtol * size))
-        shares = shares.maximum((_norms(error) / per_row).flatten())
+            budgeted = budget.atol + budget.rtol * size
+            per_value, per_row = per_value.maximum(budgeted), per_row.maximum(_norms(budgeted))
+        shares = (error / per_value).amax(1).maximum((_norms(error) / per_row).flatten())
         shares = shares.nan_to_num_(LARGEST_SHARE).clamp_(max=LARGEST_SHARE)
-        return torch.where(is_broken.any(1), math.inf, shares)
+        return torch.where(error.amax(1) < math.inf, shares, math.inf)
 
 
 def _allows_tf32(backend: Any) -> bool:
