@@ -108,6 +108,7 @@ TEST_P(EachProtocol, AConfusedModelGetsErrorsAndHarmsNothing) {
             fmt::format("{}\n", confused.size()));
   EXPECT_EQ(output_of("grep -c '^Not run: a reply may' r/experiments/0001/conversation.md"),
             "184\n");
+  EXPECT_THAT(request(0).user, HasSubstr("at most 16 calls"));
   EXPECT_THAT(request(2).answer, Not(HasSubstr("Replies left")));
   EXPECT_THAT(request(5).answer, HasSubstr("Replies left for this experiment: 1."));
   EXPECT_EQ(experiment(1).status, Status::model_error);
