@@ -6,13 +6,14 @@
 
 #include <autokernel/ptx/sm80.cuh>
 
-// Leaves fp32 room for 2^20 keys with values up to 2^80.
-constexpr float kLargestP = 0x1p20f;
+// Leaves fp32 room for 2^20 keys with values up to 2^80. fp16 itself ends before 2^16.
+template <typename Element>
+constexpr float kLargestP = ptx::kIsBf16<Element> ? 0x1p20f : 0x1p15f;
 
 // For the two rows that a thread has a share in. Packed in pairs, an accumulator is already the A
 // operand of the next MMA. `before_second_half` runs before p[kSteps / 2] is written. Returns
 // whether the whole warp's P is small enough to use.
-template <int kCount, int kSteps, typename Action>
+template <typename Element = __nv_bfloat16, int kCount, int kSteps, typename Action>
 __device__ bool compute_trusted_p(const float (&scores)[kCount], float scale, const float (&max)[2],
                                   uint32_t (&p)[kSteps][4], float (&sums)[2],
                                   Action before_second_half) {
@@ -34,11 +35,11 @@ __device__ bool compute_trusted_p(const float (&scores)[kCount], float scale, co
       ptx::pin(pairs[done].y);
       const float sum = pairs[done].x + pairs[done].y;
       sums[done % 2] = done < 2 ? sum : sums[done % 2] + sum;
-      p[done / 4][done % 4] = ptx::cvt_bf16x2(pairs[done].x, pairs[done].y);
+      p[done / 4][done % 4] = ptx::pack<Element>(pairs[done].x, pairs[done].y);
       ptx::pin(sums[done % 2]);
       ptx::pin(p[done / 4][done % 4]);
     }
     if (i >= kLead - 1 && i < kPairs) ptx::pmevent();
   }
-  return !__any_sync(~0U, sums[0] + sums[1] > kLargestP);
+  return !__any_sync(~0U, sums[0] + sums[1] > kLargestP<Element>);
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// On Hopper, prefill goes to the warpgroup MMA where that has the type and the head size.
+// On Hopper, prefill goes to the warpgroup MMA if a head is one or two whole panels.
 
 #include "prefill.cuh"
 #include "warpgroup_consumer.cuh"
@@ -11,7 +11,7 @@ namespace long_sequences {
 
 constexpr int kLargestCluster = 2;  // knob: 1 2
 
-constexpr bool kHasWarpgroups = !ak::kFp16 && (ak::kHeadDim == 64 || ak::kHeadDim == 128);
+constexpr bool kHasWarpgroups = ak::kHeadDim == 64 || ak::kHeadDim == 128;
 
 __host__ __device__ inline int cluster_of(const ak::Problem& problem, const ak::Gpu& gpu) {
   const bool can_share =

@@ -24,7 +24,8 @@ class WarpgroupAccumulator : public Accumulator<16, kBlockKeys> {
   __device__ void issue_scores(const Panels<kBlockKeys>& keys) {
 #pragma unroll
     for (int step = 0; step < kDepth; ++step) {
-      ptx::wgmma_rs(slabs_[0].scores, queries_[step], keys.descriptor(0, step), step > 0);
+      ptx::wgmma_rs</*kTransB=*/false, Element>(slabs_[0].scores, queries_[step],
+                                                keys.descriptor(0, step), step > 0);
     }
     ptx::wgmma_commit_group();
   }
@@ -33,8 +34,8 @@ class WarpgroupAccumulator : public Accumulator<16, kBlockKeys> {
   __device__ void issue_pv(const Panels<kBlockKeys>& values) {
 #pragma unroll
     for (int key = kFirstKey; key < kEndKey; key += 16) {
-      ptx::wgmma_rs</*kTransB=*/true>(slabs_[0].o, slabs_[0].p[key / 16], values.descriptor(key, 0),
-                                      key > 0 || has_o_);
+      ptx::wgmma_rs</*kTransB=*/true, Element>(slabs_[0].o, slabs_[0].p[key / 16],
+                                               values.descriptor(key, 0), key > 0 || has_o_);
     }
     ptx::wgmma_commit_group();
     has_o_ = true;
@@ -51,9 +52,10 @@ class WarpgroupAccumulator : public Accumulator<16, kBlockKeys> {
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      slab.max[half] = fmaxf(ptx::quad_max(highest[half]) * logit_scale(call), kNoLogit);
+      slab.max[half] =
+          fmaxf(ptx::quad_max(highest[half]) * logit_scale(call) - kLeastLag, kNoLogit);
     }
-    compute_trusted_p(slab.scores, logit_scale(call), slab.max, slab.p, slab.sum, [] {});
+    compute_trusted_p<Element>(slab.scores, logit_scale(call), slab.max, slab.p, slab.sum, [] {});
     has_o_ = false;
   }
 
@@ -64,7 +66,8 @@ class WarpgroupAccumulator : public Accumulator<16, kBlockKeys> {
     Slab& slab = slabs_[0];
     cap_and_mask(call, tile, first_key, clear);
     float sums[2];
-    if (!compute_trusted_p(slab.scores, logit_scale(call), slab.max, slab.p, sums, finish_pv)) {
+    if (!compute_trusted_p<Element>(slab.scores, logit_scale(call), slab.max, slab.p, sums,
+                                    finish_pv)) {
       return slab.compute_p(logit_scale(call));
     }
     slab.sum[0] += sums[0];
@@ -81,7 +84,7 @@ class WarpgroupAccumulator : public Accumulator<16, kBlockKeys> {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const float* pair = &slabs_[0].o[8 * step + 2 * i];
-        pairs[i] = ptx::cvt_bf16x2(pair[0] * scales[i % 2], pair[1] * scales[i % 2]);
+        pairs[i] = ptx::pack<Element>(pair[0] * scales[i % 2], pair[1] * scales[i % 2]);
       }
       ptx::stmatrix_x4(staging.address(first_row_ + lane % 16, 2 * step + lane / 16), pairs);
     }

@@ -36,6 +36,6 @@ fi
 export PYTORCH_NO_CUDA_MEMORY_CACHING=1 PAGED_CASES=6
 for tool in memcheck racecheck synccheck; do
   compute-sanitizer --tool "$tool" --error-exitcode 1 \
-    --kernel-name 'regex=decode_attention|_tiles|combine_parts' \
+    --kernel-name 'regex=decode_attention|decode_by_clusters|_tiles|combine_parts' \
     "$python" -m unittest test_varlen.Varlen.test_drawn_batches test_varlen.Varlen.test_split_keys
 done

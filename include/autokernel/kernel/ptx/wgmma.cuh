@@ -59,6 +59,13 @@ namespace detail {
                           ",%120,%121,%122,%123,%124,%125,%126,%127"
 
 // After the width come the numbers of the seven operands that follow the accumulator's.
+#define PTX_FROM_REGISTERS(types, n, i0, i1, i2, i3, i4, i5, i6)                                   \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #i5 ", 0;\n"                                     \
+               "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32" types " {" PTX_N##n "}, "          \
+               "{%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", p, 1, 1, %" #i6 "; }"          \
+               : PTX_D##n                                                                          \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{accumulate}),         \
+                 "n"(int{kTransB}))
 #define PTX_WGMMA(n, i0, i1, i2, i3, i4, i5, i6)                                                   \
   template <bool kTransB>                                                                          \
   __device__ void wgmma(float (&d)[n / 2], uint64_t a, uint64_t b, bool accumulate) {              \
@@ -68,14 +75,10 @@ namespace detail {
                  : PTX_D##n                                                                        \
                  : "l"(a), "l"(b), "r"(int{accumulate}), "n"(int{kTransB}));                       \
   }                                                                                                \
-  template <bool kTransB>                                                                          \
+  template <bool kTransB, bool kFp16>                                                              \
   __device__ void wgmma(float (&d)[n / 2], const uint32_t (&a)[4], uint64_t b, bool accumulate) {  \
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #i5 ", 0;\n"                                   \
-                 "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" PTX_N##n "}, "       \
-                 "{%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", p, 1, 1, %" #i6 "; }"        \
-                 : PTX_D##n                                                                        \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{accumulate}),       \
-                   "n"(int{kTransB}));                                                             \
+    if constexpr (kFp16) PTX_FROM_REGISTERS(".f16.f16", n, i0, i1, i2, i3, i4, i5, i6);            \
+    else PTX_FROM_REGISTERS(".bf16.bf16", n, i0, i1, i2, i3, i4, i5, i6);                          \
   }
 // clang-format on
 
@@ -99,10 +102,10 @@ __device__ void wgmma_ss(float (&d)[kCount], uint64_t a, uint64_t b, bool accumu
   detail::wgmma<kTransB>(d, a, b, accumulate);
 }
 
-/// The same with A in registers, as for mma_m16n8k16.
-template <bool kTransB = false, int kCount>
+/// The same with A in registers, as for mma_m16n8k16. Element may be __half.
+template <bool kTransB = false, typename Element = __nv_bfloat16, int kCount>
 __device__ void wgmma_rs(float (&d)[kCount], const uint32_t (&a)[4], uint64_t b, bool accumulate) {
-  detail::wgmma<kTransB>(d, a, b, accumulate);
+  detail::wgmma<kTransB, !kIsBf16<Element>>(d, a, b, accumulate);
 }
 
 /// Between ordinary uses of a wgmma's registers and its start.
