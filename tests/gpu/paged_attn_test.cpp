@@ -22,30 +22,25 @@ TEST_F(PagedAttention, PassesItsSelfTestAndRefusesMistakes) {
   expect_paged_mistakes_to_be_refused(*make_judge(target, {}));
 }
 
-TEST_F(PagedAttention, PassesItsTunedKernelWithEachHeadSize) {
-  for (const Target& target : {
-           load_target("paged-attn"),
-           short_paged_target({{"q_heads", 71}, {"kv_heads", 1}, {"head_dim", 64}}),
-           short_paged_target({{"kv_heads", 32}, {"head_dim", 96}, {"fp16", 1}}),
-           short_paged_target({{"q_heads", 16}, {"head_dim", 256}}),
-       }) {
-    const Verdict verdict = make_judge(target, {})->check(target.kernels.at("sm80"), kSeed);
-    EXPECT_EQ(to_string(verdict.outcome), "passed")
-        << testing::PrintToString(target.parameters) << verdict.reason;
-  }
+/// A kernel's name, then q_heads, kv_heads, head_dim and fp16.
+using PagedKernel = GpuWith<std::tuple<std::string, int, int, int, int>>;
+
+TEST_P(PagedKernel, Passes) {
+  const auto& [kernel, q_heads, kv_heads, head_dim, fp16] = GetParam();
+  const Target target = short_paged_target(
+      {{"q_heads", q_heads}, {"kv_heads", kv_heads}, {"head_dim", head_dim}, {"fp16", fp16}});
+  const auto judge = make_judge(target, {});
+  if (kernel == "sm90" && judge->machine().capability != 90) GTEST_SKIP() << "It needs Hopper.";
+  const Verdict verdict = judge->check(target.kernels.at(kernel), kSeed);
+  EXPECT_EQ(to_string(verdict.outcome), "passed") << verdict.reason;
 }
 
-TEST_F(PagedAttention, PassesWithWarpgroups) {
-  for (const Parameters& parameters :
-       {Parameters{}, Parameters{{"q_heads", 28}, {"kv_heads", 4}, {"head_dim", 64}}}) {
-    const Target target = short_paged_target(parameters);
-    const auto judge = make_judge(target, {});
-    if (judge->machine().capability != 90) GTEST_SKIP() << "It needs Hopper.";
-    const Verdict verdict = judge->check(target.kernels.at("sm90"), kSeed);
-    EXPECT_EQ(to_string(verdict.outcome), "passed")
-        << testing::PrintToString(parameters) << verdict.reason;
-  }
-}
+// With heads of 96 and 256, sm90 runs the prefill of sm80.
+INSTANTIATE_TEST_SUITE_P(
+    Gpu, PagedKernel,
+    testing::Values(std::tuple{"sm90", 32, 8, 128, 0}, std::tuple{"sm90", 28, 4, 64, 1},
+                    std::tuple{"sm90", 32, 32, 96, 1}, std::tuple{"sm90", 16, 8, 256, 0},
+                    std::tuple{"sm80", 32, 8, 128, 0}, std::tuple{"sm80", 71, 1, 64, 0}));
 
 }  // namespace
 }  // namespace autokernel
