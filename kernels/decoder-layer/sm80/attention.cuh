@@ -10,7 +10,7 @@
 
 namespace attention {
 
-constexpr int kWarps = 4;            // knob: 2 4 8
+constexpr int kWarps = 8;            // knob: 2 4 8
 constexpr int kBlockKilobytes = 64;  // knob: 32 64 96
 constexpr int kMostSplits = 16;      // knob: 8 16 32
 // In rounds, each of which is a step of every warp. Splitting costs a trip through global memory,
@@ -108,8 +108,9 @@ class KeyStream {
       for (int top = 0; top < kStepKeys; top += 32 / kChunks) {
         const int row = top + threadIdx.x % 32 / kChunks;
         const int at = (first_ + step * stride_ + row) * ak::kHeadDim + 8 * chunk;
-        ptx::cp_async_zfill(stage.keys.address(row, chunk), keys_ + at, row < left_at(step));
-        ptx::cp_async_zfill(stage.values.address(row, chunk), values_ + at, row < left_at(step));
+        const bool is_absent = row >= left_at(step);
+        ptx::cp_async_evict_first(stage.keys.address(row, chunk), keys_ + at, is_absent);
+        ptx::cp_async_evict_first(stage.values.address(row, chunk), values_ + at, is_absent);
       }
     }
     ptx::cp_async_commit_group();

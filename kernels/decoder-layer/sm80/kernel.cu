@@ -9,10 +9,6 @@
 #include "attention.cuh"
 #include "product.cuh"
 
-// Memory idles through a short attention and a small output projection. This much of the L2 cache,
-// less what those two read, is filled meanwhile with the first rows of gate and up.
-constexpr int kAheadPercentOfL2 = 40;  // knob: 0 25 40 60
-
 __device__ inline uint32_t load_pair(const Element* from) {
   return __ldcg(reinterpret_cast<const uint32_t*>(from));
 }
@@ -66,9 +62,7 @@ struct Activate {
 enum Addition { kOfAttention, kOfMlp };
 
 struct Add {
-  enum Arg { kArgAddition = kFirstOwnArg, kArgRowsAhead };
-
-  __device__ bool is_mlp() const { return call.args[kArgAddition] == kOfMlp; }
+  __device__ bool is_mlp() const { return call.args[kFirstOwnArg] == kOfMlp; }
   __device__ int depth() const { return is_mlp() ? call.intermediate : call.q_width; }
 
   __device__ const Element* input(int row) const {
@@ -83,16 +77,6 @@ struct Add {
     return load_pair((is_mlp() ? call.residual : call.x) + row * call.hidden + output);
   }
 
-  __device__ void prefetch() const {
-    const int rows = call.args[kArgRowsAhead];
-    if (blockIdx.y + threadIdx.x > 0) return;
-#pragma unroll 1
-    for (int row = blockIdx.x; row < rows; row += gridDim.x) {
-      ptx::prefetch_l2_bulk(call.gate_weight + row * call.hidden, call.hidden * kElementBytes);
-      ptx::prefetch_l2_bulk(call.up_weight + row * call.hidden, call.hidden * kElementBytes);
-    }
-  }
-
   __device__ void store(int row, int output, float2 sums) const {
     Element* const to = (is_mlp() ? call.out : call.residual) + row * call.hidden + output;
     *reinterpret_cast<uint32_t*>(to) = ptx::pack<Element>(sums.x, sums.y);
@@ -105,19 +89,10 @@ PRODUCT(project, Project)
 PRODUCT(activate, Activate)
 PRODUCT(add, Add)
 
-__host__ __device__ inline int rows_ahead(const ak::Problem& problem, const ak::Gpu& gpu) {
-  const long long read_meanwhile =
-      2LL * problem.batch * problem.kv_heads * problem.capacity * ak::kHeadDim +
-      1LL * problem.hidden * problem.q_width;
-  const long long room = gpu.l2_bytes * kAheadPercentOfL2 / 100 / kElementBytes - read_meanwhile;
-  const long long rows = room < 0 ? 0 : room / (2 * problem.hidden);
-  return rows < problem.intermediate ? rows : problem.intermediate;
-}
-
 __host__ __device__ void plan(const ak::Problem& problem, const ak::Gpu& gpu, ak::Plan& plan) {
   plan_project(problem.batch, projected_width(problem), gpu, plan);
   attention::plan(problem, gpu, plan);
-  plan_add(problem.batch, problem.hidden, gpu, plan, kOfAttention, rows_ahead(problem, gpu));
+  plan_add(problem.batch, problem.hidden, gpu, plan, kOfAttention);
   plan_activate(problem.batch, 2 * problem.intermediate, gpu, plan);
   plan_add(problem.batch, problem.hidden, gpu, plan, kOfMlp);
 }

@@ -7,7 +7,6 @@
 //   depth(), input(row), weights(output), store(row, output, sums)
 //   norm()                 if the inputs are to be normalised: the norm's weights
 //   addends(row, output)   if any: those of an even output and the next, packed
-//   prefetch()             if memory would idle during the wait
 
 #include "dynamic_shared.cuh"
 #include "normaliser.cuh"
@@ -29,9 +28,9 @@ constexpr int kFillEveryWave = 0;  // knob: 0 1
 
 // For up to 8 rows; for 16 in one wave; and for 16 in several, where narrow tiles would read as
 // many inputs as weights.
-constexpr StreamShape kFew{8, 16, kFewColumns, kFewStages, kStreamWarps, true};
-constexpr StreamShape kNarrow{16, 16, 64, kNarrowStages, kStreamWarps, true};
-constexpr StreamShape kWide{16, kWideWeightRows, 64, 2, kStreamWarps, true};
+constexpr StreamShape kFew{8, 16, kFewColumns, kFewStages, kStreamWarps, true, true};
+constexpr StreamShape kNarrow{16, 16, 64, kNarrowStages, kStreamWarps, true, true};
+constexpr StreamShape kWide{16, kWideWeightRows, 64, 2, kStreamWarps, true, true};
 
 enum ProductArg { kArgOutputs, kArgTileOutputs, kArgFirstWave, kFirstOwnArg };
 
@@ -50,6 +49,8 @@ struct Product {
   static constexpr int kThreads = 32 * kShape.warps;
 
   __host__ __device__ static int blocks_at_once(const ak::Gpu& gpu) {
+    // With few rows, wider tiles and fewer early requests gain more than even waves.
+    if (kShape.input_rows <= 8) return gpu.multiprocessors;
     constexpr int kDriverBytes = 1024;  // Of shared memory, for each block.
     const int resident = gpu.shared_bytes_per_multiprocessor / (sizeof(Shared) + kDriverBytes);
     return (resident > 1 ? resident : 1) * gpu.multiprocessors;
@@ -90,7 +91,6 @@ struct Product {
         kFillEveryWave || blockIdx.y * gridDim.x + blockIdx.x < call.args[kArgFirstWave];
     if (fills) stream.fill_stages();
     auto treatment = treatment_for(operation, shared);
-    if constexpr (requires { operation.prefetch(); }) operation.prefetch();
     ptx::griddepcontrol_wait();
 
     // Requested now, and left packed so that nothing waits for them before the epilogue.

@@ -20,7 +20,8 @@ struct StreamShape {
   int step_columns;  // 64, 128 or 256.
   int stages;
   int warps;
-  bool may_fill = false;  // Whether fill_stages() may be called.
+  bool may_fill = false;        // Whether fill_stages() may be called.
+  bool evicts_weights = false;  // From the L2 cache, before anything else.
 };
 
 // Rows of one step in shared memory. Their 16-byte chunks are swizzled against bank conflicts.
@@ -34,7 +35,7 @@ struct StepRows {
 };
 
 // A lane's share of a warp's copies from some rows in global memory.
-template <int kRows, int kColumns, typename Element>
+template <int kRows, int kColumns, typename Element, bool kEvicts = false>
 class RowCopier {
  public:
   template <typename RowStart>
@@ -54,7 +55,12 @@ class RowCopier {
     const int rows = column < k ? rows_ : 0;
 #pragma unroll
     for (int i = 0; i < kCopies; ++i) {
-      ptx::cp_async_ignore_src(to.address(row(i), chunk), starts_[i] + column, row(i) >= rows);
+      const uint32_t address = to.address(row(i), chunk);
+      if constexpr (kEvicts) {
+        ptx::cp_async_evict_first(address, starts_[i] + column, row(i) >= rows);
+      } else {
+        ptx::cp_async_ignore_src(address, starts_[i] + column, row(i) >= rows);
+      }
     }
   }
 
@@ -201,5 +207,5 @@ class WeightStream {
   Shared& shared_;
   WarpMemory& own_;
   const unsigned k_;
-  const RowCopier<kShape.weight_rows, kShape.step_columns, Element> weights_;
+  const RowCopier<kShape.weight_rows, kShape.step_columns, Element, kShape.evicts_weights> weights_;
 };
