@@ -145,7 +145,7 @@ def in_turn(rounds: int, *measures: Callable[[], float]) -> list[float]:
 
 def one_sequence(bench: Bench) -> Iterator[Figure]:
     model = bench.model()
-    ours, theirs = (Generation(bench, model, [bench.long], it) for it in (True, False))
+    theirs, ours = (Generation(bench, model, [bench.long], it) for it in (False, True))
     lean = lean_step(bench.config, 1, bench.long, bench.device)
     (lean_ms,) = in_turn(9, lambda: bench.milliseconds(lean))
     step, their_step = in_turn(1, ours.step_ms, theirs.step_ms)
@@ -160,7 +160,7 @@ def one_sequence(bench: Bench) -> Iterator[Figure]:
 
 def padded_batch(bench: Bench) -> Iterator[Figure]:
     model, lengths = bench.model(), [bench.long * row // 8 for row in range(1, 9)]
-    ours, theirs = (Generation(bench, model, lengths, it) for it in (True, False))
+    theirs, ours = (Generation(bench, model, lengths, it) for it in (False, True))
     step, their_step = in_turn(1, ours.step_ms, theirs.step_ms)
     yield Figure("ours, ms of a padded step", step)
     yield Figure("padded decode, over transformers", their_step / step, 1.5)

@@ -32,19 +32,20 @@ TEST_F(Models, ALlamaGoesThroughTheThreeCommands) {
   EXPECT_EQ(named("decoder-layer")->calls, 6);
   EXPECT_EQ(named("decoder-layer")->shapes.at(0).fields.at("intermediate"), 48);
 
-  // Each Python target of a night takes seconds to load, so this one has one.
-  plan.targets.erase(named("prefill-norm"));
-  plan.targets.erase(named("prefill-rope"));
+  // Each part takes seconds, so the night has two. on_gpu.sh has them all.
+  PlanTarget head = *named("output-head");
+  plan.targets = {*named("decoder-layer"), *named("prefill-norm")};
   write_plan(path("plan"), plan);
   const std::string night =
       output_of("autokernel run --target plan --experiments 0 --no-peers" + on_cpu);
-  output_of("autokernel try swiglu --run results/plan-rehearsal/prefill-swiglu --allow-host-code");
+  output_of("autokernel try rms_norm --run results/plan-rehearsal/prefill-norm --allow-host-code");
   // The night ends with a command, which must export what was rehearsed.
   const std::string suggested = split_lines(trim(night)).back();
   ASSERT_THAT(suggested, testing::StartsWith("Export "));
   output_of(suggested.substr(suggested.find(' ')) + " --no-bench && mv fast a");
 
-  plan.targets = {*named("decoder-layer")};
+  head.parameters["fp16"] = 1;
+  plan.targets = {*named("decoder-layer"), head};
   for (const char* name : {"fp16", "bias", "qk_norm"}) plan.targets[0].parameters[name] = 1;
   write_plan(path("qwen"), plan);
   output_of("autokernel export --target qwen --name fast_qwen --rehearsal --no-bench --out b");

@@ -1,4 +1,4 @@
-// decoder-layer and output-head, on a GPU.
+// The built-in targets of a Llama-style model, on a GPU.
 #include "autokernel/spec/scored_shapes.hpp"
 #include "gpu_fixture.hpp"
 #include "harness/kernel_cases.hpp"
@@ -10,11 +10,12 @@ class Decoder : public Gpu {
  protected:
   /// With the self-test. No shape means the target's own.
   static void expect_tuned_kernel_to_pass(Target target,
-                                          const std::vector<std::string>& shapes = {}) {
+                                          const std::vector<std::string>& shapes = {},
+                                          const std::string& kernel = "sm80") {
     if (probe_machine({}).capability < 80) GTEST_SKIP() << "The tuned kernel needs Ampere.";
     set_shapes(target, shapes);
     const Verdict verdict =
-        make_judge(target, {.self_test = true})->check(target.kernels.at("sm80"), kSeed);
+        make_judge(target, {.self_test = true})->check(target.kernels.at(kernel), kSeed);
     EXPECT_EQ(to_string(verdict.outcome), "passed") << verdict.reason;
   }
 };
@@ -31,6 +32,11 @@ TEST_F(Decoder, PassesInFp16WithBiasesAndHeadNorms) {
 
 TEST_F(Decoder, PassesWithItsOutputHead) {
   expect_tuned_kernel_to_pass(load_target("output-head"));
+}
+
+TEST_F(Decoder, PassesAroundAPrefillsProducts) {
+  expect_tuned_kernel_to_pass(load_target("prefill-rope", {{"qk_norm", 1}}), {}, "naive");
+  expect_tuned_kernel_to_pass(load_target("prefill-swiglu", {{"fp16", 1}}), {}, "naive");
 }
 
 }  // namespace

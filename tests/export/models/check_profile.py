@@ -46,13 +46,17 @@ def profile(model):
 
 class Profile(unittest.TestCase):
     def test_qwens_parameters_come_from_the_model(self):
-        for kind, rope, wanted in ("qwen2", "rope", (1, 0)), ("qwen3", "norm-rope", (0, 1)):
+        for kind, wanted in ("qwen2", (1, 0)), ("qwen3", (0, 1)):
             _, targets = profile(described(LLAMA | {"model_type": kind}, dtype="float16"))
             layer = targets["decoder-layer"]
             found = [layer["parameters"][name] for name in ("bias", "qk_norm", "fp16", "group")]
             self.assertEqual(found, [*wanted, 1, 2])
             self.assertEqual((layer["calls"], targets["output-head"]["calls"]), (4, 3))
-            self.assertEqual(targets[f"prefill-{rope}"]["shapes"][0]["fields"], {"tokens": 12})
+            rope = targets["prefill-rope"]
+            self.assertEqual(rope["parameters"], {"fp16": 1, "head_dim": 64, "qk_norm": wanted[1]})
+            self.assertEqual(
+                rope["shapes"][0]["fields"], {"tokens": 12, "q_heads": 2, "kv_heads": 1}
+            )
 
     def test_a_llama_that_computes_something_else_gets_its_own_modules(self):
         with mock.patch.object(modules, "_require_same"):

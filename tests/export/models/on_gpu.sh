@@ -14,7 +14,9 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 
-"$autokernel" profile "$here/llama.json" --prompt-tokens 64 --new-tokens 32 --python "$python" --out plan
+# With two layers, a prefill would be all fixed costs, and as slow as the original's.
+sed 's/"num_hidden_layers": 2/"num_hidden_layers": 16/' "$here/llama.json" >deep.json
+"$autokernel" profile deep.json --prompt-tokens 64 --new-tokens 32 --python "$python" --out plan
 "$autokernel" export --target plan --python "$python" --out a
 mkdir qwen
 sed -E 's/"(fp16|bias|qk_norm)": 0/"\1": 1/' plan/plan.json >qwen/plan.json

@@ -26,12 +26,15 @@ LOOP_METHODS = (
 
 
 def _has_other_forward(module: nn.Module) -> bool:
-    own = vars(module).get("forward")
+    if (own := vars(module).get("forward")) is None:
+        return False
     own = getattr(own, "_torchdynamo_orig_callable", own)
-    return own is not None and getattr(own, "__func__", own) is not type(module).forward
+    return getattr(own, "__func__", own) is not type(module).forward
 
 
 def _has_hook(module: nn.Module) -> bool:
+    if not module._forward_hooks and not module._forward_pre_hooks:
+        return False
     hooks = [*module._forward_hooks.values(), *module._forward_pre_hooks.values()]
     # Those of transformers stay once hidden states have been asked for, and are idle otherwise.
     homes = {getattr(inspect.getmodule(hook), "__name__", "") for hook in hooks}
@@ -43,8 +46,9 @@ def _factors(holder: Any) -> dict[str, float]:
 
 
 def _drops_out(module: nn.Module, factors: dict[str, float]) -> bool:
-    rates = (rate for name, rate in factors.items() if name == "p" or "dropout" in name)
-    return module.training and any(rates)
+    return module.training and any(
+        rate for name, rate in factors.items() if name == "p" or "dropout" in name
+    )
 
 
 def _library_code(model: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """The exported kernels that generate() uses."""
 
+import functools
 import importlib
 import types
 from collections.abc import Callable, Mapping
@@ -9,11 +10,12 @@ import torch
 from torch import Tensor
 
 from . import pointwise
-from .structure import Structure, Unsupported
+from .structure import HEAD_NORMS, Structure, Unsupported
 
 Launch = Callable[[Mapping[str, Tensor]], None]
 # decoder-layer is tuned up to here. A larger batch takes it only if the plan was made for that.
 MOST_USUAL_BATCH = 16
+MOST_ELEMENTS = 2**31 - 1  # Of a built-in target's tensor.
 
 
 class Kernel:
@@ -42,10 +44,49 @@ class Kernel:
     def is_aligned(self, tensor: Tensor) -> bool:
         return bool(tensor.data_ptr() % self._call.ALIGNMENT_BYTES == 0)
 
-    def prepare(self, device: torch.device, size: Mapping[str, int], eps: float) -> Launch:
+    def placed(self, tensor: Tensor) -> Tensor:
+        """The tensor itself, except in a rehearsal: the CPU's allocator aligns too little."""
+        if self.is_aligned(tensor) and tensor.is_contiguous():
+            return tensor
+        return self.empty_like(tensor).copy_(tensor)
+
+    def empty_like(self, tensor: Tensor) -> Tensor:
+        empty: Tensor = self.empty(tensor.shape, tensor.dtype, tensor.device)
+        return empty
+
+    def prepare(self, device: torch.device, size: Mapping[str, int], *scalars: float) -> Launch:
         call = self._call.prepare(device.index or 0, self._fields(size))
         names = [rule.name for rule in self._signature.TENSORS]
-        return lambda tensors: call.run([tensors[name] for name in names], [eps])
+        return lambda tensors: call.run([tensors[name] for name in names], scalars)
+
+
+def _rope(
+    kernel: Kernel,
+    q: Tensor,
+    k: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    layer: Mapping[str, Tensor],
+    eps: float,
+) -> tuple[Tensor, Tensor]:
+    if q.numel() > MOST_ELEMENTS:
+        return pointwise.rope(q, k, cos, sin, layer, eps)
+    size = {"tokens": len(q), "q_heads": q.shape[1], "kv_heads": k.shape[1]}
+    given = {"q": q, "k": k, "cos": cos, "sin": sin}
+    given |= {name: layer.get(name, cos) for name in HEAD_NORMS}  # Not read if the model has none.
+    results = {"q_out": kernel.empty_like(q), "k_out": kernel.empty_like(k)}
+    launch = kernel.prepare(q.device, size, eps)
+    launch({name: kernel.placed(tensor) for name, tensor in given.items()} | results)
+    return results["q_out"], results["k_out"]
+
+
+def _swiglu(kernel: Kernel, gate: Tensor, up: Tensor) -> Tensor:
+    if gate.numel() > MOST_ELEMENTS:
+        return pointwise.swiglu(gate, up)
+    out = kernel.empty_like(gate)
+    launch = kernel.prepare(gate.device, {"tokens": len(gate), "intermediate": gate.shape[1]})
+    launch({"gate": kernel.placed(gate), "up": kernel.placed(up), "out": out})
+    return out
 
 
 class Kernels:
@@ -62,6 +103,12 @@ class Kernels:
         self.most_batch = max([MOST_USUAL_BATCH, *batches])
         self.pointwise = types.SimpleNamespace(**vars(pointwise))
         self.names = [entry["name"] for entry in (layer, head) if entry]
+        fused: dict[str, Callable[..., Any]] = {"rope": _rope, "swiglu": _swiglu}
+        for name, call in fused.items():
+            if entry := by_target.get(f"prefill-{name}"):
+                kernel = Kernel(packages[entry["name"]])
+                setattr(self.pointwise, name, functools.partial(call, kernel))
+                self.names.append(entry["name"])
         for entry in entries:
             if function := entry.get("binding", {}).get("prefill"):
                 setattr(self.pointwise, function, getattr(packages[entry["name"]], function))

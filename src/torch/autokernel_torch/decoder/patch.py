@@ -68,16 +68,18 @@ class _Patch:
         return request, self._steps_for(structure, request)
 
     def first_logits(self, model: Any, request: Request, steps: Steps) -> Tensor:
-        steps.begin(request.length, request.paddings, request.positions[:, -1])
-        if not request.is_plain_prompt:
+        if request.is_plain_prompt:
+            packing = Packing(request.paddings, request.length)
+            prompt = request.ids, request.positions
+            with packing.backends():
+                last = prefill(steps.model, self.kernels.pointwise, packing, *prompt, steps.caches)
+            logits = steps.logits_of(last)
+        else:
             logits = model._prefill(request.ids, request.config, request.arguments).logits[:, -1]
             request.copy_cache_to(steps)
-            return logits
-        packing = Packing(request.paddings, request.length)
-        prompt = request.ids, request.positions
-        with packing.backends():
-            last = prefill(steps.model, self.kernels.pointwise, packing, *prompt, steps.caches)
-        return steps.logits_of(last)
+        # Only now, so that the GPU has work meanwhile.
+        steps.begin(request.length, request.paddings, request.positions[:, -1])
+        return logits
 
 
 _patches: weakref.WeakKeyDictionary[nn.Module, _Patch] = weakref.WeakKeyDictionary()

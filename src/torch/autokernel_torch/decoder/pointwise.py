@@ -1,4 +1,6 @@
-"""What lies around a prefill's products. `profile` writes each as a target."""
+"""What lies around a prefill's products. A kernel may take the place of each."""
+
+from collections.abc import Mapping
 
 from torch import Tensor
 from torch.nn import functional
@@ -16,14 +18,12 @@ def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return turned
 
 
-def rope(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
-    return _rotate(q, cos, sin), _rotate(k, cos, sin)
-
-
-def norm_rope(
-    q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, q_norm: Tensor, k_norm: Tensor, eps: float
+def rope(
+    q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, layer: Mapping[str, Tensor], eps: float
 ) -> tuple[Tensor, Tensor]:
-    return rope(norm(q, q_norm, eps), norm(k, k_norm, eps), cos, sin)
+    if "q_norm" in layer:
+        q, k = norm(q, layer["q_norm"], eps), norm(k, layer["k_norm"], eps)
+    return _rotate(q, cos, sin), _rotate(k, cos, sin)
 
 
 def swiglu(gate: Tensor, up: Tensor) -> Tensor:

@@ -49,7 +49,8 @@ class Packing:
             first = tokens.stop
             heads = [it[tokens].unflatten(0, shape).transpose(1, 2) for it in (q, k, v)]
             for stored, new in zip(cache, heads[1:]):
-                stored[rows, :, padding : self.length] = new
+                # PyTorch copies strided tensors an element at a time, so wide ones go faster.
+                stored.view(torch.int64)[rows, :, padding : self.length] = new.view(torch.int64)
             mixed = functional.scaled_dot_product_attention(*heads, is_causal=True, enable_gqa=True)
             results.append(mixed.transpose(1, 2).reshape(shape[0] * shape[1], -1))
         return results[0] if len(results) == 1 else torch.cat(results)
@@ -69,10 +70,7 @@ def prefill(
             )
             for name in "qkv"
         )
-        if "q_norm" in layer:
-            q, k = code.norm_rope(q, k, cos, sin, layer["q_norm"], layer["k_norm"], model.eps)
-        else:
-            q, k = code.rope(q, k, cos, sin)
+        q, k = code.rope(q, k, cos, sin, layer, model.eps)
         attended = packing.attend(q, k, v, cache)
         if layer is model.layers[-1]:  # Nothing reads its results for the other tokens.
             x, attended = packing.ends(x), packing.ends(attended)

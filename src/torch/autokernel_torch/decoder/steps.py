@@ -36,7 +36,8 @@ class Steps:
         self._kernels = kernels
         self.caches: list[list[Tensor]] = [[] for _ in model.layers]
         self._layers = [
-            {name: self._placed(tensor) for name, tensor in layer.items()} for layer in model.layers
+            {name: kernels.layer.placed(tensor) for name, tensor in layer.items()}
+            for layer in model.layers
         ]
         (q_width, hidden), intermediate = (
             model.layers[0]["q_weight"].shape,
@@ -63,8 +64,8 @@ class Steps:
             **dict.fromkeys(BIASES | HEAD_NORMS, self._empty(q_width)),
         }
         self._head = {
-            "norm": self._placed(model.norm),
-            "weight": self._placed(model.head),
+            "norm": kernels.layer.placed(model.norm),
+            "weight": kernels.layer.placed(model.head),
             "logits": self._empty(batch, len(model.head)),
         }
         self._run_head = kernels.head and kernels.head.prepare(
@@ -73,11 +74,6 @@ class Steps:
 
     def _empty(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
         return self._kernels.layer.empty(shape, dtype or self.model.embedding.dtype, self.device)
-
-    def _placed(self, weight: Tensor) -> Tensor:
-        """The weight itself, except in a rehearsal: the CPU's allocator aligns too little."""
-        is_aligned = self._kernels.layer.is_aligned(weight)
-        return weight if is_aligned else self._empty(*weight.shape).copy_(weight)
 
     @torch.inference_mode(False)
     @torch.no_grad()

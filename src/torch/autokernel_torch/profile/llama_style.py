@@ -24,11 +24,18 @@ REASONS = {
     RESIDUALS: "apply() adds them inside the products",
     REST: "little time",
 }
-FILE_HEAD = '''"""Between the products of a prefill, for all tokens of a batch."""
+NORM_FILE = '''"""Between the products of a prefill, for all tokens of a batch."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+
+{function}
+
+def get_inputs(tokens={tokens}):
+    weight = torch.nn.Parameter(1 + torch.randn({hidden}, dtype={dtype}) / 4, requires_grad=False)
+    return torch.randn(tokens, {hidden}, dtype={dtype}), weight, {eps!r}
 '''
 
 
@@ -76,49 +83,6 @@ def _label(operator: Operator) -> tuple[str, Any]:
     return SWIGLU if inner else RESIDUALS, layer
 
 
-def _examples(model: Structure) -> dict[str, tuple[str, list[str]]]:
-    """By part: a function of pointwise.py, and its arguments."""
-    size = model.layer_size(1, 1)
-    dtype, dim, kv_heads = model.embedding.dtype, model.head_dim, model.kv_heads
-
-    def normal(*shape: Any) -> str:
-        return f"torch.randn({', '.join(map(str, shape))}, dtype={dtype})"
-
-    def weight(width: int) -> str:
-        return f"torch.nn.Parameter(1 + {normal(width)} / 4, requires_grad=False)"
-
-    heads = [normal("tokens", n, dim) for n in (kv_heads * model.parameters["group"], kv_heads)]
-    angles = f"torch.outer(torch.arange(tokens), torch.logspace(0, -4, {dim // 2}).repeat(2))"
-    rotation = [*heads, *(f"{angles}.{it}().to({dtype})" for it in ("cos", "sin"))]
-    normed = "norm_rope", [*rotation, weight(dim), weight(dim), repr(model.eps)]
-    return {
-        NORMS: (
-            "norm",
-            [normal("tokens", size["hidden"]), weight(size["hidden"]), repr(model.eps)],
-        ),
-        ROPE: normed if model.parameters["qk_norm"] else ("rope", rotation),
-        SWIGLU: ("swiglu", [normal("tokens", size["intermediate"])] * 2),
-    }
-
-
-def _sources(function: Any) -> list[str]:
-    """With those of the functions that it calls before it."""
-    called = [vars(pointwise).get(name) for name in function.__code__.co_names]
-    earlier = [text for it in called if inspect.isfunction(it) for text in _sources(it)]
-    return list(dict.fromkeys([*earlier, inspect.getsource(function)]))
-
-
-def _target_file(function: str, arguments: list[str], tokens: int) -> str:
-    listed = "".join(f"        {argument},\n" for argument in arguments)
-    return "\n\n".join(
-        [
-            FILE_HEAD,
-            *_sources(getattr(pointwise, function)),
-            f"def get_inputs(tokens={tokens}):\n    return (\n{listed}    )\n",
-        ]
-    )
-
-
 def draft_plan(
     model: Structure, outermost: Call, account: Account, details: Mapping[str, Any]
 ) -> Draft:
@@ -138,13 +102,19 @@ def draft_plan(
     draft.add("decoder-layer", "decoder-layer", layers, parameters=model.parameters)
     head = shape(model.head_size(batch), HEAD)
     draft.add("output-head", "output-head", head, parameters={"fp16": model.parameters["fp16"]})
-    for part, (function, arguments) in _examples(model).items():
-        file = f"prefill_{function}.py"
-        draft.files[file] = _target_file(function, arguments, batch * prompt)
-        draft.add(
-            file.removesuffix(".py").replace("_", "-"),
-            f"{file}:{function}" if function == "norm_rope" else file,  # That one has helpers.
-            shape({"tokens": batch * prompt}, part),
-            binding={"prefill": function},
-        )
+
+    tokens, own = {"tokens": batch * prompt}, model.parameters
+    heads = {"q_heads": model.kv_heads * own["group"], "kv_heads": model.kv_heads}
+    options = {name: own[name] for name in ("fp16", "head_dim", "qk_norm")}
+    draft.add("prefill-rope", "prefill-rope", shape(tokens | heads, ROPE), parameters=options)
+    activation = shape(tokens | {"intermediate": size["intermediate"]}, SWIGLU)
+    draft.add("prefill-swiglu", "prefill-swiglu", activation, parameters={"fp16": own["fp16"]})
+    draft.files["prefill_norm.py"] = NORM_FILE.format(
+        function=inspect.getsource(pointwise.norm),
+        dtype=model.embedding.dtype,
+        hidden=size["hidden"],
+        eps=model.eps,
+        **tokens,
+    )
+    draft.add("prefill-norm", "prefill_norm.py", shape(tokens, NORMS), binding={"prefill": "norm"})
     return draft

@@ -1,0 +1,1 @@
+../../prefill-swiglu/naive/chunk.cuh
