@@ -14,6 +14,9 @@ namespace decode {
 constexpr int kMostWarps = 8;
 // Under way on each multiprocessor. More makes the memory slower.
 constexpr int kMostKilobytes = 64;  // knob: 48 64 96
+// A sequence of up to this many rounds counts one more, for the cost of starting and finishing it.
+// So one without keys has an owner too.
+constexpr int kShortRounds = 8;  // knob: 0 8 16
 constexpr int kStepKeys = ak::kHeadDim == 64 ? 32 : 16;
 // More than it has, which leaves registers for a block of `combine` to start beside it.
 constexpr int kThreadsForRegisters = ak::kHeadDim > 128 ? 256 : 384;
@@ -55,7 +58,7 @@ struct Portion {
   int parts;
 };
 
-// A team's share of the rounds of all sequences. One without keys has a round too, and so an owner.
+// A team's share of the rounds of all sequences.
 class TeamShare {
  public:
   __device__ TeamShare(const ak::Call& call, int team) : call_(call) {
@@ -68,8 +71,7 @@ class TeamShare {
 
   __device__ Portion next() {
     if (round_ >= end_round_) return {};
-    const Stretch stretch =
-        walk_.find(round_, call_.batch, [&](int entry) { return rounds_of(entry); });
+    const Stretch stretch = find_stretch();
     const Tile tile = Tile::of_sequence(call_, stretch.entry, blockIdx.x % ak::kKvHeads);
     const auto key_at = [&](int round) {
       return tile.first_key(call_) + (round - stretch.first) * round_keys();
@@ -77,6 +79,8 @@ class TeamShare {
     const Run run = {tile, uniform(key_at(round_) + threadIdx.x / 32 * kStepKeys),
                      uniform(min(key_at(min(end_round_, stretch.end)), tile.end_key(call_)))};
     round_ = stretch.end;
+    const int team = blockIdx.x / ak::kKvHeads;
+    if (stretch.first >= team * share_ && stretch.end <= end_round_) return {run, team, 1};
     const int first_team = stretch.first / share_;
     return {run, first_team, (stretch.end - 1) / share_ - first_team + 1};
   }
@@ -84,14 +88,26 @@ class TeamShare {
   __device__ static int round_keys() { return blockDim.x / 32 * kStepKeys; }
 
  private:
+  // Most often it is that of the very next sequence.
+  __device__ Stretch find_stretch() {
+    const int rounds = sequence_ < 0 ? 0 : uniform(rounds_of(sequence_ + 1));
+    const Stretch stretch =
+        rounds > 0 ? Stretch{sequence_ + 1, round_, round_ + rounds}
+                   : walk_.find(round_, call_.batch, [&](int entry) { return rounds_of(entry); });
+    sequence_ = stretch.entry;
+    return stretch;
+  }
+
   __device__ int rounds_of(int sequence) const {
     const Tile tile = Tile::of_sequence(call_, sequence);
-    const bool is_ours = tile.rows.count > 0 && tile.rows.count <= Division::of(call_).decode_rows;
-    return is_ours ? max(ak::ceil_div<unsigned, unsigned>(tile.keys(call_), round_keys()), 1U) : 0;
+    if (tile.rows.count == 0 || tile.rows.count > Division::of(call_).decode_rows) return 0;
+    const int rounds = ak::ceil_div<unsigned, unsigned>(tile.keys(call_), round_keys());
+    return rounds + (rounds <= kShortRounds);
   }
 
   const ak::Call& call_;
   Walk walk_ = {};
+  int sequence_ = -1;
   int share_;
   int round_;
   int end_round_;

@@ -61,7 +61,8 @@ class Loader {
         } else {
           gather(work.tile, key, max(first_held, key), end, step % 2 == 1);
         }
-        if (step == drawing_step && lane_ == 0) ptx::mbarrier_arrive(shared_.nears_end);
+        if (step == drawing_step && lane_ == 0 && __clusterRelativeBlockRank() == 0)
+          ptx::mbarrier_arrive(shared_.nears_end);
         stage_.advance(kLoaderWarps);
       }
       step -= 2 * blocks;
@@ -82,6 +83,7 @@ class Loader {
               3;
     }
     ptx::Mbarrier& full = wait_for_room();
+    __syncwarp();  // All lanes have read the tile.
     if (lane_ == 0) ptx::mbarrier_arrive_expect_tx(full, sizeof(Panels<kBlockKeys>));
     if (row < kBlockKeys) {
       ptx::tma_load_multicast(shared_.stages[stage_.index].box_at(row, panel),

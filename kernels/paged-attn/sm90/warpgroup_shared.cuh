@@ -11,11 +11,15 @@
 namespace warpgroups {
 
 constexpr int kBlockKeys = 128;
-constexpr int kStages = 5;  // knob: 4 5
+// A loader knows only that the stage kLoaderWarps + kStages before its own has been released. That
+// must imply the one 2 kStages before, or it mistakes the phase. But a K is released before the V
+// that precedes it, so 4 stages are a race.
+constexpr int kStages = 5;
 // TMA copies this many neighbouring slots of a page at a time.
 constexpr int kPieceKeys = 16;
 
 constexpr int kLoaderWarps = 3;
+static_assert(kStages >= kLoaderWarps + 2);
 constexpr int kProducerWarps = 1 + kLoaderWarps;
 constexpr int kConsumerWarps = 8;
 constexpr int kThreads = (kProducerWarps + kConsumerWarps) * 32;

@@ -33,9 +33,9 @@ if [[ -z ${PAGED_SANITIZE:-} ]]; then
 fi
 
 # With PyTorch's own pool, an access past a tensor would go unseen.
-export PYTORCH_NO_CUDA_MEMORY_CACHING=1 PAGED_CASES=6
+export PYTORCH_NO_CUDA_MEMORY_CACHING=1 PAGED_CASES=6 PAGED_LONGEST=300
 for tool in memcheck racecheck synccheck; do
   compute-sanitizer --tool "$tool" --error-exitcode 1 \
-    --kernel-name 'regex=decode_attention|decode_by_clusters|_tiles|combine_parts' \
-    "$python" -m unittest test_varlen.Varlen.test_drawn_batches test_varlen.Varlen.test_split_keys
+    --kernel-name 'regex=decode_attention|decode_by_|_tiles|combine_parts' \
+    "$python" -m unittest test_varlen -k drawn_batches -k split_keys -k many_short
 done

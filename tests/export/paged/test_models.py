@@ -152,10 +152,10 @@ class Models(unittest.TestCase):
 
     def expect_greedy(self, exact, prompt, generated):
         """Each token is fp32's best, or within rounding of it."""
+        self.assertEqual([0 <= token < exact.config.vocab_size for token in generated], [True] * 5)
         ids = torch.tensor([prompt + generated], device=DEVICE)
         logits = exact(ids).logits[0, len(prompt) - 1 : -1]
         shortfall = logits.max(1).values - logits.gather(1, ids[0, len(prompt) :, None])[:, 0]
-        self.assertEqual(len(generated), 5)
         self.assertLess(shortfall.max(), 0.1 * logits.std())
 
     def test_generate_with_a_static_cache(self):

@@ -1,5 +1,5 @@
-"""flash_attn_varlen_func of a built export, against attention in fp64. PAGED_CASES and PAGED_SEED
-choose the drawn batches."""
+"""flash_attn_varlen_func of a built export, against attention in fp64. PAGED_CASES, PAGED_SEED
+and PAGED_LONGEST choose the drawn batches."""
 
 import itertools
 import os
@@ -10,7 +10,7 @@ import torch
 from paged_attn import DTYPE, HEAD_DIM, KV_HEADS, Q_HEADS, flash_attn_varlen_func
 from paged_attn._built import DEVICE_TYPE as DEVICE
 
-LONGEST = 3000 if DEVICE == "cuda" else 150
+LONGEST = int(os.environ.get("PAGED_LONGEST", "3000" if DEVICE == "cuda" else "150"))
 
 
 def ints(values):
@@ -121,6 +121,11 @@ class Varlen(unittest.TestCase):
         for lengths in [(1, long)], [(12, long)], [(70, long), (1, long), (0, 5), (9, 20)]:
             with self.subTest(lengths=lengths):
                 Batch(lengths).check(causal=True)
+
+    def test_many_short_sequences(self):
+        Batch([(min(i % 7, 1), i * LONGEST // 300) for i in range(70)], padding=3).check(
+            causal=True
+        )
 
     def test_writes_to_out(self):
         batch = Batch([(3, 9), (1, 30)])

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -39,19 +39,34 @@ def _allow_page_table(config: Any, batching: Any, *_: Any) -> None:
         batching.max_blocks_per_request = 0
 
 
+def _awaited(set_up: Callable[..., None], device: torch.device) -> Callable[..., None]:
+    """transformers clears its buffers on one stream and fills them on one that does not wait."""
+
+    def set_up_and_wait(*arguments: Any, **options: Any) -> None:
+        set_up(*arguments, **options)
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+
+    return set_up_and_wait
+
+
 @contextlib.contextmanager
 def continuous_batching(model: Any) -> Iterator[None]:
     """Within this, `generate_batch` and its kin use the kernel, and decode on the pages in place."""
-    from transformers.generation.continuous_batching import initialization
+    from transformers.generation.continuous_batching import continuous_api, initialization
 
     if NAME not in AttentionInterface():
         register()
     check, name = "ensure_block_table_is_available", _BATCHING_NAME
     if not hasattr(initialization, check):
         check, name = "ensure_decode_fast_path_is_available", f"paged|{_BATCHING_NAME}"
+    processor = continuous_api.ContinuousBatchProcessor
     earlier_name, model.config._attn_implementation = model.config._attn_implementation, name
     try:
-        with mock.patch.object(initialization, check, _allow_page_table, create=True):
+        with (
+            mock.patch.object(initialization, check, _allow_page_table, create=True),
+            mock.patch.object(processor, "__init__", _awaited(processor.__init__, model.device)),
+        ):
             yield
     finally:
         model.config._attn_implementation = earlier_name
