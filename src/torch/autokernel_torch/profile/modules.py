@@ -190,7 +190,7 @@ class _Planner:
         text = defaults.join(group.text.rsplit("SIZES", 1))
         _require_same(text, group.calls[0], sizes, self.device)
 
-        spaced = re.sub("(?=[A-Z][a-z])|(?<=[a-z0-9])(?=[A-Z])", " ", kind)
+        spaced = re.sub("(?=[A-Z][a-z])|(?<=[a-z0-9]{2})(?=[A-Z])", " ", kind)
         words = re.findall(r"[a-z][a-z0-9]*", spaced.lower())
         stem = "-".join(words or ["part"])[:LONGEST_NAME].strip("-")
         taken = {target["name"] for target in self.draft.targets}
