@@ -93,7 +93,8 @@ class SizeTimer {
           heat(workload, sides_[side], taken == 0 ? kHeatingTime : kHeatingTime / 10);
         samples_us[side].push_back(sample(workload, sides_[side]));
       }
-      if (++taken < wanted && taken >= kPairs / 2 && is_settled(samples_us)) wanted = taken;
+      ++taken;
+      if (taken < wanted && taken >= kPairs / 2 && is_settled(samples_us)) wanted = taken;
       if (taken >= wanted) calm = calmest_pairs(samples_us, wanted);
     }
     if (target_.target().is_python() && sides_[0].calls.count > 2)

@@ -106,10 +106,13 @@ TEST(Domain, HasSizesThatFitASmallCacheAndPassThirtyTwoBits) {
                      size.described.description.bytes > 5e5;
             }),
             6);
-  EXPECT_GE(count([](const Case& size) {
-              return span_bytes(size.described.description.tensors[3]) > 4.3e9;
-            }),
-            1);
+  for (std::size_t i = 0; i < target.tensors.size(); ++i) {
+    EXPECT_GE(count([i](const Case& size) {
+                return size.described.description.tensors[i].bytes > 4.4e9;
+              }),
+              1)
+        << target.tensors[i].name;
+  }
   EXPECT_EQ(count([](const Case& size) { return size.fields.values[1] > size.fields.values[2]; }),
             0);
 }

@@ -9,6 +9,7 @@
 #include <unordered_set>
 
 #include "autokernel/core/rejection.hpp"
+#include "huge_tensors.hpp"
 
 namespace autokernel {
 namespace {
@@ -162,14 +163,33 @@ class Survey {
       paths.push_back(feature_of('z', std::ilogb(allocated_bytes(sample.size)) / 2));
       bool stands_for_a_path = seen->kind == FeatureKind::rare_path_at_a_large_size;
       for (const Feature path : paths) stands_for_a_path |= ++sizes_on_path[path] < kSizesPerPath;
-      chosen.push_back({sample.size, sample.cost, stands_for_a_path});
-      chosen.back().size.label = space_.label(sample.size);
+      chosen.push_back(to_check(sample, stands_for_a_path));
+    }
+    if (effort_.most_bytes > 1LL << 31 && !lengths_.empty()) {
+      add_huge_tensors(chosen, space_, kernel_.target().tensors.size(),
+                       std::bind_front(&Survey::affordable, this));
     }
     std::ranges::stable_sort(chosen, {}, &DrawnCase::cost);
     return chosen;
   }
 
  private:
+  DrawnCase to_check(const Sample& sample, bool stands_for_a_path) const {
+    DrawnCase drawn{sample.size, sample.cost, stands_for_a_path};
+    drawn.size.label = space_.label(sample.size);
+    return drawn;
+  }
+
+  std::vector<DrawnCase> affordable(const std::vector<Point>& points) const {
+    std::vector<Lead> leads(points.size());
+    for (std::size_t i = 0; i < points.size(); ++i) leads[i].point = points[i];
+    std::vector<DrawnCase> sizes;
+    for (const SharedSample& sample : plan(leads)) {
+      if (sample && is_affordable(*sample)) sizes.push_back(to_check(*sample, false));
+    }
+    return sizes;
+  }
+
   bool is_affordable(const Sample& sample) const {
     return sample.cost <= effort_.largest_cost &&
            allocated_bytes(sample.size) <= effort_.most_bytes;
