@@ -11,6 +11,8 @@ struct ClearKeys {
       : first(uniform(tile.first_key(call, first_row + rows - 1))),
         last(uniform(tile.end_key(call, first_row) - keys)) {}
 
+  __device__ bool holds(int first_key) const { return first_key >= first && first_key <= last; }
+
   int first;
   int last;
 };
@@ -104,10 +106,8 @@ class Accumulator : public WarpRows<Element, kRows, kKeys> {
 
   __device__ void cap_and_mask(const ak::Call& call, const Tile& tile, int first_key,
                                ClearKeys clear) {
-    const bool is_masked = first_key < clear.first || first_key > clear.last;
-    if (__builtin_expect(call.softcap == 0 && !is_masked, 1)) return;
     if (call.softcap > 0) cap(2 * kLog2E * __fdividef(call.scale, call.softcap));
-    if (is_masked) mask(call, tile, first_key);
+    if (!clear.holds(first_key)) mask(call, tile, first_key);
   }
 
   __device__ static float logit_scale(const ak::Call& call) {

@@ -122,7 +122,6 @@ __device__ void serve(const ak::Call& call) {
   if (ptx::warp_index() == 0) {
     shared.schedule.open(call);
     shared.schedule.take(call, blockIdx.x, shared.work);
-    shared.schedule.close(call);
   }
   __syncthreads();
   while (uniform(shared.work.parts) > 0) {
@@ -132,6 +131,7 @@ __device__ void serve(const ak::Call& call) {
       shared.schedule.take(call, draw_ticket(call, gridDim.x), shared.work);
     __syncthreads();
   }
+  if (ptx::warp_index() == 0) shared.schedule.close(call);
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads, Shared<kShortRows>::kMostBlocks)

@@ -70,13 +70,13 @@ struct Tile {
             static_cast<int>(key - entry * call.page_size)};
   }
 
-  __device__ long long cache_offset(const ak::Call& call, bool is_value, KeyPlace place) const {
-    return (is_value ? call.v_layout : call.k_layout)
-        .offset(sequence, place.page, place.slot, kv_head);
+  __device__ long long offset_in(const ak::CacheLayout& layout, KeyPlace place) const {
+    return layout.offset(sequence, place.page, place.slot, kv_head);
   }
 
   __device__ const Element* cache_row(const ak::Call& call, bool is_value, KeyPlace place) const {
-    return (is_value ? call.v : call.k) + cache_offset(call, is_value, place);
+    return is_value ? call.v + offset_in(call.v_layout, place)
+                    : call.k + offset_in(call.k_layout, place);
   }
 
   // The whole block starts the copies, which join its next group. Rows past the last are zeros.

@@ -64,7 +64,9 @@ class WarpgroupAccumulator : public Accumulator<16, kBlockKeys> {
   __device__ void softmax_on_trust(const ak::Call& call, const Tile& tile, int first_key,
                                    ClearKeys clear, Action finish_pv) {
     Slab& slab = slabs_[0];
-    cap_and_mask(call, tile, first_key, clear);
+    // Most blocks then take one branch, and not two.
+    if (__builtin_expect(call.softcap != 0 || !clear.holds(first_key), 0))
+      cap_and_mask(call, tile, first_key, clear);
     float sums[2];
     if (!compute_trusted_p<Element>(slab.scores, logit_scale(call), slab.max, slab.p, sums,
                                     finish_pv)) {

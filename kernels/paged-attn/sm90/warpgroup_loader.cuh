@@ -78,8 +78,8 @@ class Loader {
     int start = -1;
     if (row < kBlockKeys && key + row < end) {
       const KeyPlace place = tile.look_up(call_, key + row);
-      start = (is_value ? tile.cache_offset(call_, true, place)
-                        : tile.cache_offset(call_, false, place)) >>
+      start = (is_value ? tile.offset_in(call_.v_layout, place)
+                        : tile.offset_in(call_.k_layout, place)) >>
               3;
     }
     ptx::Mbarrier& full = wait_for_room();
