@@ -160,6 +160,15 @@ class Function(WithPackage):
                 self.check(get_inputs(5), between)
                 self.check(get_inputs(10), "none that was checked")
 
+    def test_passes_2_or_4_gib_only_as_a_timed_size_did(self):
+        choice = self.kernel._choice
+        gate = next(rule for rule in choice.INPUTS if rule.name == "gate")  # 64 bytes a row.
+        for rows, limit in (160, 2**31), (2**25 + 1, 2**32), (2**26 + 1, 2**62):
+            self.assertEqual(choice._byte_limit(gate, [{"rows": 8}, {"rows": rows}]), limit)
+        with mock.patch.object(choice, "_BYTE_LIMITS", [640] * len(choice._BYTE_LIMITS)):
+            self.check(get_inputs(10))
+            self.check(get_inputs(11), "gate is over")
+
     @unittest.skipUnless(torch.cuda.is_available(), "there is no GPU")
     def test_replays_in_a_graph(self):
         args = get_inputs()

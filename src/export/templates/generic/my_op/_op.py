@@ -54,7 +54,7 @@ def _output_layout(rule: TensorRule, size: Size) -> tuple[list[int], list[int]]:
     return [_call.tensor_bytes(_fields(size))[TENSORS.index(rule)] // rule.dtype.itemsize], []
 
 
-def _span(shape: Sequence[int], strides: Sequence[int]) -> int:
+def span(shape: Sequence[int], strides: Sequence[int]) -> int:
     """Elements from the first to the last."""
     if not strides:
         return math.prod(shape)
@@ -72,7 +72,7 @@ def prepare(
     output_layouts = [_output_layout(rule, size) for rule in OUTPUTS]
     layouts = [*zip(shapes, input_strides), *output_layouts]
     for rule, (shape, strides) in zip(INPUTS + OUTPUTS, layouts):
-        if _span(shape, strides) * rule.dtype.itemsize != needed[rule]:
+        if span(shape, strides) * rule.dtype.itemsize != needed[rule]:
             raise ValueError(
                 f"my_op: {rule.name} is {list(shape)}, and at {size} it must have "
                 f"{needed[rule] // rule.dtype.itemsize} elements. Check the keyword arguments."
@@ -85,15 +85,15 @@ def _usable(tensor: Tensor, strides: Sequence[int]) -> Tensor:
         if tensor.data_ptr() % _call.ALIGNMENT_BYTES == 0:
             return tensor
         # As a whole, since elements may share their memory.
-        span = _span(tensor.shape, strides)
-        copy = aligned_empty([span], tensor.dtype, tensor.device)
-        return copy.copy_(tensor.as_strided([span], [1])).as_strided(tensor.shape, tensor.stride())
+        flat = [span(tensor.shape, strides)]
+        copy = aligned_empty(flat, tensor.dtype, tensor.device)
+        return copy.copy_(tensor.as_strided(flat, [1])).as_strided(tensor.shape, tensor.stride())
     return aligned_empty(tensor.shape, tensor.dtype, tensor.device, strides).copy_(tensor)
 
 
 def _addresses(tensor: Tensor) -> tuple[int, int]:
     begin = tensor.data_ptr()
-    return begin, begin + _span(tensor.shape, tensor.stride()) * tensor.element_size()
+    return begin, begin + span(tensor.shape, tensor.stride()) * tensor.element_size()
 
 
 def shared_memory(inputs: Sequence[Tensor]) -> str | None:

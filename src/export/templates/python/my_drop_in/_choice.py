@@ -13,7 +13,7 @@ from ._arguments import ARGUMENTS, RESULT, STORED, Found
 from ._built import DEVICE_TYPE
 from ._call import prepare as prepare_call
 from ._eager import gains_outside_a_graph, is_capturing
-from ._op import Prepared, launch, operator, prepare, shared_memory
+from ._op import Prepared, launch, operator, prepare, shared_memory, span
 from ._signature import (
     DEFAULTS,
     FIELDS,
@@ -21,6 +21,7 @@ from ._signature import (
     OUTPUTS,
     SCALARS,
     Size,
+    TensorRule,
     has_strides,
     read_json,
     solve_size,
@@ -38,6 +39,19 @@ policy = "where_faster" if DEVICE_TYPE == "cuda" else "always"
 _log = logging.getLogger(__package__)
 # Only then do the shapes of a call's arguments tell its size.
 _IS_FLAT = all(node.kind in ("tensor", "scalar", "constant") for node in ARGUMENTS)
+
+
+def _bytes(rule: TensorRule, size: Size) -> int:
+    return span(rule.shape_at(size), rule.strides_at(size)) * int(rule.dtype.itemsize)
+
+
+def _byte_limit(rule: TensorRule, checked: Sequence[Size]) -> int:
+    """An offset of 32 bits fails past 2 or 4 GiB, and only a timed size is checked that large."""
+    largest = max((_bytes(rule, size) for size in checked), default=0)
+    return next(limit for limit in (2**31, 2**32, 2**62) if largest <= limit)
+
+
+_BYTE_LIMITS = [_byte_limit(rule, [it["size"] for it in MEASURED]) for rule in INPUTS + OUTPUTS]
 
 
 class NoGain(str):
@@ -144,9 +158,11 @@ def _why_not_size(inputs: Sequence[Tensor], found: Found, size: Size) -> str | N
         if size[name] < least or size[name] > most or size[name] % step != 0:
             kind = f"a multiple of {step} " if step > 1 else ""
             return f"{name} is not {kind}from {least} to {most}, as was checked"
-    for rule in INPUTS + OUTPUTS:
+    for rule, limit in zip(INPUTS + OUTPUTS, _BYTE_LIMITS):
         if math.prod(rule.shape_at(size)) > _MOST_ELEMENTS:
             return f"{rule.name} has 2^31 elements or more"
+        if _bytes(rule, size) > limit:
+            return f"{rule.name} is over {limit >> 30} GiB, which it was at no timed size"
     only = STORED.get("only_sizes")
     if only and not any(all(size[name] == n for name, n in it.items()) for it in only):
         return "the kernel was checked only at the sizes of its workloads"
