@@ -10,7 +10,7 @@ namespace autokernel {
 
 ExitCode prompt_command(const Arguments& arguments) {
   const Run run = open_run(arguments);
-  const Target target = target_for(arguments, run);
+  const Target target = target_to_read(arguments, run);
   const SourceTree kernel = rebuild_kernel(run, run.best().id);
   const auto notice = [](const std::string& text) { print_line(text, stderr); };
   const Prompt prompt = experiment_prompt({run, target, kernel, read_steer(run, notice)},

@@ -7,6 +7,7 @@
 #include "autokernel/spec/scored_shapes.hpp"
 #include "autokernel/spec/target_folder.hpp"
 #include "autokernel/support/error.hpp"
+#include "autokernel/support/text.hpp"
 #include "console.hpp"
 #include "workers.hpp"
 
@@ -18,6 +19,16 @@ fs::path record_of_choice(const Target& target) {
   const fs::path builds = DiskCache::default_folder();
   if (builds.empty()) return {};
   return builds.parent_path() / "chosen" / hash_tree(operation_files(target));
+}
+
+/// The run's files hold more code than the user's, so all of them must follow from the named file.
+bool follows_from_named_file(Arguments arguments, const Run& run, const Target& copy) {
+  if (!names_python_source(arguments.target)) return false;
+  arguments.parameters = run.info.parameters;
+  arguments.tolerance = copy.budget;
+  const auto shapes = copy.files.find(kShapesFile);
+  if (shapes != copy.files.end()) arguments.shapes = split_lines(shapes->second);
+  return operation_files(import_python_target(arguments)) == operation_files(copy);
 }
 
 }  // namespace
@@ -69,6 +80,8 @@ void recall_python(const Arguments& arguments, const Run& run, Target& target) {
   } else if (was_chosen || !target.is_python() || arguments.allow_host_code ||
              target_folder_named(arguments.target)) {
     target.python = named_python(arguments);
+  } else if (follows_from_named_file(arguments, run, target)) {
+    choose_python(arguments, target);
   }
 }
 

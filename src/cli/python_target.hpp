@@ -17,7 +17,8 @@ Target import_python_target(const Arguments& arguments);
 /// consent.
 void choose_python(const Arguments& arguments, Target& target);
 
-/// For a run's copy of its target. Refuses a --tolerance that differs from it.
+/// For a run's copy of its target. Refuses a --tolerance that differs from it. On another machine,
+/// this runs the file that --target names, to see that the copy is made of nothing else.
 void recall_python(const Arguments& arguments, const Run& run, Target& target);
 
 }  // namespace autokernel

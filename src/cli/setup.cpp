@@ -119,11 +119,14 @@ std::string with_value_as_number(const std::string& setting, const Arguments& ar
 }
 
 Target target_for(const Arguments& arguments, const Run& run) {
+  Target own = target_to_read(arguments, run);
+  recall_python(arguments, run, own);
+  return own;
+}
+
+Target target_to_read(const Arguments& arguments, const Run& run) {
   Target own = run.target();
-  if (!has_changed_since(arguments.target, own)) {
-    recall_python(arguments, run, own);
-    return own;
-  }
+  if (!has_changed_since(arguments.target, own)) return own;
   throw Error(
       "the target in {0} is not the one that the run in {1} began with. To go on with the run's "
       "own copy, give --run {1} without --target. To use the changed target, start a new run: "

@@ -21,6 +21,9 @@ std::string with_value_as_number(const std::string& setting, const Arguments& ar
 /// The run's own target. Refuses a --target whose folder has changed since the run began.
 Target target_for(const Arguments& arguments, const Run& run);
 
+/// The same, for a command that runs none of its code.
+Target target_to_read(const Arguments& arguments, const Run& run);
+
 /// Whether --target is a plan, or --run the folder of a night over one.
 bool names_plan(const Arguments& arguments);
 

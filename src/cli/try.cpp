@@ -57,7 +57,7 @@ bool judge_here(const Arguments& arguments, RunWriter& writer, const std::string
 ExitCode try_command(const Arguments& arguments) {
   Run run = open_run(arguments);
   require_host_code_consent(arguments, device_for(arguments, run));
-  target_for(arguments, run);  // A live run would judge by its own copy without a word.
+  target_to_read(arguments, run);  // A live run would judge by its own copy without a word.
   // Queued first, since the candidate may be the run's own best/, which resuming restores.
   const std::string ticket = queue_candidate(run, arguments.file, arguments.base);
 

@@ -1,5 +1,6 @@
 // A user's PyTorch file as the target. tests/torch has the rule of accuracy and the kinds of file.
 #include "autokernel/spec/python_source.hpp"
+#include "autokernel/spec/target_folder.hpp"
 #include "product.hpp"
 #include "warm_python.hpp"
 
@@ -45,6 +46,20 @@ TEST_F(PythonTarget, TheReadmesExampleRehearsesFromNoKernel) {
               ElementsAre(Status::baseline, Status::incorrect, Status::kept));
   EXPECT_THAT(output_of("autokernel show 1 --target route"), HasSubstr("in out0 and out1"));
   EXPECT_THAT(output_of("autokernel prompt --target 'my öps/route.py'"), HasSubstr(code));
+
+  // On another machine, naming the file is consent to a run that holds no other code.
+  const std::string moved =
+      "XDG_CACHE_HOME=$PWD/moved autokernel export --no-bench --out moved/fast --target "
+      "'my öps/route.py' --python " +
+      python.path();
+  const fs::path other = path("other");
+  fs::copy(path("results/route-rehearsal"), other, fs::copy_options::recursive);
+  write_file(other / "target/numpy.py", "print('hello')\n");
+  write_file(other / "run.json",
+             replace_all(read_file(other / "run.json"), read_run(other).value().info.target_hash,
+                         hash_target(read_target_folder(other / "target", {}))));
+  expect_refusal(moved + " --run other", "Python code that you have not chosen to run");
+  EXPECT_THAT(output_of(moved), HasSubstr("Wrote fast_route"));
 
   expect_refusal(run + "--allow-host-code --tolerance rtol=0.1", "--tolerance contradicts");
   write_file(path("my öps/route.py"), replace_all(code, "topk(8)", "topk(4)"));

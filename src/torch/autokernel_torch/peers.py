@@ -146,5 +146,6 @@ class Timer:
 
 
 def main() -> None:
-    importlib.import_module("torch._inductor.compile_fx")  # Seconds, before the card is taken.
+    if torch.cuda.is_available():
+        importlib.import_module("torch._inductor.compile_fx")  # Seconds, before the card is taken.
     serve(Timer(CardTurns(interject)))
