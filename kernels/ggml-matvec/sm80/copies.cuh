@@ -9,8 +9,10 @@
 // Two stages of 8 warps' spans fit the 99 KiB of the smallest cards with every type.
 constexpr int kWarps = 8;   // knob: 8 16
 constexpr int kStages = 2;  // knob: 2 3 4
-// Most of these cards run one call at a time, so no registers are left for the next.
-constexpr int kResidentCalls = 1;
+// Most of these cards run one launch at a time, so nothing is arranged for an overlap.
+constexpr int kResidentLaunches = 1;
+constexpr int kLeastSharedKiB = 0;
+constexpr int kEarlyStagesForMany = 2;  // knob: 1 2
 
 // It lies in shared memory. All threads call each function.
 class Copies {

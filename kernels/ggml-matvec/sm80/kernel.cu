@@ -9,45 +9,35 @@
 // Each block rounds all of x for itself: always for one or two vectors, and for up to four in rows
 // of up to this many spans. Otherwise a launch of its own does it once.
 constexpr int kMostSpansToRoundFour = 16;  // knob: 0 16 32 64
-// For one vector, tiles of 8 rows end sooner, if they are large enough to keep memory busy.
-constexpr int kLeastHalfTileKiB = 24;  // knob: 16 24 64
 // Whether the next call may start on its weights while this one runs, or only as it ends.
 constexpr int kInvitesNextCall = 1;  // knob: 0 1
 constexpr int kRoundingWarps = 4;    // Which divides the number of sets.
 constexpr int kMostResidentWarps = 16;
 
-struct Shared {
-  alignas(16) Partials partials;
-  RingMemory ring;
-};
-
-__host__ __device__ bool has_half_tiles(const ak::Problem& problem, int tile_rows) {
-  return !is_gated(problem) && tile_rows <= kHalfLines;
+__host__ __device__ int halves_of(const ak::Problem& problem, int tile_rows) {
+  return !is_gated(problem) && tile_rows <= kHalfLines ? 1 : 2;
 }
 
-// Half tiles do without the end of it, which makes room for a block of the next call.
-__host__ __device__ int shared_bytes(const ak::Problem& problem, int tile_rows) {
-  return sizeof(Shared) - (has_half_tiles(problem, tile_rows) ? kStages * sizeof(HalfTile) : 0);
-}
-
-__host__ __device__ int most_tile_rows(const ak::Problem& problem, int spans) {
-  const bool is_half_enough = problem.vectors == 1 && spans <= kWarps &&
-                              kHalfLines * spans * ak::kSpanBytes >= kLeastHalfTileKiB * 1024;
-  return is_gated(problem) || is_half_enough ? kHalfLines : kTileLines;
+__host__ __device__ int partial_bytes(int tile_vectors) {
+  return min(tile_vectors, kPanelSize) * kWarps * kHalfLines * sizeof(Partial);
 }
 
 __host__ __device__ void plan(const ak::Problem& problem, const ak::Gpu& gpu, ak::Plan& plan) {
-  constexpr int kBlockBytes = sizeof(Shared) + 1024;  // With the driver's own.
-  const int resident =
-      max(1, min(kMostResidentWarps / kWarps, gpu.shared_bytes_per_multiprocessor / kBlockBytes));
-  const int spans = problem.columns / ak::kSpanWeights;
-  const int block_rows = ak::ceil_div(problem.rows, gpu.multiprocessors * resident);
-  const int tiles = ak::ceil_div(block_rows, most_tile_rows(problem, spans));
+  constexpr int kDriversBytes = 1024;
+  const int least_bytes = kLeastSharedKiB * 1024;
+  const int block_bytes = max(least_bytes, ring_bytes(2) + partial_bytes(kPanelSize));
+  const int fitting = gpu.shared_bytes_per_multiprocessor / (block_bytes + kDriversBytes);
+  const int blocks = gpu.multiprocessors * max(1, min(kMostResidentWarps / kWarps, fitting));
+  const int block_rows = ak::ceil_div(problem.rows, blocks);
+  const int tiles = ak::ceil_div(block_rows, is_gated(problem) ? kHalfLines : kTileLines);
   const int tile_rows = ak::ceil_div(block_rows, tiles);
   const int vector_bits = (problem.vectors > 1) + (problem.vectors > 2) + (problem.vectors > 4);
-  ak::LaunchConfig config = {.grid = ak::ceil_div(problem.rows, tiles * tile_rows),
+  const int spans = problem.columns / ak::kSpanWeights;
+  const int bytes = ring_bytes(halves_of(problem, tile_rows)) + partial_bytes(tiles << vector_bits);
+  // Blocks with no rows hold their places, or the next call's blocks would double up there.
+  ak::LaunchConfig config = {.grid = blocks,
                              .block = {32, kWarps},
-                             .shared_bytes = shared_bytes(problem, tile_rows),
+                             .shared_bytes = max(least_bytes, bytes),
                              .dependent = true,
                              .args = {tile_rows, tiles, spans}};
   if (vector_bits == 0) return plan.launch<"matvec_1">(config);
@@ -89,12 +79,17 @@ template <template <int> typename Span, int kVectors>
 __device__ void multiply_rows(const ak::Call& call) {
   constexpr int kPanelTiles = kPanelSize / kVectors;
   constexpr int kTilePartials = kHalfLines * kVectors;
+  constexpr int kEarlyStages = kVectors <= 2 ? kStages : kEarlyStagesForMany;
   extern __shared__ __align__(128) uint4 memory[];
-  auto& shared = *reinterpret_cast<Shared*>(memory);
+  const int halves = halves_of(call, call.args[kTileRows]);
+  // They follow the ring, by tile and then by warp.
+  auto* const partials = reinterpret_cast<Partial(*)[kWarps][kTilePartials]>(
+      memory + ring_bytes(halves) / sizeof(uint4));
   // Through a shuffle, which tells the compiler that all lanes agree.
   const int warp = __shfl_sync(~0U, threadIdx.y, 0);
   const unsigned thread = warp * 32 + threadIdx.x;
-  Ring<kPanelTiles> ring(shared.ring, call, warp);
+  Ring<kPanelTiles> ring(*reinterpret_cast<RingMemory*>(memory), call, warp);
+  ring.template start_stages<0, kEarlyStages>();
 
   // Only weights have been asked for so far, so all of the above may overlap an earlier launch.
   if (kInvitesNextCall) ptx::griddepcontrol_launch_dependents();
@@ -102,8 +97,8 @@ __device__ void multiply_rows(const ak::Call& call) {
   Span<kVectors> next_x = {};
   const auto has_span = [&](int slice) { return slice + warp < call.args[kSpans]; };
   if (has_span(0)) next_x.load(call, warp);
+  ring.template start_stages<kEarlyStages, kStages>();
 
-  const bool is_half = has_half_tiles(call, call.args[kTileRows]);
   for (int panel = 0;; panel += kPanelTiles) {
     const int end = min(panel + kPanelTiles, call.args[kTiles]);
     const bool is_last = end == call.args[kTiles];
@@ -116,7 +111,7 @@ __device__ void multiply_rows(const ak::Call& call) {
       // A slice ahead, since a load takes as long as the weights that were asked for before it.
       const int next = slice_after(call, slice);
       if ((next > 0 || !is_last) && has_span(next)) next_x.load(call, next + warp);
-      Partial* own = shared.partials[warp] + lane_line() * kVectors + 2 * quarter();
+      Partial* own = partials[0][warp] + lane_line() * kVectors + 2 * quarter();
       int tile = panel;
 #pragma unroll 1
       do {
@@ -126,22 +121,22 @@ __device__ void multiply_rows(const ak::Call& call) {
           const Decoder rows[] = {{SpanBytes(upper[lane_line()], offset)},
                                   {SpanBytes(lower[lane_line()], offset)}};
           float4 sums = {};
-          if (has_span(slice)) sums = is_half ? multiply<1>(rows, x) : multiply<2>(rows, x);
+          if (has_span(slice)) sums = halves == 1 ? multiply<1>(rows, x) : multiply<2>(rows, x);
           add_to_partials<kVectors>(own, sums, slice == 0);
         });
-        own += kTilePartials;
+        own += kWarps * kTilePartials;
       } while (++tile < end);
       slice = next;
     } while (slice > 0);
     __syncthreads();
-    results.write(shared.partials, thread);
+    results.write<kTilePartials>(partials[thread / kTilePartials][0] + thread % kTilePartials);
     if (is_last) return;
     __syncthreads();
   }
 }
 
 template <int kVectors>
-constexpr int kResidentBlocks = kMostResidentWarps / kWarps*(kVectors == 1 ? kResidentCalls : 1);
+constexpr int kResidentBlocks = kMostResidentWarps / kWarps*(kVectors == 1 ? kResidentLaunches : 1);
 
 #define MATVEC(name, Span, vectors)                                                   \
   extern "C" __global__ void __launch_bounds__(kWarps * 32, kResidentBlocks<vectors>) \

@@ -13,8 +13,8 @@ __device__ float4 multiply(const Row (&rows)[2], const Operands<kVectors>& x) {
   const auto quants = [&](int run) {
     return uint2{rows[0].quants(run), kHalves == 2 ? rows[1].quants(run) : 0};
   };
-  float scaled[2][2] = {};  // For each column and row.
-  float taken[2][2] = {};
+  float scaled[4] = {};  // For each row, its two columns.
+  float taken[4] = {};
 #pragma unroll
   for (int set = 0; set < kVectors; ++set) {
     int4 first = {};
@@ -34,8 +34,10 @@ __device__ float4 multiply(const Row (&rows)[2], const Operands<kVectors>& x) {
     }
     const auto add = [&](int column, int row, int2 products, float unit, float x_sum) {
       const unsigned group = group_of(set, 2 * quarter(), kBitsOf<kVectors>) | column / kVectors;
-      scaled[column][row] += rows[row].scaled(group, products) * unit;
-      if constexpr (Row::kMinimums) taken[column][row] += rows[row].minimum(group) * x_sum;
+      scaled[2 * row + column] += rows[row].scaled(group, products) * unit;
+      if constexpr (Operands<kVectors>::kAddsMinimums) {
+        taken[2 * row + column] += rows[row].minimum(group) * x_sum;
+      }
     };
     add(0, 0, {first.x, second.x}, x.units[set].x, x.sums[set].x);
     add(1, 0, {first.y, second.y}, x.units[set].y, x.sums[set].y);
@@ -44,12 +46,21 @@ __device__ float4 multiply(const Row (&rows)[2], const Operands<kVectors>& x) {
     add(1, 1, {first.w, second.w}, x.units[set].y, x.sums[set].y);
   }
 
+  if constexpr (Operands<kVectors>::kMultipliesMinimums) {
+    const auto minimums = [](const Row& row) {
+      return ptx::cvt_bf16x2(row.minimum(2 * quarter()), row.minimum(2 * quarter() + 1));
+    };
+    const uint32_t upper = minimums(rows[0]);
+    const uint32_t lower = kHalves == 2 ? minimums(rows[1]) : 0;
+    ptx::mma_m16n8k16(taken, {upper, lower, upper, lower}, x.pair_sums.x, x.pair_sums.y);
+  }
+
   // Adds up the columns that belong to one vector.
   const auto total = [&](int column, int row) {
     if (row >= kHalves || column >= kVectors) return 0.0f;
-    float sum = kVectors == 1 ? rows[row].total(scaled[0][row] + scaled[1][row],
-                                                taken[0][row] + taken[1][row])
-                              : rows[row].total(scaled[column][row], taken[column][row]);
+    float sum = kVectors == 1 ? rows[row].total(scaled[2 * row] + scaled[2 * row + 1],
+                                                taken[2 * row] + taken[2 * row + 1])
+                              : rows[row].total(scaled[2 * row + column], taken[2 * row + column]);
     if (kVectors <= 2) sum += __shfl_xor_sync(~0U, sum, 1);
     if (kVectors <= 4) sum += __shfl_xor_sync(~0U, sum, 2);
     return sum;

@@ -14,7 +14,6 @@ __device__ inline Partial sum_of(Partial a, Partial b) {
 // A panel's tiles times the vectors. Longer panels take more shared memory, and stop less often.
 constexpr int kPanelSize = 32;  // knob: 16 32
 static_assert(kPanelSize * kHalfLines <= kWarps * 32, "each partial needs a thread");
-using Partials = Partial[kWarps][kPanelSize * kHalfLines];
 
 // The elements of y that a thread finishes: two, or one if there is a gate.
 class Results {
@@ -29,21 +28,23 @@ class Results {
     if (is_gated(call) && call.biases > 1) biases_.y = call.gate_bias[at_];
   }
 
-  __device__ void write(const Partials& partials, int index) const {
+  // `first` is the first warp's partial, and the next warp's is kStride further on.
+  template <int kStride>
+  __device__ void write(const Partial* first) const {
     if (rows_ <= 0) return;
-    const auto [upper, lower] = sum_of(total_of<kWarps>(partials, 0, index), biases_);
+    const auto [upper, lower] = sum_of(total_of<kWarps, kStride>(first), biases_);
     call_.y[at_] = is_gated(call_) ? upper * activate(lower) : upper;
     if (rows_ > kHalfLines) call_.y[at_ + kHalfLines] = lower;
   }
 
  private:
-  template <int kCount>
-  __device__ static Partial total_of(const Partials& partials, int warp, int index) {
+  template <int kCount, int kStride>
+  __device__ static Partial total_of(const Partial* first) {
     if constexpr (kCount == 1) {
-      return partials[warp][index];
+      return *first;
     } else {
-      return sum_of(total_of<kCount / 2>(partials, warp, index),
-                    total_of<kCount / 2>(partials, warp + kCount / 2, index));
+      return sum_of(total_of<kCount / 2, kStride>(first),
+                    total_of<kCount / 2, kStride>(first + kCount / 2 * kStride));
     }
   }
 

@@ -16,6 +16,11 @@ struct RingMemory {
   alignas(128) HalfTile halves[2][kStages];
 };
 
+// Tiles that have only an upper half do without the end of it.
+__host__ __device__ inline int ring_bytes(int halves) {
+  return sizeof(RingMemory) - (2 - halves) * kStages * sizeof(HalfTile);
+}
+
 // After the last comes the first.
 __device__ inline int slice_after(const ak::Call& call, int slice) {
   return slice + kWarps < call.args[kSpans] ? slice + kWarps : 0;
@@ -28,8 +33,13 @@ class Ring {
   __device__ Ring(RingMemory& memory, const ak::Call& call, int warp)
       : memory_(memory), call_(call), warp_(warp) {
     memory.copies.init(warp);
+  }
+
+  // Each stage is started once, in order, before any tile is taken.
+  template <int kFirst, int kEnd>
+  __device__ void start_stages() {
 #pragma unroll
-    for (int stage = 0; stage < kStages; ++stage) {
+    for (int stage = kFirst; stage < kEnd; ++stage) {
       if (stage == 0 || has_more()) fetch_into(stage);
       memory_.copies.commit();
     }

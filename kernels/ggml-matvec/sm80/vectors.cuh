@@ -44,9 +44,9 @@ class ExactSet {
     float top = fmaxf(fmaxf(top_of(first), top_of(second)), kLeastTop);
     top = fmaxf(top, __shfl_xor_sync(~0U, top, 1));
     top = fmaxf(top, __shfl_xor_sync(~0U, top, 2));
-    const float unit = top * (1.0f / 127);
-    const float scale = ptx::rcp(unit);
+    const float scale = ptx::rcp(top * (1.0f / 127));
     const uint2 quants = {to_bytes(first, scale), to_bytes(second, scale)};
+    const float unit = with_fp16_precision(top * (1.0f / 127));
     return {quants, unit * worth, Decoder::kMinimums ? unit * group_sum(quants.x, quants.y) : 0};
   }
 
@@ -57,6 +57,11 @@ class ExactSet {
  private:
   __device__ static float top_of(float4 x) {
     return fmaxf(fmaxf(fabsf(x.x), fabsf(x.y)), fmaxf(fabsf(x.z), fabsf(x.w)));
+  }
+
+  // ggml's back ends keep the unit in fp16. With its 11 bits, later layers round as theirs do.
+  __device__ static float with_fp16_precision(float value) {
+    return __uint_as_float((__float_as_uint(value) + 0x1000) & ~0x1FFF);
   }
 
   __device__ static uint32_t to_bytes(float4 x, float scale) {
@@ -80,6 +85,21 @@ template <int kVectors>
 struct Operands {
   static constexpr int kSetGroups = kSpanGroups / kVectors;
 
+  // With many vectors, a product of its own takes off the minimums in fewer instructions.
+  static constexpr bool kMultipliesMinimums = Decoder::kMinimums && kVectors >= 4;
+  static constexpr bool kAddsMinimums = Decoder::kMinimums && !kMultipliesMinimums;
+
+  // The set of the even group, or the odd one, of the two whose sums this lane multiplies.
+  __device__ static int set_of_pair(int odd) { return (2 * quarter() + odd) / kSetGroups; }
+
+  // From those sets' sums in column lane_line(). Two bf16 values together keep 16 bits of each.
+  __device__ void put_pair(float even, float odd) {
+    if (kVectors == 4) (lane_line() < kVectors ? odd : even) = 0;
+    pair_sums.x = ptx::cvt_bf16x2(even, odd);
+    pair_sums.y = ptx::cvt_bf16x2(even - __uint_as_float(pair_sums.x << 16),
+                                  odd - __uint_as_float(pair_sums.x & 0xFFFF0000));
+  }
+
   __device__ void put(int set, uint2 own, float2 set_units, float2 set_sums) {
     units[set] = set_units;
     sums[set] = set_sums;
@@ -97,6 +117,7 @@ struct Operands {
   // Of each set, in the two columns whose results this lane gets.
   float2 units[kVectors];
   float2 sums[kVectors];
+  uint2 pair_sums;
 };
 
 // A span on its way from x, for the warp to round.
@@ -115,11 +136,15 @@ class ExactSpan {
                     __shfl_sync(~0U, value, 8 * quarter() + 4)};
     };
     Operands<kVectors> x;
+    float2 pair = {};
 #pragma unroll
     for (int set = 0; set < kVectors; ++set) {
       const auto [quants, unit, sum] = sets_[set].rounded();
-      x.put(set, quants, to_results(unit), Decoder::kMinimums ? to_results(sum) : float2{});
+      x.put(set, quants, to_results(unit), x.kAddsMinimums ? to_results(sum) : float2{});
+      if (set == x.set_of_pair(0)) pair.x = sum;
+      if (set == x.set_of_pair(1)) pair.y = sum;
     }
+    if (x.kMultipliesMinimums) x.put_pair(pair.x, pair.y);
     return x;
   }
 
@@ -131,20 +156,26 @@ class ExactSpan {
 struct alignas(16) StoredSet {
   __device__ void store(const RoundedSet& set) {
     quants[threadIdx.x] = set.quants;
-    if (quarter() == 0) figures[lane_line()] = {set.unit, set.sum};
+    if (quarter() == 0) units[lane_line()] = set.unit;
+    if (quarter() == 1) sums[lane_line()] = set.sum;
   }
 
   uint2 quants[32];
-  float2 figures[8];  // Each column's unit and sum.
+  float units[8];  // Of each column.
+  float sums[8];
 };
 
-// A span on its way from scratch. To save registers, four lanes hold each set's figures.
+// A span on its way from scratch. To save registers, four lanes hold each set's units.
 template <int kVectors>
 class StoredSpan {
  public:
   __device__ void load(const ak::Call& call, int span) {
     const auto* sets = static_cast<const StoredSet*>(call.scratch) + span * kVectors;
-    figures_ = reinterpret_cast<const float4*>(sets[lane_line() % kVectors].figures)[quarter()];
+    units_ = reinterpret_cast<const float2*>(sets[lane_line() % kVectors].units)[quarter()];
+    if (Decoder::kMinimums) {
+      pair_ = {sets[Operands<kVectors>::set_of_pair(0)].sums[lane_line()],
+               sets[Operands<kVectors>::set_of_pair(1)].sums[lane_line()]};
+    }
 #pragma unroll
     for (int set = 0; set < kVectors; ++set) quants_[set] = sets[set].quants[threadIdx.x];
   }
@@ -153,17 +184,16 @@ class StoredSpan {
     Operands<kVectors> x;
 #pragma unroll
     for (int set = 0; set < kVectors; ++set) {
-      const auto pair = [set](float even, float odd) {
-        return float2{__shfl_sync(~0U, even, 4 * set + quarter()),
-                      __shfl_sync(~0U, odd, 4 * set + quarter())};
-      };
-      x.put(set, quants_[set], pair(figures_.x, figures_.z),
-            Decoder::kMinimums ? pair(figures_.y, figures_.w) : float2{});
+      const int lane = 4 * set + quarter();
+      x.put(set, quants_[set], {__shfl_sync(~0U, units_.x, lane), __shfl_sync(~0U, units_.y, lane)},
+            {});
     }
+    if (Decoder::kMinimums) x.put_pair(pair_.x, pair_.y);
     return x;
   }
 
  private:
   uint2 quants_[kVectors];
-  float4 figures_;
+  float2 units_;
+  float2 pair_;
 };

@@ -9,9 +9,15 @@
 
 constexpr int kWarps = 16;  // knob: 8 16
 constexpr int kStages = 2;  // knob: 2 3 4
-// With one vector, the calls whose blocks a multiprocessor has registers for. With room for one,
-// the next call's block cannot start on its weights before this call's has ended.
-constexpr int kResidentCalls = 2;  // knob: 1 2
+// With one vector, the launches that share a multiprocessor's registers. At 2, a block can start on
+// its weights beside the norm or the attention that comes before it.
+constexpr int kResidentLaunches = 2;  // knob: 1 2
+// With over half of a multiprocessor's shared memory, two blocks of one call never land on the same
+// one, where they would end long after the others.
+constexpr int kLeastSharedKiB = 120;  // knob: 0 120
+// With over two vectors, the stages that start before x is asked for, which has to queue behind
+// them.
+constexpr int kEarlyStagesForMany = 1;  // knob: 1 2
 
 // It lies in shared memory. All threads call each function.
 class Copies {
