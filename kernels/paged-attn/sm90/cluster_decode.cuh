@@ -7,6 +7,7 @@
 #include <autokernel/ptx/sm90.cuh>
 
 #include "decode.cuh"
+#include "tried_heads.cuh"
 
 namespace cluster_decode {
 
@@ -104,7 +105,7 @@ struct Cluster {
   ptx::Mbarrier arrived;
 };
 
-constexpr int kLoneWarps = 8;  // knob: 8 12
+constexpr int kLoneWarps = 12;  // knob: 8 12
 
 constexpr bool kIsWide = ak::kHeadDim > 128;
 
@@ -119,7 +120,7 @@ constexpr int kMostPairKilobytes = 4096;  // knob: 0 1024 4096
 // Returns whether it has taken the problem. The limits are where `decode` draws level.
 __host__ __device__ inline bool try_launch(const ak::Problem& problem, const ak::Gpu& gpu,
                                            ak::Plan& plan) {
-  if (problem.max_q_len * ak::kGroup > kRows) return false;
+  if (!kUsesHopperPaths || problem.max_q_len * ak::kGroup > kRows) return false;
   const long long clusters = 1LL * problem.batch * ak::kKvHeads;
   const long long kilobytes =
       smaller(problem.max_kv_len, problem.window_left + problem.max_q_len) * 2LL * kRowBytes / 1024;

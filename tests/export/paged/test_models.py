@@ -200,6 +200,24 @@ class Models(unittest.TestCase):
                 calls, fallbacks = paged_attn.usage()
                 self.assertEqual((calls > 0, fallbacks), (True, {}))
 
+    def test_continuous_batching_waits_for_its_cleared_buffers(self):
+        model = tiny_models("Llama", num_hidden_layers=1)[0]
+        batching = transformers.ContinuousBatchingConfig(
+            block_size=4, num_blocks=8, max_batch_tokens=4, use_cuda_graph=False
+        )
+        with (
+            hf.continuous_batching(model),
+            mock.patch.object(getattr(torch, DEVICE), "synchronize") as waited,
+        ):
+            manager = model.init_continuous_batching(
+                transformers.GenerationConfig(eos_token_id=-1), batching
+            )
+            manager.warmup()
+            self.assertTrue(waited.called)
+            waited.reset_mock()
+            manager.batch_processor.reset()
+            self.assertTrue(waited.called)
+
     def test_a_fallback_is_right_and_counted(self):
         for family in "Mistral", "Gemma2", "GptOss":
             models = tiny_models(family, num_attention_heads=2 * Q_HEADS)

@@ -122,6 +122,7 @@ class Varlen(unittest.TestCase):
             with self.subTest(lengths=lengths):
                 Batch(lengths).check(causal=True)
 
+    @unittest.skipUnless(DEVICE == "cuda", "is for a path that only a GPU has")
     def test_many_short_sequences(self):
         Batch([(min(i % 7, 1), i * LONGEST // 300) for i in range(70)], padding=3).check(
             causal=True

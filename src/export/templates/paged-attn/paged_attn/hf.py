@@ -39,15 +39,17 @@ def _allow_page_table(config: Any, batching: Any, *_: Any) -> None:
         batching.max_blocks_per_request = 0
 
 
-def _awaited(set_up: Callable[..., None], device: torch.device) -> Callable[..., None]:
-    """transformers clears its buffers on one stream and fills them on one that does not wait."""
+def _awaited(clear: Callable[..., None], device: torch.device) -> Callable[..., None]:
+    """transformers clears its buffers on one stream and fills them on one that does not wait.
 
-    def set_up_and_wait(*arguments: Any, **options: Any) -> None:
-        set_up(*arguments, **options)
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
+    On a busy GPU the clearing can come last, and the first requests then get token 0 throughout.
+    """
 
-    return set_up_and_wait
+    def clear_and_wait(*arguments: Any, **options: Any) -> None:
+        clear(*arguments, **options)
+        getattr(torch, device.type).synchronize(device)
+
+    return clear_and_wait
 
 
 @contextlib.contextmanager
@@ -66,6 +68,7 @@ def continuous_batching(model: Any) -> Iterator[None]:
         with (
             mock.patch.object(initialization, check, _allow_page_table, create=True),
             mock.patch.object(processor, "__init__", _awaited(processor.__init__, model.device)),
+            mock.patch.object(processor, "reset", _awaited(processor.reset, model.device)),
         ):
             yield
     finally:
