@@ -108,9 +108,8 @@ class KeyStream {
       for (int top = 0; top < kStepKeys; top += 32 / kChunks) {
         const int row = top + threadIdx.x % 32 / kChunks;
         const int at = (first_ + step * stride_ + row) * ak::kHeadDim + 8 * chunk;
-        const bool is_absent = row >= left_at(step);
-        ptx::cp_async_evict_first(stage.keys.address(row, chunk), keys_ + at, is_absent);
-        ptx::cp_async_evict_first(stage.values.address(row, chunk), values_ + at, is_absent);
+        ptx::cp_async_zfill(stage.keys.address(row, chunk), keys_ + at, row < left_at(step));
+        ptx::cp_async_zfill(stage.values.address(row, chunk), values_ + at, row < left_at(step));
       }
     }
     ptx::cp_async_commit_group();

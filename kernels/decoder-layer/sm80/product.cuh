@@ -28,9 +28,9 @@ constexpr int kFillEveryWave = 0;  // knob: 0 1
 
 // For up to 8 rows; for 16 in one wave; and for 16 in several, where narrow tiles would read as
 // many inputs as weights.
-constexpr StreamShape kFew{8, 16, kFewColumns, kFewStages, kStreamWarps, true, true};
-constexpr StreamShape kNarrow{16, 16, 64, kNarrowStages, kStreamWarps, true, true};
-constexpr StreamShape kWide{16, kWideWeightRows, 64, 2, kStreamWarps, true, true};
+constexpr StreamShape kFew{8, 16, kFewColumns, kFewStages, kStreamWarps, true};
+constexpr StreamShape kNarrow{16, 16, 64, kNarrowStages, kStreamWarps, true};
+constexpr StreamShape kWide{16, kWideWeightRows, 64, 2, kStreamWarps, true};
 
 enum ProductArg { kArgOutputs, kArgTileOutputs, kArgFirstWave, kFirstOwnArg };
 

@@ -20,8 +20,7 @@ struct StreamShape {
   int step_columns;  // 64, 128 or 256.
   int stages;
   int warps;
-  bool may_fill = false;        // Whether fill_stages() may be called.
-  bool evicts_weights = false;  // From the L2 cache, before anything else.
+  bool may_fill = false;  // Whether fill_stages() may be called.
 };
 
 // Rows of one step in shared memory. Their 16-byte chunks are swizzled against bank conflicts.
@@ -35,7 +34,7 @@ struct StepRows {
 };
 
 // A lane's share of a warp's copies from some rows in global memory.
-template <int kRows, int kColumns, typename Element, bool kEvicts = false>
+template <int kRows, int kColumns, typename Element>
 class RowCopier {
  public:
   template <typename RowStart>
@@ -55,12 +54,7 @@ class RowCopier {
     const int rows = column < k ? rows_ : 0;
 #pragma unroll
     for (int i = 0; i < kCopies; ++i) {
-      const uint32_t address = to.address(row(i), chunk);
-      if constexpr (kEvicts) {
-        ptx::cp_async_evict_first(address, starts_[i] + column, row(i) >= rows);
-      } else {
-        ptx::cp_async_ignore_src(address, starts_[i] + column, row(i) >= rows);
-      }
+      ptx::cp_async_ignore_src(to.address(row(i), chunk), starts_[i] + column, row(i) >= rows);
     }
   }
 
@@ -207,5 +201,5 @@ class WeightStream {
   Shared& shared_;
   WarpMemory& own_;
   const unsigned k_;
-  const RowCopier<kShape.weight_rows, kShape.step_columns, Element, kShape.evicts_weights> weights_;
+  const RowCopier<kShape.weight_rows, kShape.step_columns, Element> weights_;
 };

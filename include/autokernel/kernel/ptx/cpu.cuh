@@ -227,10 +227,6 @@ inline uint4 ld_global_nc_evict_first(const uint4* from) {
   return *from;
 }
 
-inline void cp_async_evict_first(uint32_t to, const void* from, bool is_absent) {
-  cp_async_ignore_src(to, from, is_absent);
-}
-
 inline void prefetch_l2(const void*) {}
 
 inline void prefetch_l2_bulk(const void* start, int bytes) {

@@ -199,15 +199,6 @@ __device__ inline uint4 ld_global_nc_evict_first(const uint4* from) {
   return value;
 }
 
-/// As cp_async_ignore_src, under that policy.
-__device__ inline void cp_async_evict_first(uint32_t to, const void* from, bool is_absent) {
-  asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %2, 0;\n"
-      "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, p, %3; }" ::"r"(to),
-      "l"(from), "r"(int{is_absent}), "l"(createpolicy_evict_first())
-      : "memory");
-}
-
 /// Brings a line into the L2 cache. It reads no value, so it may come before the data is written.
 __device__ inline void prefetch_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
