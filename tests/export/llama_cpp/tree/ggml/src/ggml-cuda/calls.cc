@@ -21,9 +21,14 @@ struct Call {
     for (auto* blocks : {memory.weights, memory.gate}) {
       for (int i = 0; i < kRows * kColumns; ++i) blocks[i / 32].quants[i % 32] = random() % 255 - 127;
     }
-    // Rounding these to 8 bits changes nothing.
+    // ggml rounds x to whole units, and the unit to fp16. These units lie 3/8 of a step to either
+    // side of an odd fp16 number, so that keeping any other number of bits changes the result.
+    constexpr float kStep = 0x1p-17f;
+    constexpr float kUnit = 1025 * kStep;
     for (int i = 0; i < 8 * kColumns; ++i) {
-      memory.x[i] = (i % 32 == 0 ? 127 : int(random() % 255) - 127) / 128.0f;
+      const int units = i % 32 == 0 ? 127 : int(random() % 255) - 127;
+      memory.x[i] = units * (kUnit + (i / 32 % 2 == 0 ? 3 : -3) * kStep / 8);
+      rounded_x[i] = units * kUnit;
     }
     for (float* values : {memory.bias, memory.gate_bias, memory.y}) {
       std::generate_n(values, 8 * kRows, [&] { return random() % 100 / 50.0f; });
@@ -55,7 +60,7 @@ struct Call {
       double sum = added ? static_cast<float*>(added->data)[at] : 0;
       for (int i = 0; i < kColumns; ++i) {
         sum += blocks[(at % kRows * kColumns + i) / 32].quants[i % 32] / 1024.0 *
-               memory.x[at / kRows * kColumns + i];
+               rounded_x[at / kRows * kColumns + i];
       }
       return sum;
     };
@@ -76,7 +81,7 @@ struct Call {
       ggml_cuda_mul_mat_vec_q(context, &weights, &x, experts, &y, y.ne[1] == 1 ? &fusion : nullptr);
     }
     if (context.has_left_a_call) return "left";
-    const auto is_near = [](double a, double b) { return std::fabs(a - b) < 1e-3; };
+    const auto is_near = [](double a, double b) { return std::fabs(a - b) < 2e-5; };
     const bool is_right =
         std::equal(expected.begin(), expected.end(), static_cast<float*>(y.data), is_near);
     return is_right ? "right" : "wrong";
@@ -90,6 +95,7 @@ struct Call {
     alignas(128) float gate_bias[8 * kRows];
     alignas(128) float y[8 * kRows];
   } memory;
+  float rounded_x[8 * kColumns];
   Buffer buffer;
   ggml_tensor weights{GGML_TYPE_Q8_0, {kColumns, kRows, 1, 1}, memory.weights, 0, &buffer};
   ggml_tensor gate{GGML_TYPE_Q8_0, {kColumns, kRows, 1, 1}, memory.gate, 0, &buffer};
