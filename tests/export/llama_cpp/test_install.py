@@ -5,6 +5,7 @@ import os
 import pathlib
 import random
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -13,19 +14,21 @@ import unittest
 
 TREE = pathlib.Path(__file__).parent / "tree"
 CARD = 'A "card"'
-WON = "8\t20\t512\t1\t0\t0\t0\t2\t1\t1e-5\t0.01"
-TIED = "8\t20\t512\t3\t0\t0\t0\t2\t1.99\t1e-5\t0.01"
-WON_IN_PLACE = "8\t20\t512\t1\t1\t0\t1\t2\t1\t1e-3\t0.01"
+WON = "8\t20\t512\t1\t0\t0\t0\t1e-5\t0.01" + "\t2\t1" * 11
+TIED = "8\t20\t512\t3\t0\t0\t0\t1e-5\t0.01" + "\t2\t1.99" * 11
+WON_IN_PLACE = "8\t20\t512\t1\t1\t0\t1\t1e-3\t0.01" + "\t2\t1" * 11
+# Most of llama.cpp's rounds were interrupted, and the others show that it is the faster.
+NOISY = "8\t20\t512\t8\t0\t0\t0\t1e-5\t0.01" + "\t2\t3" * 4 + "\t9\t3" * 7
 
 
 def setUpModule():
-    global scratch, export, checkout_module
+    global scratch, export, checkout_module, timings_module
     scratch = tempfile.TemporaryDirectory(prefix="llama cpp ")
     export = pathlib.Path(scratch.name) / "fast"
     flags = "--target ggml-matvec --set type=q8_0 --kernel sm80 --rehearsal --no-bench --out"
     subprocess.run([AUTOKERNEL, "export", *flags.split(), export], check=True)
     sys.path.insert(0, str(export))
-    checkout_module = __import__("checkout")
+    checkout_module, timings_module = __import__("checkout"), __import__("timings")
 
 
 def tearDownModule():
@@ -34,6 +37,38 @@ def tearDownModule():
 
 def snapshot(root):
     return {p: (p.stat().st_mode, p.is_file() and p.read_bytes()) for p in root.rglob("*")}
+
+
+class Noise(unittest.TestCase):
+    def timed(self, speed_ups, measure):
+        """`measure` turns a true time and a round's number into what the clock showed."""
+        rounds = [[[measure(us, i) for i in range(11)] for us in (x, 1)] for x in speed_ups]
+        return [timings_module.Timing(CARD, None, 0, 0, *sides) for sides in rounds]
+
+    def test_a_quiet_card_is_judged_by_its_medians(self):
+        draw = random.Random(19)
+        for measure in [
+            lambda us, _: us * draw.uniform(0.99, 1.01),
+            lambda us, i: us * draw.uniform(0.995, 1.005) * (1 + 0.02 * i),  # It warms up.
+            lambda us, _: us * draw.uniform(0.99, 1.01) + (draw.random() < 0.05) * 5,
+        ]:
+            found = self.timed([0.9 + i / 1000 for i in range(300)], measure)
+            self.assertEqual(timings_module.busy_cards(found), [])
+            for timing in found:
+                self.assertEqual(timing.is_won, timing.speed_up >= 1.03)
+
+    def test_interruptions_make_no_wins_and_a_few_hide_none(self):
+        draw = random.Random(19)
+        for share, longest, is_busy in [(0.3, 0.35, False), (0.6, 5, True), (1, 5, True)]:
+
+            def measure(us, _, share=share, longest=longest):
+                return us + (draw.random() < share) * draw.uniform(0, longest)
+
+            losses, wins = self.timed([0.95] * 500, measure), self.timed([1.4] * 500, measure)
+            self.assertGreater(sum(timing.speed_up >= 1.03 for timing in losses), 5)
+            self.assertLess(sum(timing.is_won for timing in losses), 5)
+            self.assertEqual(timings_module.busy_cards(losses + wins), [CARD] * is_busy)
+            self.assertEqual(all(timing.is_won for timing in wins), not is_busy)
 
 
 class Install(unittest.TestCase):
@@ -155,13 +190,14 @@ class Install(unittest.TestCase):
     def test_takes_itself_out_unless_it_builds_is_right_and_wins(self):
         self.expect_no_change("cmake failed", cmake_code=1)
         self.expect_no_change("took no call", timings=[])
-        self.expect_no_change("as fast already", code=1, timings=[TIED])
+        self.expect_no_change("No kernel was clearly faster", code=1, timings=[TIED])
+        self.expect_no_change("too busy to time the kernels. Stop", timings=[WON, NOISY])
         for errors in ["1e-2\t0.01", "-nan\t0.01", "1e-5\t0.9"]:
             wrong = TIED.replace("1e-5\t0.01", errors)
             self.expect_no_change("WRONG", code=1, timings=[WON, wrong])
 
     def test_the_hook_takes_only_what_it_computes_and_has_won(self):
-        self.install(timings=[WON, TIED, WON_IN_PLACE])
+        self.assertIn("3.00x  noisy", self.install(timings=[WON, TIED, WON_IN_PLACE, NOISY]))
         build = self.home / "build"
         subprocess.run(["cmake", "-S", self.root, "-B", build], check=True)
         subprocess.run(["cmake", "--build", build], check=True)
@@ -198,16 +234,21 @@ class Install(unittest.TestCase):
         self.assertEqual(taken(CARD, "all")[0], set())
 
     @unittest.skipUnless(shutil.which("nvcc"), "There is no nvcc.")
-    def test_a_cards_library_keeps_its_own_cpp_standard(self):
+    def test_a_cards_library_gets_no_flags_that_clash_with_its_own(self):
         flags = "--target ggml-matvec --kernel naive --capability 86 --no-bench --out"
         subprocess.run([AUTOKERNEL, "export", *flags.split(), self.home / "sm86"], check=True)
         self.install("--no-build", script=self.home / "sm86/install.py")
         build = self.home / "build"
-        listing = "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"
-        subprocess.run(["cmake", "-S", self.root, "-B", build, listing], check=True)
+        options = ["-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", "-DCMAKE_BUILD_TYPE=Release"]
+        subprocess.run(["cmake", "-S", self.root, "-B", build, *options], check=True)
         commands = json.loads((build / "compile_commands.json").read_text())
-        (command,) = (entry["command"] for entry in commands if entry["file"].endswith("api.cu"))
-        self.assertEqual(re.findall(r"-std=(\S+)", command), ["c++20"])
+        (api,) = (entry for entry in commands if entry["file"].endswith("api.cu"))
+        self.assertEqual(re.findall(r"-std=(\S+)", api["command"]), ["c++20"])
+        dry_run = [*shlex.split(api["command"]), "--dryrun"]
+        steps = subprocess.run(
+            dry_run, cwd=api["directory"], capture_output=True, text=True, check=True
+        )
+        self.assertNotIn("redefinition", steps.stderr)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,10 @@ import timings
 from checkout import Checkout, Refusal
 
 EXPORT = Path(__file__).resolve().parent
+QUIET_THE_CARD = (
+    "Stop what nvidia-smi lists, such as llama-server, a game or a browser, and run this again. If "
+    "another card of the kind is idle, name it in CUDA_VISIBLE_DEVICES."
+)
 MOST_ROWS, MOST_COLUMNS, COLUMN_STEP = 524288, 65536, 256
 
 Matrix = tuple[int, int, int]  # ggml's id of its type, its rows and its columns.
@@ -75,6 +79,20 @@ def require_build_of(checkout: Checkout, build: Path) -> None:
         raise Refusal(f"{build} is a build without CUDA. Name a new folder with --build.")
 
 
+def require_gain(found: list[timings.Timing]) -> None:
+    if not found:
+        raise Refusal("The kernels took no call on this machine's cards: see the messages above.")
+    verdicts = {timing.verdict for timing in found}
+    if "WRONG" in verdicts:
+        raise NoGain("A result differs from llama.cpp's own, so no kernel can be trusted here.")
+    if busy := timings.busy_cards(found):
+        raise Refusal(f"{' and '.join(busy)}: too busy to time the kernels. {QUIET_THE_CARD}")
+    if "noisy" in verdicts:
+        print(f"\nWhere the times were noisy, llama.cpp keeps the call. {QUIET_THE_CARD}")
+    if "taken" not in verdicts:
+        raise NoGain("No kernel was clearly faster. `autokernel run` fits the kernels to a card.")
+
+
 def build_and_time(
     checkout: Checkout, build: Path, matrices: list[Matrix], type_ids: dict[str, int]
 ) -> None:
@@ -83,15 +101,11 @@ def build_and_time(
     make = ["cmake", "--build", build, "--config", "Release"]
     run(*make, "--target", "autokernel-time")
     numbers = [number for matrix in matrices for number in matrix]
-    found = timings.parse(run(build / "bin/autokernel-time", *numbers, output=subprocess.PIPE))
+    lines = run(build / "bin/autokernel-time", *numbers, output=subprocess.PIPE).splitlines()
+    found = [timings.parse_line(line) for line in lines]
     print(timings.table(found, {number: name for name, number in type_ids.items()}), flush=True)
-    if not found:
-        raise Refusal("The kernels took no call on this machine's cards: see the messages above.")
-    if not all(timing.is_right for timing in found):
-        raise NoGain("A result differs from llama.cpp's own, so no kernel can be trusted here.")
+    require_gain(found)
     won = sum(timing.is_won for timing in found)
-    if won == 0:
-        raise NoGain("llama.cpp is as fast already. `autokernel run` fits the kernels to a card.")
     checkout.set_timings([timing.as_cpp() for timing in found])
     run(*make)
     print(f"\nInstalled. The programs in {build / 'bin'} take {won} of these {len(found)} forms.")

@@ -1,7 +1,8 @@
 // autokernel-time TYPE ROWS COLUMNS ...
 //
 // Computes each form of each matrix's product through ggml, with the hook and without, on each kind
-// of card. Prints a line for each form that the hook took, which timings.py reads.
+// of card. Prints a line for each form that the hook took, with both times of every round, which
+// timings.py judges.
 #include <algorithm>
 #include <chrono>
 #include <cmath>
@@ -170,11 +171,6 @@ Difference difference_of(const std::vector<float>& found, const std::vector<floa
   return difference;
 }
 
-double median(std::vector<double> values) {
-  std::sort(values.begin(), values.end());
-  return values[values.size() / 2];
-}
-
 void compare(Sweep& sweep) {
   const std::vector<float> found = sweep.results(true);
   if (sweep.trial.card.empty()) return;
@@ -186,10 +182,13 @@ void compare(Sweep& sweep) {
     }
   }
   const Form& form = sweep.trial.form;
-  std::printf("%s\t%d\t%lld\t%lld\t%lld\t%d\t%d\t%d\t%g\t%g\t%g\t%g\n", sweep.trial.card.c_str(),
+  std::printf("%s\t%d\t%lld\t%lld\t%lld\t%d\t%d\t%d\t%g\t%g", sweep.trial.card.c_str(),
               form.type, form.rows, form.columns, form.vectors, form.activation, form.biases,
-              form.is_staged, median(times[0]), median(times[1]), difference.mean_square,
-              difference.worst);
+              form.is_staged, difference.mean_square, difference.worst);
+  for (int round = 0; round < kRounds; ++round) {
+    std::printf("\t%g\t%g", times[0][round], times[1][round]);
+  }
+  std::putchar('\n');
 }
 
 // llama.cpp fuses only for one vector, and only then can the result lie on an input.
