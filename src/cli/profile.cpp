@@ -1,5 +1,7 @@
 #include <fmt/ranges.h>
 
+#include <set>
+
 #include "autokernel/export/bundle.hpp"
 #include "autokernel/plan/gguf.hpp"
 #include "autokernel/support/error.hpp"
@@ -11,8 +13,22 @@
 namespace autokernel {
 namespace {
 
+/// Any other folder is taken for a Hugging Face model.
+void refuse_folder_of_gguf(const fs::path& path) {
+  std::error_code no_folder;
+  if (fs::exists(path / "config.json", no_folder)) return;
+  std::set<fs::path> files;
+  for (const fs::path& file : fs::directory_iterator(path, no_folder)) {
+    if (is_gguf(file)) files.insert(file);
+  }
+  if (files.empty()) return;
+  throw Error("{} is a folder. Name a GGUF file in it, such as {}.", path.string(),
+              shell_word(*files.begin()));
+}
+
 ModelPlan profile_model(const Arguments& arguments) {
   const fs::path model = arguments.file;
+  refuse_folder_of_gguf(model);
   if (names_pytorch_model(arguments.file)) return profile_pytorch_model(arguments);
   if (!is_gguf(model)) {
     throw Error(
@@ -66,7 +82,13 @@ std::string describe_profile(const ModelPlan& plan) {
 }
 
 std::string describe_next_steps(const Arguments& arguments, const ModelPlan& plan) {
-  if (plan.targets.empty()) return "No part of this model can be a target, so there is no plan.";
+  if (plan.targets.empty()) {
+    return fmt::format("No part of this model can be a target, so there is no plan.{}",
+                       plan.model.kind == ModelKind::gguf
+                           ? " The kernels take Q4_K, Q5_K, Q6_K, Q8_0 and Q4_0, which "
+                             "llama-quantize can make."
+                           : "");
+  }
   if (arguments.out.empty()) return "Add --out DIR to write these targets as a plan.";
   return fmt::format(
       "Wrote the plan to {0}. Export the shipped kernels for it, or improve them first:\n"

@@ -121,8 +121,10 @@ class GgufCursor {
   }
 
   [[noreturn]] void refuse_as_short() const {
-    throw Error("{} is cut short after {} bytes. Let its download finish, or download it again.",
-                path_.string(), size_);
+    throw Error(
+        "{} is cut short after {} bytes. Let its download finish, or download it again. Join "
+        "pieces such as .part1of2 with cat.",
+        path_.string(), size_);
   }
 
  private:

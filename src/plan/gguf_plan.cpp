@@ -17,9 +17,10 @@ constexpr std::array<std::uint32_t, 5> kMatvecTypes = {2, 8, 12, 13, 14};
 enum GateActivation { kNoGate, kSiluGate, kGeluGate };
 
 /// Tables of which a token reads one row.
-constexpr std::array<std::string_view, 6> kLookups = {"token_embd",  "position_embd",
-                                                      "token_types", "per_layer_token_embd",
-                                                      "value_embd",  "attn_rel_b"};
+constexpr auto kLookups = std::to_array<std::string_view>(
+    {"token_embd", "position_embd", "token_types", "per_layer_token_embd", "value_embd",
+     "attn_rel_b", "attn_compressor_ape", "indexer_compressor_ape", "ffn_gate_tid2eid",
+     "ffn_exp_embd"});
 /// An encoder's tensors, for text, pictures or sound, which play no part in generating.
 constexpr std::array<std::string_view, 4> kEncoderPrefixes = {"enc.", "v.", "a.", "mm."};
 
@@ -180,8 +181,15 @@ void require_language_model(const GgufHeader& header, const fs::path& source) {
   if (architecture.empty()) instead = "names no architecture";
   if (architecture == "clip") instead = "is a projector for pictures or sound";
   if (text_or(header, "general.type", "") == "adapter") instead = "is a LoRA adapter";
-  if (instead == nullptr) return;
-  throw Error("{} {}. Name the language model's own file.", source.string(), instead);
+  if (instead != nullptr) {
+    throw Error("{} {}. Name the language model's own file.", source.string(), instead);
+  }
+  const auto causal = header.integers.find(architecture + ".attention.causal");
+  if (causal == header.integers.end() || causal->second != 0) return;
+  throw Error(
+      "{} takes all of its tokens at once, as embedding and diffusion models do. The kernels speed "
+      "up only models that generate a token at a time.",
+      source.string());
 }
 
 /// Shapes past the plan's limit go to `untouched`.

@@ -15,6 +15,7 @@ TEST_F(ProfileOfGguf, PrintsTheRankingAndWritesThePlanOnce) {
   EXPECT_EQ(nlohmann::json::parse(output_of("autokernel profile model.gguf --json")),
             nlohmann::json::parse(read_file(path("plan") / kPlanFile)));
   expect_refusal("autokernel profile model.gguf --out plan", "not an empty folder");
+  expect_refusal("autokernel profile .", "Name a GGUF file in it, such as ./model.gguf");
 }
 
 TEST_F(ProfileOfGguf, ThePlansExportHasAKernelForEachTypeAndTimesTheModelsMatrices) {
@@ -33,7 +34,8 @@ TEST_F(ProfileOfGguf, ThePlansExportHasAKernelForEachTypeAndTimesTheModelsMatric
 TEST_F(ProfileOfGguf, WritesNothingIfNoKernelFits) {
   GgufFile{.tensors = {{"output.weight", {10, 84}, {256, 64}}}}.save(path("model.gguf"));
   EXPECT_THAT(output_of("autokernel profile model.gguf --out plan", 1),
-              testing::HasSubstr("100.0%         Q2_K matrices, left to llama.cpp"));
+              testing::AllOf(testing::HasSubstr("100.0%         Q2_K matrices, left to llama.cpp"),
+                             testing::HasSubstr("which llama-quantize can make")));
   EXPECT_FALSE(fs::exists(path("plan")));
 }
 

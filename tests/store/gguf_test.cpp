@@ -85,10 +85,12 @@ TEST_F(Gguf, CountsTiedEmbeddingsAndOnlyWhatIsFused) {
 
 TEST_F(Gguf, NamesWhatItLeavesAndCountsOnlyTheExpertsInUse) {
   const GgufFile file{.integers = {{"llama.expert_used_count", 2},
+                                   {"llama.attention.causal", 1},
                                    {"llama.block_count", 2},
                                    {"llama.nextn_predict_layers", 1}},
                       .tensors = {{"output.weight", kQ6K, {256, 16}},
                                   {"blk.0.ffn_up_exps.weight", kQ4K, {256, 100, 16}},
+                                  {"blk.0.ffn_exp_embd.weight", kQ4K, {256, 16}},
                                   {"blk.0.attn_q.weight", {23, 136}, {256, 100}},
                                   {"blk.0.attn_k.weight", {137, 64}, {256, 100}},
                                   {"blk.0.attn_v.weight", {8, 272}, {576, 8}},
@@ -124,6 +126,8 @@ TEST_F(Gguf, ReadsASplitModelFromAnyPart) {
 
 TEST_F(Gguf, SaysWhatAnotherFileIs) {
   expect_refusal(saved({.architecture = "clip"}), "projector");
+  expect_refusal(saved({.architecture = "bert", .integers = {{"bert.attention.causal", 0}}}),
+                 "embedding");
   expect_refusal(saved({}), "holds no weights");
   expect_refusal(folder_.path() / "lost.gguf", "No such file");
   expect_refusal(saved({.tensors = {{"x", kF32, {8}}, {"x", kF32, {8}}}}), R"("x" twice)");
