@@ -45,9 +45,6 @@ SourceTree llama_cpp_files(std::vector<Bundle> bundles) {
     for (auto& [path, text] : bundle_files(bundle)) {
       files[fmt::format("kernels/{}/{}", name, path)] = std::move(text);
     }
-    values["names"] += ' ' + name;
-    values["includes"] += fmt::format("#include \"../kernels/{0}/include/{0}.h\"\n", name);
-    values["libraries"] += fmt::format(" X({}, AUTOKERNEL_{}, {})", name, ggml_type_name(id), id);
     values["kernel_rows"] += fmt::format(
         "| {0} | `{1}` | {2} | [card.md](kernels/{3}/card.md) |\n", ggml_type_name(id),
         replace_all(replace_all(single_line(bundle.origin), "`", "'"), "|", "\\|"),

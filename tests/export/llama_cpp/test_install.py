@@ -39,6 +39,10 @@ def snapshot(root):
     return {p: (p.stat().st_mode, p.is_file() and p.read_bytes()) for p in root.rglob("*")}
 
 
+def add_hook(root):
+    checkout_module.Checkout(root).install(export, checkout_module.Served.by(export))
+
+
 class Noise(unittest.TestCase):
     def timed(self, speed_ups, measure):
         """`measure` turns a true time and a round's number into what the clock showed."""
@@ -77,13 +81,13 @@ class Install(unittest.TestCase):
         self.root = shutil.copytree(TREE, self.home / "llama.cpp")
         self.backend = self.root / "ggml/src/ggml-cuda"
 
-    def install(self, *flags, code=0, timings=(WON,), cmake_code=0, script=None):
+    def install(self, *flags, code=0, timings=(WON,), cmake="", script=None):
         """With stand-ins for cmake and for the program that times the kernels."""
         programs = self.home / "fake/bin"
         programs.mkdir(parents=True, exist_ok=True)
         lines = "".join(f"{CARD}\t{line}\n" for line in timings)
         for name, text in {
-            "cmake": f"exit {cmake_code}",
+            "cmake": cmake,
             "autokernel-time": f"printf '{lines}'",
         }.items():
             (programs / name).write_text(f'#!/bin/sh\necho "$@" >"$0.words"\n{text}\n')
@@ -135,12 +139,11 @@ class Install(unittest.TestCase):
             if draw.random() < 0.3:
                 (self.backend / "mmq-few.cu").unlink()
             before = snapshot(self.root)
-            checkout = checkout_module.Checkout(self.root)
             for _ in range(draw.randint(1, 2)):
-                checkout.install(export)
+                add_hook(self.root)
                 for path in self.backend.glob("*.cu"):
                     self.assertEqual(path.read_bytes().count(b"::takes("), 1)
-            checkout.remove()
+            checkout_module.Checkout(self.root).remove()
             self.assertEqual(snapshot(self.root), before)
 
     def test_the_installed_copy_times_again_and_removes_itself_but_not_the_users_edits(self):
@@ -156,6 +159,47 @@ class Install(unittest.TestCase):
         self.assertEqual((self.backend / "mmvq.cu").read_bytes(), stock.replace(b"= true", b"= 1"))
         self.assertFalse(own.parent.exists())
 
+    def test_comes_out_after_a_pull_that_moved_the_hooked_file(self):
+        self.edit("mmq-few.cu", "#else", "#else  // I may try autokernel.")
+        (self.backend / "mmvq.cu").rename(self.home / "mmvq.cu")
+        pulled = snapshot(self.root)
+        (self.home / "mmvq.cu").rename(self.backend / "mmvq.cu")
+        self.install("--no-build")
+        (self.backend / "mmvq.cu").unlink()
+        self.expect_no_change("does not fit")
+        self.install("--remove")
+        self.assertEqual(snapshot(self.root), pulled)
+
+    def second_export(self):
+        """The same files, renamed for another type."""
+        second = shutil.copytree(export, self.home / "second")
+        (second / "kernels/autokernel_q8_0").rename(second / "kernels/autokernel_q4_k")
+        (second / "matrices.json").write_text('{"types":{"q4_k":12},"matrices":["q4_k:9x256"]}')
+        return second / "install.py"
+
+    def test_a_second_export_adds_to_the_first_and_a_failure_brings_the_first_back(self):
+        self.install("--matrix", "q8_0:7x768")
+        second = self.second_export()
+        self.expect_no_change("has the earlier install", script=second, timings=[NOISY])
+        self.expect_no_change("earlier install", script=second, cmake="kill -TERM $PPID", code=130)
+        self.install(script=second)
+        self.assertRegex(
+            (self.home / "fake/bin/autokernel-time.words").read_text(), " 8 7 768 12 9 256$"
+        )
+        own = self.backend / "autokernel"
+        libraries = (own / "hook/libraries.txt").read_text().split()
+        self.assertEqual(libraries, ["autokernel_q8_0", "autokernel_q4_k"])
+        self.assertEqual({path.name for path in own.glob("kernels/*")}, set(libraries))
+        self.install(timings=[WON.replace("1e-5", "1")], code=1)
+        self.assertFalse(own.exists())
+
+    def test_an_interrupt_keeps_what_the_user_edited_during_the_build(self):
+        source = self.backend / "mmvq.cu"
+        edited = source.read_bytes() + b"// Mine.\n"
+        self.install(cmake=f"echo '// Mine.' >>'{source}'; kill -TERM $PPID", code=130)
+        self.assertEqual(source.read_bytes(), edited)
+        self.assertFalse((self.backend / "autokernel").exists())
+
     def test_changes_nothing_in_a_tree_that_does_not_fit(self):
         for name, old, new in [
             ("mmvq.cu", "mul_mat_vec_q(ggml", "mul_mat_vec(ggml"),
@@ -170,9 +214,12 @@ class Install(unittest.TestCase):
             with self.subTest(new):
                 self.setUp()
                 self.edit(name, old, new)
-                self.expect_no_change("does not fit")
+                before = snapshot(self.root)
+                with self.assertRaisesRegex(checkout_module.Refusal, "does not fit"):
+                    add_hook(self.root)
+                self.assertEqual(snapshot(self.root), before)
         shutil.rmtree(self.root / "ggml")
-        self.expect_no_change("Name llama.cpp's top folder")
+        self.expect_no_change("Name the top folder")
 
     def test_leaves_alone_what_is_not_its_own(self):
         (self.backend / "autokernel").mkdir()
@@ -188,7 +235,7 @@ class Install(unittest.TestCase):
         self.expect_no_change("have been edited", "--remove")
 
     def test_takes_itself_out_unless_it_builds_is_right_and_wins(self):
-        self.expect_no_change("cmake failed", cmake_code=1)
+        self.expect_no_change("cmake failed", cmake="exit 1")
         self.expect_no_change("took no call", timings=[])
         self.expect_no_change("No kernel was clearly faster", code=1, timings=[TIED])
         self.expect_no_change("too busy to time the kernels. Stop", timings=[WON, NOISY])
@@ -232,6 +279,9 @@ class Install(unittest.TestCase):
         )
         self.assertIn("llama.cpp has changed", rebuilt.stderr)
         self.assertEqual(taken(CARD, "all")[0], set())
+
+        shutil.rmtree(self.backend / "autokernel")  # As `git clean` does.
+        subprocess.run(["cmake", build], check=True)
 
     @unittest.skipUnless(shutil.which("nvcc"), "There is no nvcc.")
     def test_a_cards_library_gets_no_flags_that_clash_with_its_own(self):

@@ -4,16 +4,18 @@ product on your card, and builds again to take those that are faster."""
 from __future__ import annotations
 
 import argparse
-import json
+import io
 import os
 import re
 import shlex
+import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import timings
-from checkout import Checkout, Refusal
+from checkout import INTERRUPTS, Checkout, Refusal, Served
 
 EXPORT = Path(__file__).resolve().parent
 QUIET_THE_CARD = (
@@ -29,10 +31,19 @@ class NoGain(Refusal):
     """Everything ran, and the kernels are wrong or no faster."""
 
 
+class WrongResult(NoGain):
+    pass
+
+
+def folder(text: str) -> Path:
+    """A shell leaves the tilde in --build=~/b."""
+    return Path(os.path.expanduser(text))
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("checkout", type=Path, help="llama.cpp's top folder")
-    parser.add_argument("--build", type=Path, metavar="DIR", help="default: build in the checkout")
+    parser.add_argument("checkout", type=folder, help="llama.cpp's top folder")
+    parser.add_argument("--build", type=folder, metavar="DIR", help="default: CHECKOUT/build")
     parser.add_argument(
         "--matrix",
         action="append",
@@ -63,16 +74,18 @@ def run(*words: object, output: int | None = None) -> str:
     print("+", shlex.join(command), flush=True)
     result = subprocess.run(command, stdout=output, text=True, check=False)
     if result.returncode != 0:
-        raise Refusal(f"{command[0]} failed: see its messages above.")
+        raise Refusal(f"{command[0]} failed with status {result.returncode}: see above.")
     return result.stdout
 
 
 def require_build_of(checkout: Checkout, build: Path) -> None:
     """A folder that is not configured yet will be."""
+    if not shutil.which("cmake"):
+        raise Refusal("There is no cmake on the PATH. Install CMake 3.22 or later.")
     cache = build / "CMakeCache.txt"
     if not cache.exists():
         return
-    entries = dict(re.findall(r"^(\w+):\w+=(.*)$", cache.read_text(errors="replace"), re.MULTILINE))
+    entries = dict(re.findall(r"^(\w+):\w+=(.*)$", os.fsdecode(cache.read_bytes()), re.MULTILINE))
     if Path(entries.get("CMAKE_HOME_DIRECTORY", "")).resolve() != checkout.root.resolve():
         raise Refusal(f"{build} is a build of another folder. Name this one's with --build.")
     if entries.get("GGML_CUDA", "").upper() not in ("ON", "1", "TRUE", "YES", "Y"):
@@ -84,7 +97,9 @@ def require_gain(found: list[timings.Timing]) -> None:
         raise Refusal("The kernels took no call on this machine's cards: see the messages above.")
     verdicts = {timing.verdict for timing in found}
     if "WRONG" in verdicts:
-        raise NoGain("A result differs from llama.cpp's own, so no kernel can be trusted here.")
+        raise WrongResult(
+            "A result differs from llama.cpp's own, so no kernel can be trusted here."
+        )
     if busy := timings.busy_cards(found):
         raise Refusal(f"{' and '.join(busy)}: too busy to time the kernels. {QUIET_THE_CARD}")
     if "noisy" in verdicts:
@@ -95,7 +110,7 @@ def require_gain(found: list[timings.Timing]) -> None:
 
 def build_and_time(
     checkout: Checkout, build: Path, matrices: list[Matrix], type_ids: dict[str, int]
-) -> None:
+) -> list[timings.Timing]:
     os.environ.setdefault("CMAKE_BUILD_PARALLEL_LEVEL", str(len(os.sched_getaffinity(0))))
     run("cmake", "-S", checkout.root, "-B", build, "-DGGML_CUDA=ON")
     make = ["cmake", "--build", build, "--config", "Release"]
@@ -105,10 +120,9 @@ def build_and_time(
     found = [timings.parse_line(line) for line in lines]
     print(timings.table(found, {number: name for name, number in type_ids.items()}), flush=True)
     require_gain(found)
-    won = sum(timing.is_won for timing in found)
     checkout.set_timings([timing.as_cpp() for timing in found])
     run(*make)
-    print(f"\nInstalled. The programs in {build / 'bin'} take {won} of these {len(found)} forms.")
+    return found
 
 
 def install(arguments: argparse.Namespace) -> None:
@@ -119,24 +133,40 @@ def install(arguments: argparse.Namespace) -> None:
         checkout.remove()
         print(f"The checkout is free of autokernel. Its programs will be after: {rebuild}")
         return
-    exported = json.loads((EXPORT / "matrices.json").read_text())
-    type_ids = exported["types"]
-    matrices = [parse_matrix(text, type_ids) for text in exported["matrices"] + arguments.matrix]
+    served = checkout.served().plus(Served.by(EXPORT)).plus(Served({}, arguments.matrix))
+    matrices = list(dict.fromkeys(parse_matrix(text, served.types) for text in served.matrices))
     if arguments.no_build:
-        checkout.install(EXPORT)
+        checkout.install(EXPORT, served)
         print("Added the hook. It takes no calls until install.py has run without --no-build.")
         return
     require_build_of(checkout, build)
-    checkout.install(EXPORT)
+    is_building = False
     try:
-        build_and_time(checkout, build, list(dict.fromkeys(matrices)), type_ids)
-    except BaseException:
-        checkout.remove()
-        print(f"\nTook the hook out again. For stock programs, run: {rebuild}", flush=True)
+        with checkout.restored_on_failure():
+            checkout.install(EXPORT, served)
+            is_building = True
+            found = build_and_time(checkout, build, matrices, served.types)
+    except BaseException as error:
+        # The fault may be in an earlier install's kernels.
+        if isinstance(error, WrongResult):
+            checkout.remove()
+        if is_building:
+            state = "has the earlier install" if checkout.folder.exists() else "is without the hook"
+            print(f"\nThe checkout {state} again. For its programs, run: {rebuild}", flush=True)
         raise
+    print(
+        f"\nInstalled. The programs in {build / 'bin'} take {sum(t.is_won for t in found)} of "
+        f"these {len(found)} forms. Restart any that are running."
+    )
 
 
 def main() -> int:
+    # A closed terminal or a kill is cleaned up after, like Ctrl-C.
+    for number in INTERRUPTS:
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="surrogateescape")  # A path may be any bytes.
     try:
         install(parse_arguments())
     except (Refusal, OSError) as error:

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-// It includes each library's header, and defines AUTOKERNEL_LIBRARIES.
+// install.py writes it, to include each library's header and define AUTOKERNEL_LIBRARIES.
 #include "libraries.hpp"
 
 namespace autokernel {

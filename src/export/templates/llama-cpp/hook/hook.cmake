@@ -1,10 +1,14 @@
 # llama.cpp's ggml-cuda/CMakeLists.txt includes this at its end.
 
+# install.py writes these lists.
+foreach(name libraries fitted_files fitted_hashes)
+  file(STRINGS ${CMAKE_CURRENT_LIST_DIR}/${name}.txt autokernel_${name})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS autokernel/hook/${name}.txt)
+endforeach()
+
 # The hook was fitted to these files and timed against them.
 set(autokernel_hashes "")
-file(STRINGS ${CMAKE_CURRENT_LIST_DIR}/fitted_files.txt autokernel_files)
-file(STRINGS ${CMAKE_CURRENT_LIST_DIR}/fitted_hashes.txt autokernel_fitted_hashes)
-foreach(name IN LISTS autokernel_files)
+foreach(name IN LISTS autokernel_fitted_files)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${name})
     file(SHA256 ${CMAKE_CURRENT_SOURCE_DIR}/${name} hash)
     list(APPEND autokernel_hashes ${hash})
@@ -29,7 +33,7 @@ function(add_autokernel_library name)
   target_link_libraries(ggml-cuda PRIVATE ${name})
 endfunction()
 
-foreach(name{{names}})
+foreach(name IN LISTS autokernel_libraries)
   add_autokernel_library(${name})
 endforeach()
 
