@@ -191,7 +191,7 @@ SourceTree bundle_files(const Bundle& bundle) {
   add_templates(files, bundle.rehearsal ? "cpu" : "gpu", "my_op", bundle.name, values);
   add_templates(files, "common", "my_op", bundle.name, values);
   if (is_generic) {
-    values.merge(generic_placeholders(target));
+    values.merge(generic_placeholders(bundle));
     files.merge(generic_support_files(bundle));
     add_templates(files, "generic", "my_op", bundle.name, values);
   }

@@ -9,17 +9,23 @@
 namespace autokernel {
 namespace {
 
-/// Null unless the reference has failed at some size. It never may at a scored one.
-nlohmann::json checked_sizes(const Bundle& bundle) {
-  if (bundle.unchecked.empty()) return nullptr;
-  Sizes sizes = bundle.checked_sizes;
-  for (const NamedSize& size : bundle.target.sizes(bundle.rehearsal.has_value()).scored) {
-    sizes.insert(size.fields);
-  }
+nlohmann::json checked_json(const Bundle& bundle) {
+  const Sizes sizes = only_checked_sizes(bundle);
+  if (sizes.empty()) return nullptr;
   return {{"fields", bundle.target.size_fields}, {"sizes", sizes}, {"has_gaps", bundle.has_gaps}};
 }
 
 }  // namespace
+
+Sizes only_checked_sizes(const Bundle& bundle) {
+  if (bundle.unchecked.empty()) return {};
+  Sizes sizes = bundle.checked_sizes;
+  // The reference never may fail at these.
+  for (const NamedSize& size : bundle.target.sizes(bundle.rehearsal.has_value()).scored) {
+    sizes.insert(size.fields);
+  }
+  return sizes;
+}
 
 TemplateValues drop_in_placeholders(const Target& target) {
   const auto signature = nlohmann::json::parse(target.files.at("signature.json"));
@@ -37,7 +43,7 @@ TemplateValues drop_in_placeholders(const Target& target) {
 SourceTree drop_in_support_files(const Bundle& bundle) {
   const std::string package = bundle.name + '/';
   SourceTree files = {{package + "call.json", bundle.target.files.at("signature.json")},
-                      {package + "checked.json", checked_sizes(bundle).dump() + '\n'}};
+                      {package + "checked.json", checked_json(bundle).dump() + '\n'}};
   for (const std::string name : {"module_facts.py", "overrides.py", "user_file.py"}) {
     files[package + '_' + name] = embedded_file("src/torch/autokernel_torch/" + name);
   }

@@ -7,6 +7,7 @@
 
 #include "autokernel/spec/target_shape.hpp"
 #include "autokernel/support/json.hpp"
+#include "drop_in.hpp"
 
 namespace autokernel {
 namespace {
@@ -198,10 +199,30 @@ std::string speeds_json(const Bundle& bundle) {
   return speeds.dump(1) + '\n';
 }
 
+std::string braced(const Sizes& sizes) {
+  std::string text;
+  for (const auto& size : sizes) text += fmt::format("\n      {{{}}},", fmt::join(size, ", "));
+  return fmt::format("Coverage::Sizes{{{}}}", text);
+}
+
+/// The members of a Coverage of coverage.hpp.
+std::string coverage_members(const Bundle& bundle) {
+  if (!bundle.target.is_python()) return "";
+  const SizeSet& sizes = bundle.target.sizes(bundle.rehearsal.has_value());
+  Sizes timed;
+  for (const auto* list : {&sizes.scored, &sizes.off_grid}) {
+    for (const NamedSize& size : *list) timed.insert(size.fields);
+  }
+  return fmt::format(".timed = {}, .checked = {}, .has_gaps = {}", braced(timed),
+                     braced(only_checked_sizes(bundle)), bundle.has_gaps);
+}
+
 }  // namespace
 
-TemplateValues generic_placeholders(const Target& target) {
-  Lists lists{"output_names", "scalar_rows", "c_scalars", "checked_scalars", "plain"};
+TemplateValues generic_placeholders(const Bundle& bundle) {
+  const Target& target = bundle.target;
+  Lists lists{"output_names", "scalar_rows", "c_scalars", "checked_scalars", "plain", "is_python"};
+  lists.add("coverage", "", "{}", coverage_members(bundle));
   const std::vector<TensorLayout> layouts = layouts_of(target);
   for (std::size_t i = 0; i < target.tensors.size(); ++i) {
     add_tensor(lists, target, target.tensors[i], layout_text(layouts.at(i)));
@@ -211,7 +232,7 @@ TemplateValues generic_placeholders(const Target& target) {
   const auto outputs = std::ranges::count(target.tensors, true, &TensorInfo::is_output);
   const char* const several = outputs == 0 ? "None" : "tuple[_torch.Tensor, ...]";
   lists.add("python_result", "", "{}", outputs == 1 ? "_torch.Tensor" : several);
-  if (!target.is_python()) lists.add("plain", "", "yes");
+  lists.add(target.is_python() ? "is_python" : "plain", "", "yes");
   return lists.values();
 }
 

@@ -7,7 +7,7 @@
 namespace autokernel {
 
 /// By the placeholders of templates/generic.
-TemplateValues generic_placeholders(const Target& target);
+TemplateValues generic_placeholders(const Bundle& bundle);
 
 /// What compiles the target's describe() for the host, and the JSON that the package reads.
 SourceTree generic_support_files(const Bundle& bundle);

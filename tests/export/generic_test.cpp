@@ -1,6 +1,7 @@
 // The interface that a target without templates of its own is exported with.
 #include <nlohmann/json.hpp>
 
+#include "../../src/export/templates/generic/src/coverage.hpp"
 #include "autokernel/export/bundle.hpp"
 #include "autokernel/judge/build.hpp"
 #include "autokernel/spec/target_folder.hpp"
@@ -68,6 +69,23 @@ TEST(GenericBundle, KeepsASummaryText) {
   const SourceTree files = bundle_files(generic_bundle(target));
   EXPECT_THAT(files.at("pyproject.toml"), HasSubstr(R"(description = "\"a\\\" <b>[c](d) )"));
   EXPECT_THAT(files.at("card.md"), HasSubstr(R"(\<b>\[c](d))"));
+}
+
+TEST(GenericBundle, KeepsCToTheSizesThatWereChecked) {
+  ak::host::Coverage coverage;
+  const auto holds = [&](std::int64_t a, std::int64_t b) {
+    return coverage.holds(std::array{a, b}.data());
+  };
+  EXPECT_TRUE(holds(99, 99));
+  coverage.checked = {{2, 9}, {8, 3}};
+  EXPECT_TRUE(holds(2, 9) && holds(1, 5) && holds(7, 3));
+  EXPECT_FALSE(holds(3, 4) || holds(9, 1) || holds(1, 10));
+  coverage.has_gaps = true;
+  EXPECT_TRUE(holds(2, 9) && holds(8, 3));
+  EXPECT_FALSE(holds(1, 5) || holds(2, 3));
+  EXPECT_EQ(ak::host::byte_limit(0x1p31), 0x1p31);
+  EXPECT_EQ(ak::host::byte_limit(0x1p31 + 1), 0x1p32);
+  EXPECT_GT(ak::host::byte_limit(0x1p32 + 1), 0x1p40);
 }
 
 using GenericExport = Product;

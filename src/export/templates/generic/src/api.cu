@@ -1,4 +1,4 @@
-// The C interface: refuses the sizes that the target does not allow, and launches the rest.
+// The C interface: refuses the sizes that the kernel was not checked for, and launches the rest.
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -30,16 +30,41 @@ void check_field(const FieldRule& rule, int64_t value) {
 
 void check_elements(double count) {
   if (count >= 1 && count < kElementLimit) return;
-  refuse("At this size a tensor is empty, or has 2^31 elements or more: split the call.");
+  refuse(
+      "The target has no such size, or a tensor is empty or has 2^31 elements or more. See "
+      "README.md for the sizes, or split the call.");
+}
+
+Shape shape_at(const int64_t* fields) {
+  Shape shape{};
+  describe_on_host(fields, &shape.problem, shape.tensor_bytes.data(), kTensorCount);
+  return shape;
+}
+
+void check_coverage(const Fields& fields, const Shape& shape) {
+  if (!coverage().holds(fields.data())) {
+    refuse(
+        "The reference failed at some sizes, and this is none that was checked. src/signature.hpp "
+        "lists those. Use your own code for this call.");
+  }
+  if (coverage().timed.empty()) return;
+  for (int i = 0; i < kTensorCount; ++i) {
+    const double bytes = shape.tensor_bytes[i];
+    const auto allows = [&](const auto& size) {
+      return bytes <= byte_limit(shape_at(size.data()).tensor_bytes[i]);
+    };
+    if (std::any_of(coverage().timed.begin(), coverage().timed.end(), allows)) continue;
+    refuse("A tensor is over 2 or 4 GiB, which it was at no timed size: split the call.");
+  }
 }
 
 Shape checked_shape(const my_op_size* size) {
   const auto fields = std::bit_cast<Fields>(required("size", size));
   for (int i = 0; i < kFieldCount; ++i) check_field(kFieldRules[i], fields[i]);
   check_elements(most_elements(*size));
-  Shape shape{};
-  describe_on_host(fields.data(), &shape.problem, shape.tensor_bytes.data(), kTensorCount);
+  const Shape shape = shape_at(fields.data());
   for (int i = 0; i < kTensorCount; ++i) check_elements(shape.tensor_bytes[i] / kElementBytes[i]);
+  check_coverage(fields, shape);
   return shape;
 }
 
@@ -99,9 +124,9 @@ my_op_status my_op_prepare(const my_op_size* size, my_op_call** call) {
   return status_of([&] {
     my_op_call*& result = required("call", call);
     result = nullptr;
-    const Shape shape = checked_shape(size);
+    // A wrong GPU is reported at any size.
     Launcher& launcher = Launcher::current();
-    result = new my_op_call{&launcher, launcher.prepare(shape)};
+    result = new my_op_call{&launcher, launcher.prepare(checked_shape(size))};
   });
 }
 
