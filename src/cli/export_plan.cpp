@@ -5,6 +5,7 @@
 #include "autokernel/export/model_package.hpp"
 #include "autokernel/spec/scored_shapes.hpp"
 #include "autokernel/support/error.hpp"
+#include "autokernel/support/text.hpp"
 #include "checked_bundle.hpp"
 #include "peers.hpp"
 #include "python_target.hpp"
@@ -15,6 +16,10 @@ namespace {
 
 constexpr const char* kUsualPackageName = "fast";
 
+bool is_for(const std::optional<Machine>& gpu, const Arguments& arguments) {
+  return gpu && arguments.capability.value_or(gpu->capability) == gpu->capability;
+}
+
 /// A night's own kernel, else the shipped one or --kernel. False if a kernel is rejected.
 bool fill_part(PackagePart& part, Arguments arguments, const fs::path& night,
                const std::optional<Machine>& gpu, Console& console) {
@@ -22,17 +27,20 @@ bool fill_part(PackagePart& part, Arguments arguments, const fs::path& night,
   refuse_link(night / entry.name);
   std::optional<Run> run = read_run(night / entry.name);
   if (run && (!run->best().leads() || !arguments.kernel.empty())) run.reset();
+  const bool is_builtin = std::ranges::count(builtin_target_names(), entry.target) > 0;
+  // Only a drop-in chooses by PyTorch's times. The proof times the others, in the model.
+  arguments.no_peers |= is_builtin;
   arguments.target.clear();
   if (run) {
     part.bundle = checked_bundle(arguments, &*run, gpu, console);
     return part.bundle.has_value();
   }
-  if (std::ranges::count(builtin_target_names(), entry.target) == 0) return true;
+  if (!is_builtin) return true;
   arguments.target = entry.target;
   if (arguments.kernel.empty()) arguments.kernel = "best";
   arguments.parameters = entry.parameters;
   // The CPU device would take hours over a real model's shapes.
-  const bool has_its_gpu = gpu && arguments.capability.value_or(gpu->capability) == gpu->capability;
+  const bool has_its_gpu = is_for(gpu, arguments);
   if (has_its_gpu) arguments.shapes = shape_arguments(entry);
   part.bundle = checked_bundle(arguments, nullptr, gpu, console);
   if (part.bundle && !has_its_gpu) set_shapes(part.bundle->target, shape_arguments(entry));
@@ -106,6 +114,18 @@ void require_model_consent(const Arguments& arguments, const ModelPackage& packa
       model.source);
 }
 
+/// The proof would find out only after every kernel has been checked and built.
+void require_model(const PlanModel& model, const fs::path& folder) {
+  const std::string& source = model.source;
+  std::error_code missing;
+  const bool has_entry = model.kind == ModelKind::python && !source.ends_with(".py");
+  if (fs::exists(has_entry ? source.substr(0, source.rfind(':')) : source, missing)) return;
+  throw Error(
+      "the model {} is not there. Put it back, mend \"source\" in {}, or export without a proof "
+      "with --no-bench.",
+      single_line(source), (plan_folder(folder) / kPlanFile).string());
+}
+
 }  // namespace
 
 ExitCode export_plan(const Arguments& arguments, const fs::path& folder) {
@@ -115,6 +135,9 @@ ExitCode export_plan(const Arguments& arguments, const fs::path& folder) {
   ModelPackage package{.name = arguments.name.empty() ? kUsualPackageName : arguments.name,
                        .plan = read_plan(folder)};
   const std::optional<Machine> gpu = gpu_for_export(arguments);
+  const bool is_proved = !arguments.skip_bench && (arguments.rehearsal || is_for(gpu, arguments));
+  if (is_proved && package.plan.model.kind != ModelKind::gguf)
+    require_model(package.plan.model, folder);
   Console console(arguments.json);
   for (const PlanTarget& entry : package.plan.targets) {
     PackagePart& part = package.parts.emplace_back(PackagePart{entry});

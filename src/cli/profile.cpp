@@ -90,11 +90,21 @@ std::string describe_next_steps(const Arguments& arguments, const ModelPlan& pla
                            : "");
   }
   if (arguments.out.empty()) return "Add --out DIR to write these targets as a plan.";
+  const bool is_gguf_plan = plan.model.kind == ModelKind::gguf;
+  const bool rehearses = !is_gguf_plan && arguments.device && arguments.device->is_cpu();
+  std::string flags = "--target " + shell_word(arguments.out);
+  if (!arguments.python.empty()) flags += " --python " + shell_word(arguments.python);
+  const std::string program = shell_word(arguments.program);
+  const std::string run =
+      fmt::format("  {} run {}{}", program, flags, rehearses ? " --device cpu" : "");
+  if (plan.files.size() == plan.targets.size()) {
+    return fmt::format("Wrote the plan to {}. Have an LLM write its kernels:\n{}",
+                       shell_word(arguments.out), run);
+  }
   return fmt::format(
-      "Wrote the plan to {0}. Export the shipped kernels for it, or improve them first:\n"
-      "  {1} export --target {0} --out fast\n"
-      "  {1} run --target {0}",
-      shell_word(arguments.out), shell_word(arguments.program));
+      "Wrote the plan to {}. Export the shipped kernels for it, or improve them first:\n"
+      "  {} export {} --out fast{}\n{}",
+      shell_word(arguments.out), program, flags, rehearses ? " --rehearsal" : "", run);
 }
 
 }  // namespace

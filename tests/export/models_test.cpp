@@ -64,5 +64,11 @@ TEST_F(Models, ProfileRefusesFlagsThatDoNotFit) {
   expect_refusal("autokernel profile llama.json --new-tokens 0", "--new-tokens");
 }
 
+TEST_F(Models, ExportMissesAMovedModelAtOnce) {
+  write_plan(path("plan"), {.model = {ModelKind::python, "gone.py:model", "a model"},
+                            .targets = {{.name = "norm", .target = "rmsnorm", .calls = 1}}});
+  expect_refusal("autokernel export --target plan --rehearsal --out fast", "in plan/plan.json");
+}
+
 }  // namespace
 }  // namespace autokernel
