@@ -18,7 +18,7 @@ namespace autokernel {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepProof, name, original_error, patched_error, original_us,
                                    patched_us)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelProof, steps, refusal)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelProof, steps, refusal, advice)
 
 namespace {
 
@@ -166,7 +166,7 @@ std::string describe_proof(const ModelProof& proof) {
                         milliseconds(step.original_us), milliseconds(step.patched_us),
                         percent(step.original_error), percent(step.patched_error));
   }
-  return text;
+  return proof.advice.empty() ? text : text + proof.advice + '\n';
 }
 
 }  // namespace autokernel

@@ -28,6 +28,7 @@ struct StepProof {
 struct ModelProof {
   std::vector<StepProof> steps;
   std::string refusal;  ///< Why the patch must not be used; empty if it may be.
+  std::string advice;   ///< How to use it, if it gains in one way and loses in another.
 };
 
 struct ModelPackage {

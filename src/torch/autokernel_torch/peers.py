@@ -50,7 +50,7 @@ class _Ungraphed(Contender):
             self.function(*inputs)
 
 
-def _waits_for_gpu(function: Callable[..., Any], inputs: list[Any]) -> bool:
+def waits_for_gpu(function: Callable[..., Any], inputs: list[Any]) -> bool:
     torch.cuda.set_sync_debug_mode("error")
     try:
         function(*inputs)
@@ -64,7 +64,7 @@ def _waits_for_gpu(function: Callable[..., Any], inputs: list[Any]) -> bool:
 def _graph_us(function: Callable[..., Any], make_inputs: Callable[[], list[Any]]) -> float:
     first = make_inputs()
     function(*first)
-    kind = _Ungraphed if _waits_for_gpu(function, first) else Contender
+    kind = _Ungraphed if waits_for_gpu(function, first) else Contender
     held = torch.cuda.memory_allocated()
     sets = [first, copy.deepcopy(first)]
     pilot = kind(function, sets[1:])

@@ -20,6 +20,7 @@ from .user_code import UserCode
 # What a plan's "details" may set. Without a dtype, it is the model's own.
 USUAL_DETAILS = {"batch": 1, "prompt_tokens": 512, "new_tokens": 256, "dtype": None}
 PADDED_PROMPT_TOKENS, PADDED_NEW_TOKENS = 32, 8
+MOST_PROVED_TOKENS = 512  # Each takes several passes over the weights, and its logits are kept.
 MOST_CONFIG_BYTES = 1 << 24
 # Of config.json. They do not say what the model computes, and may name code to be downloaded.
 IGNORED_KEYS = re.compile(
@@ -39,13 +40,13 @@ class WholeModel(NamedTuple):
 
 
 @contextlib.contextmanager
-def within_memory() -> Iterator[None]:
+def within_memory(other_fix: str = "") -> Iterator[None]:
     try:
         yield
     except (torch.OutOfMemoryError, MemoryError):
         raise Refusal(
             "the model and its inputs do not fit the device's memory. Free it, or profile with a "
-            "lower --batch, --prompt-tokens, --dtype or --set."
+            f"lower --batch, --prompt-tokens, --dtype or --set.{other_fix}"
         ) from None
 
 
@@ -149,8 +150,18 @@ def _pretrained(source: Path, dtype_name: str | None, device: torch.device) -> t
         return kind._from_config(config, dtype=dtype), False
 
 
-def _generate(model: Any, prompt: Tensor, mask: Tensor, count: int, **more: Any) -> Any:
-    return model.generate(prompt, attention_mask=mask, max_new_tokens=count, use_cache=True, **more)
+def _generate(model: Any, prompt: Tensor, mask: Tensor | None, count: int, **more: Any) -> Any:
+    from transformers import GenerationMixin
+
+    more |= {"max_new_tokens": count, "use_cache": True}
+    if mask is None:  # Whisper's own generate() wraps this one, and chooses how often to call it.
+        return GenerationMixin.generate(model, prompt, **more)
+    return model.generate(prompt, attention_mask=mask, **more)
+
+
+def _no_padding(prompt: Tensor) -> Tensor | None:
+    """An image or a sound has no mask."""
+    return None if prompt.is_floating_point() else torch.ones_like(prompt)
 
 
 def _make_greedy_and_endless(model: Any) -> None:
@@ -160,7 +171,7 @@ def _make_greedy_and_endless(model: Any) -> None:
     model.generation_config = type(own)(**{name: getattr(own, name) for name in kept})
 
 
-def _teacher_forced(model: Any, prompt: Tensor, mask: Tensor, following: Tensor) -> Any:
+def _teacher_forced(model: Any, prompt: Tensor, mask: Tensor | None, following: Tensor) -> Any:
     """The logits of each step of generate(), when every model continues with the same tokens."""
     tokens = iter(following.T)
 
@@ -172,11 +183,11 @@ def _teacher_forced(model: Any, prompt: Tensor, mask: Tensor, following: Tensor)
 
 
 def _generating_steps(model: Any, prompt: Tensor, details: dict[str, Any]) -> dict[str, Any]:
-    def step(prompt: Tensor, mask: Tensor, count: int) -> Callable[[nn.Module], Any]:
+    def step(prompt: Tensor, mask: Tensor | None, count: int) -> Callable[[nn.Module], Any]:
         following = _random_tokens(model, len(prompt), count)
         return functools.partial(_teacher_forced, prompt=prompt, mask=mask, following=following)
 
-    whole, new_tokens = torch.ones_like(prompt), details["new_tokens"]
+    whole, new_tokens = _no_padding(prompt), min(details["new_tokens"], MOST_PROVED_TOKENS)
     steps = {"prefill": step(prompt, whole, 1), "generate": step(prompt, whole, new_tokens)}
     if not details.get("is_llama_style"):
         return steps
@@ -194,7 +205,7 @@ def _random_tokens(model: Any, *shape: int) -> Tensor:
 def _require_positions(model: Any, tokens: int) -> None:
     """A table of positions has an end, past which a GPU would only trap."""
     config = model.config.get_text_config()
-    most = getattr(config, "max_position_embeddings", None)
+    most = getattr(config, "max_position_embeddings", getattr(config, "max_target_positions", 0))
     if most and 0 < most < tokens and not getattr(config, "rope_parameters", None):
         raise Refusal(
             f"the model has {most} positions, and this call needs {tokens}. Lower --prompt-tokens "
@@ -202,36 +213,63 @@ def _require_positions(model: Any, tokens: int) -> None:
         )
 
 
+def _image_size(source: Path, config: Any) -> list[int]:
+    """As the checkpoint's processor makes it, which need not be the size that it was trained at."""
+    file = source / "preprocessor_config.json"
+    stored = json.loads(file.read_bytes()) if file.is_file() else {}
+    crop = stored.get("do_center_crop", True) and stored.get("crop_size")
+    size = crop or stored.get("size") or getattr(config, "image_size", 224)
+    if isinstance(size, dict):
+        return [size.get(side) or size["shortest_edge"] for side in ("height", "width")]
+    return [size] * 2 if isinstance(size, int) else list(size)
+
+
+def _example(model: Any, source: Path, details: dict[str, Any]) -> tuple[Tensor, str]:
+    """The model's main input, and its size in words."""
+    config, name, batch = model.config, model.main_input_name, details["batch"]
+    prompt_tokens = details["prompt_tokens"] if name == "input_ids" else 0
+    new_tokens = details["new_tokens"] if model.can_generate() else 0
+    # A decoder that is apart from its encoder starts anew, with a token of its own.
+    apart = max(prompt_tokens, 1 + new_tokens)
+    _require_positions(model, apart if config.is_encoder_decoder else prompt_tokens + new_tokens)
+    new = f" and {new_tokens} new" + " tokens" * (not prompt_tokens) if new_tokens else ""
+    if name == "input_ids":
+        return _random_tokens(model, batch, prompt_tokens), f"{prompt_tokens} tokens{new}"
+    if name == "pixel_values":
+        vision = getattr(config, "encoder", config)
+        height, width = _image_size(source, vision)
+        shape, size = (
+            [getattr(vision, "num_channels", 3), height, width],
+            f"{height}x{width} pixels",
+        )
+    elif name == "input_features" and config.model_type == "whisper":
+        shape = [config.num_mel_bins, 2 * config.max_source_positions]
+        size = f"{shape[1]} frames"
+    else:
+        raise Refusal(
+            f"{type(model).__name__} takes {name}, for which there is no example. Build it in a "
+            "Python file with get_inputs()."
+        )
+    return torch.randn(batch, *shape, dtype=model.dtype, device=model.device), size + new
+
+
 def _from_transformers(source: str, details: dict[str, Any], device: torch.device) -> WholeModel:
     with _loading(source):
         model, has_weights = _pretrained(Path(source), details["dtype"], device)
-    config, batch, prompt_tokens = model.eval().config, details["batch"], details["prompt_tokens"]
-    details["dtype"] = str(model.dtype).removeprefix("torch.")
-    summary = (
-        f"{type(model).__name__}, {model.num_parameters() / 1e6:,.1f} M "
-        f"{'' if has_weights else 'random '}parameters in {details['dtype']}, batch {batch}"
-    )
-    if model.main_input_name == "pixel_values" and not model.can_generate():
-        side = getattr(config, "image_size", 224)
-        shape = batch, config.num_channels, *([side] * 2 if isinstance(side, int) else side)
-        given = torch.randn(shape, dtype=model.dtype, device=device)
-    elif model.main_input_name == "input_ids":
-        new_tokens = details["new_tokens"] if model.can_generate() else 0
-        _require_positions(model, prompt_tokens + new_tokens)
-        given = _random_tokens(model, batch, prompt_tokens)
-        summary += f", {prompt_tokens} tokens" + (f" and {new_tokens} new" if new_tokens else "")
-    else:
-        raise Refusal(
-            f"{type(model).__name__} takes {model.main_input_name}, for which there is no example. "
-            "Build it in a Python file with get_inputs()."
-        )
+    details["dtype"] = str(model.eval().dtype).removeprefix("torch.")
     fact = f"{type(model).__name__} does not run on an example of {model.main_input_name}"
-    with _refusing(fact, "Mend its config.json, or build it in a Python file with get_inputs()."):
+    with _refusing(fact, "Mend its JSON files, or build it in a Python file with get_inputs()."):
+        given, size = _example(model, Path(source), details)
+        summary = (
+            f"{type(model).__name__}, {model.num_parameters() / 1e6:,.1f} M "
+            f"{'' if has_weights else 'random '}parameters in {details['dtype']}, "
+            f"batch {details['batch']}, {size}"
+        )
         if not model.can_generate():
             torch.no_grad()(model)(given)
             return WholeModel(model, {"forward": lambda model: model(given)[0]}, details, summary)
         _make_greedy_and_endless(model)
-        generate = functools.partial(_generate, model, given, torch.ones_like(given))
+        generate = functools.partial(_generate, model, given, _no_padding(given))
         generate(1)
     return WholeModel(model, _generating_steps(model, given, details), details, summary, generate)
 

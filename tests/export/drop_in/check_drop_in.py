@@ -6,7 +6,9 @@ They run on the device that they were built for. Pass a class's name to run only
 import copy
 import importlib
 import inspect
+import itertools
 import pickle
+import types
 import unittest
 from unittest import mock
 
@@ -285,6 +287,46 @@ class Model(WithPackage):
                 proof = self.package.prove(self.model, {"forward": check}, time_us)
                 self.assertRegex(proof.refusal, refusal)
         self.assertIs(self.model.layers[0].gate.weight.dtype, torch.float32)
+
+    def test_is_timed_as_it_is_called_and_in_a_graph(self):
+        def prove(eager, graph):
+            """Each has the patched model's times in turn. The original takes 100."""
+
+            def timer(*times):
+                patched = itertools.chain(times, itertools.repeat(times[-1]))
+                return lambda _: next(patched) if "forward" in vars(self.model.layers[0]) else 100
+
+            steps = {"forward": lambda model: model(self.x)}
+            with mock.patch.dict(self.package.PLAN, rehearsal=False):
+                proof = self.package.prove(self.model, steps, timer(*eager), timer(*graph))
+            return [step.patched_us for step in proof.steps], proof.refusal, proof.advice
+
+        self.assertEqual(prove([104, 105, 103, 99], [90]), ([99, 90], "", ""))
+        self.assertIn("slower: eager forward takes 104", prove([104], [100])[1])
+        advice = "Apply it only for forward in a CUDA graph. It makes eager forward slower."
+        self.assertEqual(prove([104], [90]), ([104, 90], "", advice))
+
+    def test_randomness_does_not_pass_for_accuracy(self):
+        model = torch.nn.Sequential(self.model, torch.nn.Dropout(), torch.nn.BatchNorm1d(4))
+        proof = self.package.prove(model, {"forward": lambda model: model(self.x)})
+        self.assertLess(proof.steps[0].original_error, 1e-5)
+        self.assertEqual((model[1].training, model[2].num_batches_tracked), (True, 0))
+        with self.assertRaisesRegex(self.package.Refused, "even zeros would pass"):
+            self.package.apply(model, lambda model: model(torch.randn(5, 8)))
+
+    def test_is_proved_through_a_part_of_the_model(self):
+        proof = self.package.prove(self.model, {"part": lambda model: model.layers[0](self.x)})
+        self.assertEqual(proof.refusal, "")
+
+    def test_takes_a_pipeline_and_says_why_no_kernel_runs(self):
+        pipeline = types.SimpleNamespace(model=self.model.double())
+        self.package.apply(pipeline)
+        self.model(self.x.double())
+        self.assertRegex(self.package.explain(pipeline), "^gated is in 2 .* not torch.float32$")
+        self.package.undo(pipeline)
+        self.assertEqual(self.package.explain(pipeline), "gated is in none of its modules")
+        with self.assertRaisesRegex(TypeError, "a str is no nn.Module"):
+            self.package.apply("gpt2")
 
 
 if __name__ == "__main__":

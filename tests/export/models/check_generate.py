@@ -323,6 +323,25 @@ class Generate(unittest.TestCase):
         self.assertEqual((len(proof.steps), proof.refusal), (3, ""))
         self.assertTrue(all(count > before[name] for name, count in fast.kernel_calls().items()))
 
+    def test_the_proofs_fp32_holds_one_table_and_one_heads_scores_at_a_time(self):
+        precise, model, seen = importlib.import_module("fast._precise"), self.original, set()
+        attend = precise.scaled_dot_product_attention
+
+        def attend_and_note(query, *args, **kwargs):
+            tables = model.lm_head.weight, model.model.embed_tokens.weight
+            seen.add((query.shape[1], query.dtype, *(table.dtype for table in tables)))
+            return attend(query, *args, **kwargs)
+
+        for given in prompt(5), prompt(3, 5):
+            with (
+                mock.patch.object(precise, "MOST_SCORES", 0),
+                mock.patch.object(precise, "scaled_dot_product_attention", attend_and_note),
+                precise.in_higher_precision(model),
+            ):
+                logits = model(**given).logits
+            torch.testing.assert_close(logits, self.exact(**given).logits)
+        self.assertEqual(seen, {(1, torch.float32, torch.bfloat16, torch.bfloat16)})
+
     def test_the_proof_does_not_hold_the_originals_luck_against_a_patch(self):
         def logits(model):
             calls.append(forced(model, 1, **prompt(4)).logits)

@@ -12,6 +12,7 @@ from unittest import mock
 import torch
 from autokernel_torch.channel import Refusal
 from autokernel_torch.profile import account, modules, task
+from autokernel_torch.prove import with_eager_kernels
 from autokernel_torch.whole_model import load_model
 
 LLAMA = json.loads(Path(__file__).with_name("llama.json").read_text())
@@ -93,6 +94,40 @@ class Profile(unittest.TestCase):
         )
         torch.testing.assert_close(whole.steps["forward"](whole.model), before)
         self.assertEqual(package.kernel_calls(), 5)
+
+    def test_an_image_has_the_size_that_its_processor_gives(self):
+        sizes = {"image_size": 8, "patch_size": 2, "num_attention_heads": 2}
+        model = described(SMALL | sizes | {"model_type": "dinov2"}) | {"source": "."}
+        for processor, size in (
+            ({}, "8x8"),
+            ({"size": {"shortest_edge": 6}, "crop_size": {"height": 4, "width": 2}}, "4x2"),
+            ({"size": {"shortest_edge": 6}, "crop_size": 4, "do_center_crop": False}, "6x6"),
+            ({"size": 4}, "4x4"),
+        ):
+            Path("preprocessor_config.json").write_text(json.dumps(processor), "utf-8-sig")
+            self.assertIn(f"{size} pixels", load_model(model, CPU).summary)
+
+    def test_the_proofs_graph_has_the_attention_of_an_eager_call(self):
+        sizes = {"image_size": 8, "patch_size": 4, "num_attention_heads": 2, "model_type": "vit"}
+        whole = load_model(described(SMALL | sizes), CPU)
+        usual = torch.nn.functional.scaled_dot_product_attention
+        with (
+            mock.patch("torch.cuda.is_current_stream_capturing", lambda: True),
+            mock.patch("torch.nn.functional.scaled_dot_product_attention", wraps=usual) as attend,
+            with_eager_kernels(),
+        ):
+            whole.steps["forward"](whole.model)
+        self.assertIsNone(attend.call_args.kwargs["attn_mask"])
+
+    def test_whisper_generates_from_a_sound(self):
+        halves = {"layers": 1, "attention_heads": 2, "ffn_dim": 8}
+        config = {f"{it}coder_{name}": n for it in ("en", "de") for name, n in halves.items()}
+        config |= {"d_model": 8, "max_source_positions": 5, "max_target_positions": 4}
+        config |= {"model_type": "whisper", "architectures": ["WhisperForConditionalGeneration"]}
+        whole = load_model(described(config), CPU)
+        self.assertEqual(len(whole.steps["generate"](whole.model)), 3)
+        with self.assertRaisesRegex(Refusal, "has 4 positions"):
+            load_model(described(config, new_tokens=4), CPU)
 
     def test_a_python_files_target_needs_none_of_its_files(self):
         source = str(Path(__file__).with_name("network.py")) + ":model"

@@ -24,6 +24,8 @@ REASONS = {
     RESIDUALS: "apply() adds them inside the products",
     REST: "little time",
 }
+# A pointwise kernel is no different beyond, and its tensors must have under 2^31 elements.
+MOST_TIMED_TOKENS = 8192
 NORM_FILE = '''"""Between the products of a prefill, for all tokens of a batch."""
 
 import torch
@@ -103,7 +105,7 @@ def draft_plan(
     head = shape(model.head_size(batch), HEAD)
     draft.add("output-head", "output-head", head, parameters={"fp16": model.parameters["fp16"]})
 
-    tokens, own = {"tokens": batch * prompt}, model.parameters
+    tokens, own = {"tokens": min(batch * prompt, MOST_TIMED_TOKENS)}, model.parameters
     heads = {"q_heads": model.kv_heads * own["group"], "kv_heads": model.kv_heads}
     options = {name: own[name] for name in ("fp16", "head_dim", "qk_norm")}
     draft.add("prefill-rope", "prefill-rope", shape(tokens | heads, ROPE), parameters=options)
@@ -114,7 +116,9 @@ def draft_plan(
         dtype=model.embedding.dtype,
         hidden=size["hidden"],
         eps=model.eps,
-        **tokens,
+        tokens=batch * prompt,
     )
-    draft.add("prefill-norm", "prefill_norm.py", shape(tokens, NORMS), binding={"prefill": "norm"})
+    # A drop-in is used only near its timed sizes.
+    norms = shape({"tokens": batch * prompt}, NORMS)
+    draft.add("prefill-norm", "prefill_norm.py", norms, binding={"prefill": "norm"})
     return draft

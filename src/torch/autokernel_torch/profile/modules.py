@@ -192,7 +192,8 @@ class _Planner:
 
         spaced = re.sub("(?=[A-Z][a-z])|(?<=[a-z0-9]{2})(?=[A-Z])", " ", kind)
         words = re.findall(r"[a-z][a-z0-9]*", spaced.lower())
-        stem = "-".join(words or ["part"])[:LONGEST_NAME].strip("-")
+        whole = "-".join(words or ["part"])
+        stem = f"{whole}-"[: LONGEST_NAME + 1].rsplit("-", 1)[0]  # It ends with a whole word.
         taken = {target["name"] for target in self.draft.targets}
         names = (
             f"{stem}-{number}" if number > 1 else stem for number in range(1, MOST_TARGETS + 1)

@@ -5,6 +5,7 @@ import importlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
@@ -20,6 +21,16 @@ _decoder = None
 if any(it["target"] == "decoder-layer" and it["name"] in parts for it in PLAN["targets"]):
     _decoder = importlib.import_module("._decoder.patch", __package__)
     _decoder_kernels = _decoder.Kernels(PLAN, parts)
+
+
+def module_of(model: Any) -> nn.Module:
+    """A pipeline of transformers stands for its model."""
+    module = model if isinstance(model, nn.Module) else getattr(model, "model", None)
+    if not isinstance(module, nn.Module):
+        raise TypeError(
+            f"my_model: a {type(model).__name__} is no nn.Module. Pass the model inside it."
+        )
+    return module
 
 
 def _put_where_profiled(model: nn.Module) -> None:
@@ -43,8 +54,9 @@ def put_in(model: nn.Module) -> dict[str, list[str]]:
         raise
 
 
-def undo(model: nn.Module) -> None:
+def undo(model: Any) -> None:
     """Gives the model its own code back."""
+    model = module_of(model)
     if _decoder:
         _decoder.undo(model)
     for part in reversed(_patches.values()):
@@ -70,14 +82,29 @@ def kernel_calls() -> dict[str, int]:
     return {name: part.kernel_calls() for name, part in parts.items()}
 
 
+def _describe_part(name: str, model: nn.Module) -> str:
+    part = _patches[name]
+    count = sum(map(part._module.is_applied, model.modules()))
+    if count == 0:
+        return f"{name} is in none of its modules"
+    text = f"{name} is in {count} of its modules, and has had {part.kernel_calls()} launches"
+    reason = part._choice.last_refusal
+    return f"{text}. It last left a call to their own code since {reason}" if reason else text
+
+
 def why_unused(model: nn.Module) -> str:
     """For a patched model whose calls launched no kernel."""
     if said := _decoder and _decoder.last_generation(model):
         return f"they serve generate(), of which explain() says: {said}"
-    return "none fits this model, or was faster at its sizes"
+    return "; ".join(explain(model).splitlines())
 
 
-def explain(model: nn.Module) -> str:
-    """Whether its last generate() took the kernels or its own code, and why."""
-    said = _decoder.last_generation(model) if _decoder else None
-    return said or "its generate() is not patched"
+def explain(model: Any) -> str:
+    """Whether it takes the kernels or its own code, and why.
+
+    For a Llama-style model, that is of its last generate(). Any other gets a line for each kernel.
+    """
+    model = module_of(model)
+    if _decoder:
+        return _decoder.last_generation(model) or "its generate() is not patched"
+    return "\n".join(_describe_part(name, model) for name in _patches) or "it is not patched"

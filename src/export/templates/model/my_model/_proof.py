@@ -4,14 +4,15 @@ import contextlib
 import functools
 import statistics
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
 from ._parts import PLAN, as_in_a_graph, kernel_calls, put_in, undo, why_unused
+from ._precise import in_higher_precision
 
 # Gives the same tensors, such as logits, each time that it is called with the same model.
 Step: TypeAlias = Callable[[nn.Module], Any]
@@ -24,6 +25,8 @@ LEAST_ALLOWED_ERROR = 1e-5
 MOST_RESAMPLES, NUDGE_EVERY = 12, 61
 MOST_SLOWDOWN = 1.02
 WARM_UPS, SAMPLES, ROUNDS = 2, 3, 2
+# A host's noise is over 2%, so a patch that seems slower is timed again.
+MOST_ROUNDS = 8
 # A call that takes this long needs no warm-up beyond the one that gave its results.
 LONG_CALL_US = 1e6
 # Nor does it need a second round, if the patch wins by this much.
@@ -41,56 +44,7 @@ class StepProof(NamedTuple):
 class Proof(NamedTuple):
     steps: list[StepProof]
     refusal: str  # Empty if the patch may be used.
-
-
-def _floats(modules: Iterable[nn.Module]) -> list[Tensor]:
-    tensors = [it for own in modules for it in (*own.parameters(False), *own.buffers(False))]
-    return [it for it in tensors if it.is_floating_point() and it.element_size() > 1]
-
-
-@contextlib.contextmanager
-def _widened(tensors: list[Tensor], dtype: torch.dtype) -> Iterator[None]:
-    originals = [tensor.data for tensor in tensors]
-    try:
-        for tensor in tensors:
-            tensor.data = tensor.data.to(dtype)
-        yield
-    finally:
-        for tensor, original in zip(tensors, originals):
-            tensor.data = original
-
-
-@contextlib.contextmanager
-def _in_higher_precision(model: nn.Module) -> Iterator[None]:
-    """A layer is widened only while it runs, so that no second copy of the model has to fit."""
-    is_narrow = any(tensor.element_size() == 2 for tensor in _floats(model.modules()))
-    dtype = torch.float32 if is_narrow else torch.float64
-    layers = [it for own in model.modules() if isinstance(own, nn.ModuleList) for it in own]
-    # A list or a dict is never called, and a layer inside another is widened with that.
-    layers = [it for it in layers if type(it).forward is not nn.Module.forward]
-    inside = {part for layer in layers for part in layer.modules()}
-    running: list[contextlib.ExitStack] = []
-
-    def enter(layer: nn.Module, _: Any) -> None:
-        running.append(contextlib.ExitStack())
-        running[-1].enter_context(_widened(_floats(layer.modules()), dtype))
-
-    def widen(tensor: Tensor) -> Tensor:
-        return tensor.to(dtype) if tensor.is_floating_point() else tensor
-
-    def widen_inputs(_: nn.Module, args: Any, kwargs: Any) -> Any:
-        return tree_map_only(Tensor, widen, (args, kwargs))
-
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(_widened(_floats(set(model.modules()) - inside), dtype))
-        stack.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
-        stack.enter_context(model.register_forward_pre_hook(widen_inputs, with_kwargs=True))
-        for layer in set(layers):
-            stack.enter_context(layer.register_forward_pre_hook(enter))
-            stack.enter_context(
-                layer.register_forward_hook(lambda *_: running.pop().close(), always_call=True)
-            )
-        yield
+    advice: str = ""  # How to use it, if that matters.
 
 
 @contextlib.contextmanager
@@ -113,8 +67,9 @@ def _rounded_otherwise(model: nn.Module, turn: int) -> Iterator[None]:
 
 
 def _results(step: Step, model: nn.Module) -> list[Tensor]:
-    # Copies, since a graph writes its next results to the same memory.
-    return [leaf.clone() for leaf in tree_leaves(step(model)) if isinstance(leaf, Tensor)]
+    # Copies, since a graph writes its next results to the same memory. They can take gigabytes.
+    tensors = [leaf for leaf in tree_leaves(step(model)) if isinstance(leaf, Tensor)]
+    return [tensor.to("cpu", copy=True) for tensor in tensors]
 
 
 def _error(found: list[Tensor], exact: list[Tensor]) -> float:
@@ -159,13 +114,20 @@ def _patched(model: nn.Module) -> Iterator[None]:
         undo(model)
 
 
+def _is_slower(original_us: float, patched_us: float) -> bool:
+    # A rehearsal's kernels are emulated, so their speed says nothing.
+    return not PLAN["rehearsal"] and patched_us > MOST_SLOWDOWN * original_us
+
+
 def _race(model: nn.Module, step: Step, time_us: Timer) -> tuple[float, float]:
     original_us = patched_us = float("inf")
-    for _ in range(ROUNDS):
+    for rounds in range(1, MOST_ROUNDS + 1):
         original_us = min(original_us, time_us(functools.partial(step, model)))
         with _patched(model):
+            _timed(functools.partial(step, model))  # A new patch allocates, and captures its graph.
             patched_us = min(patched_us, time_us(functools.partial(step, model)))
-        if original_us > max(LONG_CALL_US, CLEAR_GAIN * patched_us):
+        is_clear = original_us > max(LONG_CALL_US, CLEAR_GAIN * patched_us)
+        if is_clear or (rounds >= ROUNDS and not _is_slower(original_us, patched_us)):
             break
     return original_us, patched_us
 
@@ -174,21 +136,71 @@ def _allowed(original_error: float) -> float:
     return max(MOST_ERROR_RATIO * original_error, LEAST_ALLOWED_ERROR) + float(PLAN["budget"])
 
 
-def _refusal(step: StepProof) -> str:
+def _why_wrong(step: StepProof) -> str:
     if step.original_error == float("inf"):
         return f"in {step.name}, the original model gives results that are no numbers."
+    if MOST_ERROR_RATIO * step.original_error >= 1:
+        return (
+            f"in {step.name}, the original model is {step.original_error:.0%} from itself in higher "
+            "precision, so even zeros would pass. Turn off sampling and other randomness."
+        )
     if not step.patched_error <= _allowed(step.original_error):
         return (
             f"the patched model is wrong: in {step.name} it is {step.patched_error:.2%} from the "
             f"model in higher precision, and the original {step.original_error:.2%}."
         )
-    # A rehearsal's kernels are emulated, so their speed says nothing.
-    if not PLAN["rehearsal"] and step.patched_us > MOST_SLOWDOWN * step.original_us:
-        return (
-            f"the patched model is slower: {step.name} takes {step.patched_us:.0f} us, and took "
-            f"{step.original_us:.0f}."
-        )
     return ""
+
+
+def _verdict(timings: list[list[StepProof]]) -> Proof:
+    """Each step has been timed in one way or in several, and may lose in one if it wins in another."""
+    steps = [step for ways in timings for step in ways]
+    if refusal := next(filter(None, map(_why_wrong, steps)), ""):
+        return Proof(steps, refusal)
+    advice = ""
+    for ways in timings:
+        lost = next((it for it in ways if _is_slower(it.original_us, it.patched_us)), None)
+        won = next((it for it in ways if _is_slower(it.patched_us, it.original_us)), None)
+        if lost and won:
+            advice = f"Apply it only for {won.name}. It makes {lost.name} slower."
+        elif lost:
+            return Proof(
+                steps,
+                f"the patched model is slower: {lost.name} takes {lost.patched_us:.0f} us, and "
+                f"took {lost.original_us:.0f}.",
+            )
+    return Proof(steps, "", advice)
+
+
+@contextlib.contextmanager
+def _evaluating(model: nn.Module) -> Iterator[None]:
+    """Dropout would hide a kernel's errors, and BatchNorm would learn from the proof."""
+    training = [module for module in model.modules() if module.training]
+    for module in training:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+def _compare(model: nn.Module, name: str, step: Step) -> tuple[StepProof, str]:
+    """With the times of one call each, and what to say if no kernel was used."""
+    with in_higher_precision(model):
+        exact = _results(step, model)
+    if not any(tensor.is_floating_point() for tensor in exact):
+        raise ValueError(f"my_model: {name} must return floating-point tensors, such as logits.")
+    original, original_us = _timed(functools.partial(_results, step, model))
+    with _patched(model), as_in_a_graph():
+        patched, patched_us = _timed(functools.partial(_results, step, model))
+        unused = why_unused(model)
+    original_error, patched_error = _error(original, exact), _error(patched, exact)
+    for turn in range(MOST_RESAMPLES):
+        if patched_error > _allowed(original_error):
+            with _rounded_otherwise(model, turn):
+                original_error = max(original_error, _error(_results(step, model), exact))
+    return StepProof(name, original_error, patched_error, original_us, patched_us), unused
 
 
 @torch.no_grad()
@@ -196,31 +208,22 @@ def prove(
     model: nn.Module,
     steps: Mapping[str, Step],
     time_us: Timer = wall_clock_us,
+    in_graph_us: Timer | None = None,
 ) -> Proof:
-    """Leaves the model with its own code."""
+    """Leaves the model with its own code. With `in_graph_us`, each step is also timed by that."""
     undo(model)
     calls_before = kernel_calls()
-    proofs, unused = [], "there is no step"
-    for name, step in steps.items():
-        with _in_higher_precision(model):
-            exact = _results(step, model)
-        if not any(tensor.is_floating_point() for tensor in exact):
-            raise ValueError(
-                f"my_model: {name} must return floating-point tensors, such as logits."
-            )
-        original, original_us = _timed(functools.partial(_results, step, model))
-        with _patched(model), as_in_a_graph():
-            patched, patched_us = _timed(functools.partial(_results, step, model))
-            unused = why_unused(model)
-        original_error, patched_error = _error(original, exact), _error(patched, exact)
-        for turn in range(MOST_RESAMPLES):
-            if patched_error > _allowed(original_error):
-                with _rounded_otherwise(model, turn):
-                    original_error = max(original_error, _error(_results(step, model), exact))
-        del exact, original, patched
-        if not PLAN["rehearsal"]:
-            original_us, patched_us = _race(model, step, time_us)
-        proofs.append(StepProof(name, original_error, patched_error, original_us, patched_us))
+    timings, unused = [], "there is no step"
+    with _evaluating(model):
+        for name, step in steps.items():
+            once, unused = _compare(model, name, step)
+            timers = {name: time_us}
+            if in_graph_us:
+                timers = {f"eager {name}": time_us, f"{name} in a CUDA graph": in_graph_us}
+            errors = once.original_error, once.patched_error
+            ways = (StepProof(way, *errors, *_race(model, step, it)) for way, it in timers.items())
+            timings.append([once] if PLAN["rehearsal"] else list(ways))
+    proof = _verdict(timings)
     if kernel_calls() == calls_before:
-        return Proof(proofs, f"no kernel was used: {unused}.")
-    return Proof(proofs, next(filter(None, map(_refusal, proofs)), ""))
+        return Proof(proof.steps, f"no kernel was used: {unused}.")
+    return proof

@@ -36,6 +36,7 @@ _CHECKED = read_json("checked.json")
 
 # A rehearsal's kernel is emulated, so it never wins.
 policy = "where_faster" if DEVICE_TYPE == "cuda" else "always"
+last_refusal = ""  # Of any call outside torch.compile.
 _log = logging.getLogger(__package__)
 # Only then do the shapes of a call's arguments tell its size.
 _IS_FLAT = all(node.kind in ("tensor", "scalar", "constant") for node in ARGUMENTS)
@@ -100,7 +101,11 @@ def is_known_not_to_gain(args: Any, kwargs: Any) -> bool:
 
 
 def remember_refusal(reason: str, args: Any, kwargs: Any) -> None:
-    if _IS_FLAT and not torch.compiler.is_compiling() and isinstance(reason, NoGain):
+    global last_refusal
+    if torch.compiler.is_compiling():
+        return
+    last_refusal = reason
+    if _IS_FLAT and isinstance(reason, NoGain):
         if len(_without_gain) >= _MOST_REMEMBERED:
             _without_gain.clear()
         _without_gain.add(_shapes(args, kwargs))

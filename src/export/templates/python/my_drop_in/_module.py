@@ -128,7 +128,7 @@ def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
     return type(self).forward(self, *args, **kwargs)
 
 
-def _is_applied(module: nn.Module) -> bool:
+def is_applied(module: nn.Module) -> bool:
     return _own_forward(module) is forward
 
 
@@ -163,7 +163,7 @@ def apply(model: nn.Module) -> list[str]:
             continue
         if _own_forward(module) is None and _has_fitting_weights(module):
             _put_on(module)
-        if _is_applied(module):
+        if is_applied(module):
             applied.append(path)
     return applied
 
@@ -171,13 +171,13 @@ def apply(model: nn.Module) -> list[str]:
 def undo(model: nn.Module) -> None:
     """Gives each of its modules its own code back."""
     for module in model.modules():
-        if _is_applied(module):
+        if is_applied(module):
             restore(module, "forward")
 
 
 def explain(module: nn.Module, /, *args: Any, **kwargs: Any) -> Choice:
     """Whether `module(*args, **kwargs)` uses the kernel, and why. It runs nothing."""
-    if _is_applied(module):
+    if is_applied(module):
         return describe(_choose(module, args, kwargs, Found()))
     return Choice(False, _PARTS[0].why_not(module) or "apply() has not put the kernel into it")
 
