@@ -21,6 +21,7 @@ Seconds patience_with(const Stage& stage, const JudgeOptions& options) {
 bool worker_needs(std::string_view variable) {
   static const std::set<std::string_view> needed = {"PATH",
                                                     "LD_LIBRARY_PATH",
+                                                    "GLIBC_TUNABLES",
                                                     "TMPDIR",
                                                     "HOME",
                                                     "PYTHONPATH",

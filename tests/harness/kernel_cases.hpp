@@ -77,8 +77,7 @@ class KernelCase {
   }
 
   void expect_verdict(Judge& judge) const {
-    const Verdict verdict = field("Stage") == "bench" ? judge.bench(kernel(), kSeed, false)
-                                                      : judge.check(kernel(), kSeed);
+    const Verdict verdict = verdict_of(judge);
     std::cout << fmt::format("{}: {} ({:.1f} s) {}\n", name_, to_string(verdict.outcome),
                              verdict.seconds, verdict.reason)
               << std::flush;
@@ -91,6 +90,12 @@ class KernelCase {
   }
 
  private:
+  Verdict verdict_of(Judge& judge) const {
+    if (field("Stage") == "bench") return judge.bench(kernel(), kSeed, false);
+    if (field("Stage") == "public") return judge.study({.kernel = kernel()}, kSeed).verdict;
+    return judge.check(kernel(), kSeed);
+  }
+
   std::string field(const std::string& key) const {
     for (const std::string& line : split_lines(text_)) {
       if (line.starts_with(key + ": ")) return line.substr(key.size() + 2);
