@@ -127,6 +127,47 @@ class Models(unittest.TestCase):
         self.expect_agreement(tiny_models("Llama"), gaps)
         self.expect_agreement(tiny_models("Gemma2"), gaps, "the mask is more than")
 
+    def test_the_last_position_is_right_though_it_is_padding(self):
+        mask = mask_of("111111111111", "001111111000")
+
+        def last_logits(model):
+            return model(tokens(*mask.shape), mask).logits[:, -1]
+
+        models = tiny_models("Gemma2")
+        self.expect_agreement(models, last_logits)
+        with torch.enable_grad():
+            self.expect_agreement(models, last_logits, "gradients")
+
+    def test_autocast(self):
+        model, eager, exact = tiny_models("Llama", num_hidden_layers=1)
+
+        def logits_of(model):
+            with torch.autocast(DEVICE, DTYPE, enabled=model is not exact):
+                return model(tokens(1, 5)).logits
+
+        self.expect_agreement((model.float(), eager.float(), exact), logits_of)
+
+    def test_output_attentions_and_both_directions_fall_back(self):
+        models, ids = tiny_models("Llama", num_hidden_layers=1), tokens(1, 5)
+        self.expect_agreement(
+            models, lambda m: m(ids, output_attentions=True).attentions[0], "output_attentions"
+        )
+        self.expect_agreement(models, lambda m: m(ids, is_causal=False).logits, "not causal")
+
+    def test_refuses_a_layer_with_other_keys_than_its_mask(self):
+        model = tiny_models("Llama")[0]
+        for mask in mask_of("111111"), mask_of("011111"):
+            cache = model(tokens(1, 5), mask[:, :5]).past_key_values
+            cache.layers[1].crop(-2)
+            with self.assertRaisesRegex(ValueError, "other keys than its mask"):
+                model(tokens(1, 1), mask, past_key_values=cache)
+
+    def test_refuses_a_model_with_its_own_attention(self):
+        config = transformers.BloomConfig(vocab_size=64, n_layer=1)
+        model = transformers.AutoModel.from_config(config, attn_implementation=hf.register())
+        with self.assertRaisesRegex(NotImplementedError, "its own attention code"):
+            model.to(DEVICE)(tokens(1, 5))
+
     def test_offsets_of_a_flattening_collator(self):
         starts = torch.tensor([0, 9, 14], dtype=torch.int32, device=DEVICE)
         positions = torch.tensor([[*range(9), *range(5)]], device=DEVICE)

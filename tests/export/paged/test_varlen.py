@@ -135,11 +135,21 @@ class Varlen(unittest.TestCase):
             self.assertIs(flash_attn_varlen_func(**batch.arguments, out=out, fa_version=3), out)
             self.assertTrue(torch.equal(out, expected))
 
+    def test_takes_what_engines_pass(self):
+        batch, sinks = Batch([(3, 9), (1, 30)]), torch.randn(Q_HEADS, device=DEVICE)
+        idle = {"ver": 3, "attention_chunk": 0, "cp_world_size": 1, "cp_rank": 0, "mask_mod": None}
+        results = flash_attn_varlen_func(
+            **batch.arguments, **idle, sinks=sinks, window_size=[4, 0], return_softmax_lse=True
+        )
+        batch.expect(*results, s_aux=sinks, window_size=(4, 0))
+
     def test_refuses_what_it_cannot_compute(self):
         arguments = Batch([(3, 9), (1, 30)]).arguments
         for change, message in [
             ({"dropout_p": 0.1}, "dropout_p"),
             ({"alibi_slopes": torch.ones(Q_HEADS)}, "alibi_slopes"),
+            ({"attention_chunk": 8}, "attention_chunk"),
+            ({"cp_world_size": 2}, "cp_world_size"),
             ({"q_v": arguments["q"]}, "q_v"),
             ({"q": arguments["q"].float()}, "must be torch"),
             ({"q": arguments["q"][:, 1:]}, "was exported for"),

@@ -2,9 +2,11 @@
 
 They travel to the layers in place of the mask, packed into one tensor, since nothing else gets
 through `generate` and torch.compile. That is int32 and [1, 1, length, code]: a shape that no model
-can mistake for a mask, and whose last dimension, of stride 0, tells the kind and the window.
+can mistake for a mask, and whose last dimension, of stride 0, tells the kind and the window. Its
+length shows whether it was made for a layer's keys, past which the kernel would otherwise read.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import torch
@@ -24,7 +26,9 @@ class Sequences(NamedTuple):
     q_starts: Tensor
     kv_lens: Tensor
     table: Tensor
-    order: Tensor | None  # Of each row's queries, with the padding first.
+    order: Tensor | None = None  # Of each row's queries, with the padding first.
+    # Padding gets no meaningful output. But `generate` reads a row's last, whatever it is.
+    of_last_queries: "Sequences | None" = None
 
 
 def _room(count: int) -> int:
@@ -38,6 +42,12 @@ def _pack(kind: int, window: int, q_starts: Tensor, kv_lens: Tensor, *rest: Tens
     ]
     packed = torch.cat([part.flatten().int() for part in (*parts, *rest)])
     return packed.view(1, 1, -1, 1).expand(1, 1, -1, 2 * kind + (window > 0))
+
+
+def _pack_single_queries(is_key: Tensor) -> Tensor:
+    """A table can pick any keys for one query."""
+    q_starts = torch.arange(is_key.shape[0] + 1, device=is_key.device)
+    return _pack(PICKED, 0, q_starts, is_key.sum(1), _set_first(is_key))
 
 
 def is_packed_form(mask: Tensor | None) -> bool:
@@ -54,22 +64,35 @@ def unpack(mask: Tensor, config: Any, batch: int, q_len: int, kv_len: int) -> Se
         LEADING if mask.shape[3] < 2 * PICKED else PICKED if mask.shape[3] < 2 * PACKED else PACKED
     )
     window = config.sliding_window if mask.shape[3] > 2 * kind else 0
-    data = mask[0, 0, :, 0]
+    return _read(mask[0, 0, :, 0], kind, window, batch, q_len, kv_len)
+
+
+def _read(data: Tensor, kind: int, window: int, batch: int, q_len: int, kv_len: int) -> Sequences:
     count = data.shape[0] // 2 - 1 if kind == PACKED else batch
     room = _room(count + 1)
     q_starts, kv_lens, rest = data[: count + 1], data[room : room + count], data[2 * room :]
-    if kind != PICKED:
-        table = (rest if kind == LEADING else q_starts[:-1])[:, None]
-        return Sequences(kind, window, q_starts, kv_lens, table, None)
-    table, order = rest[: batch * kv_len].view(batch, kv_len), rest[batch * kv_len :]
-    return Sequences(kind, window, q_starts, kv_lens, table, order if q_len > 1 else None)
+    described = functools.partial(Sequences, kind, window, q_starts, kv_lens)
+    keys, end = batch * kv_len, batch * (kv_len + q_len)
+    if kind == LEADING and rest.shape[0] == batch + kv_len:
+        return described(rest[:batch, None])
+    if kind == PACKED and q_len == kv_len:
+        return described(q_starts[:-1, None])
+    if kind == PICKED and q_len == 1 and rest.shape[0] == keys:
+        return described(rest.view(batch, kv_len))
+    if kind == PICKED and q_len > 1 and rest.shape[0] >= end:
+        last = _read(rest[end:], PICKED, 0, batch, 1, kv_len) if rest.shape[0] > end else None
+        return described(rest[:keys].view(batch, kv_len), rest[keys:end], last)
+    raise ValueError(
+        "paged_attn: a layer has other keys than its mask was made for. Its cache must hold as many "
+        "as get_mask_sizes() says. For a cache whose layers differ, use another attn_implementation."
+    )
 
 
 def whole_rows(batch: int, length: int, window: int, device: torch.device) -> Sequences:
     """For a layer that was given no mask."""
     rows = torch.arange(batch + 1, dtype=torch.int32, device=device)
     return Sequences(
-        LEADING, window, rows * length, torch.full_like(rows[1:], length), rows[:-1, None], None
+        LEADING, window, rows * length, torch.full_like(rows[1:], length), rows[:-1, None]
     )
 
 
@@ -99,7 +122,8 @@ def _describe_causal(arguments: dict[str, Any], window: int) -> Tensor | None:
         index = torch.arange(kv_len, device=device)
         is_key = padding[:, kv_offset : kv_offset + kv_len].bool() & (index < end)
     if padding is None or (_can_read(is_key) and bool((is_key == (index < end)).all())):
-        return _pack(LEADING, window, rows * q_len, torch.zeros_like(rows[1:]) + end, rows[:-1])
+        table = torch.nn.functional.pad(rows[:-1], (0, kv_len))
+        return _pack(LEADING, window, rows * q_len, torch.zeros_like(rows[1:]) + end, table)
 
     # The kernel's window counts keys, and that of transformers counts the gaps between them too.
     if 0 < window < kv_len:
@@ -107,8 +131,10 @@ def _describe_causal(arguments: dict[str, Any], window: int) -> Tensor | None:
         if not _can_read(runs) or bool((runs > 1).any()):
             return None
     is_query = is_key[:, torch.arange(q_len, device=device) + (end - q_len)]
-    order = _set_first(~is_query) + rows[:-1, None] * q_len
-    return _pack(PICKED, window, rows * q_len, is_key.sum(1), _set_first(is_key), order)
+    parts = [_set_first(is_key), _set_first(~is_query) + rows[:-1, None] * q_len]
+    if not _can_read(is_query) or bool((is_key.any(1) & ~is_query[:, -1]).any()):
+        parts.append(_pack_single_queries(is_key & (index >= end - (window or kv_len)))[..., 0])
+    return _pack(PICKED, window, rows * q_len, is_key.sum(1), *parts)
 
 
 def _describe_packed(mask: Tensor, window: int) -> Tensor | None:
@@ -156,10 +182,7 @@ def make_mask(**arguments: Any) -> Tensor | None:
 
     mask = sdpa_mask(**{**arguments, "allow_is_causal_skip": False})
     if q_len == 1:
-        # A table can pick any keys for one query.
-        is_key = mask[:, 0, 0]
-        q_starts = torch.arange(mask.shape[0] + 1, device=mask.device)
-        return _pack(PICKED, 0, q_starts, is_key.sum(1), _set_first(is_key))
+        return _pack_single_queries(mask[:, 0, 0])
     # A graph cannot fall back once it runs, so it takes nothing that may hold an overlay.
     may_be_packed = _can_read(mask) or not (
         arguments.get("use_vmap") or function.__name__ == "or_mask"
@@ -184,7 +207,7 @@ def mask_of_offsets(
 
 def plain_mask(sequences: Sequences, batch: int, q_len: int, kv_len: int) -> Tensor:
     """The boolean mask that they stand for, for a layer that falls back."""
-    kind, window, q_starts, kv_lens, table, order = sequences
+    kind, window, q_starts, kv_lens, table, order, of_last_queries = sequences
     if kind == PACKED:
         whole = mask_of_offsets(q_starts, q_starts, batch * q_len, batch * q_len, window)
         return whole.view(batch, q_len, batch, q_len).diagonal(0, 0, 2).permute(2, 0, 1)[:, None]
@@ -195,4 +218,7 @@ def plain_mask(sequences: Sequences, batch: int, q_len: int, kv_len: int) -> Ten
     if order is not None:
         places = order.view(batch, q_len).argsort(1)
     behind = (places + kv_lens[:, None] - q_len)[:, :, None] - ranks[:, None]
-    return ((behind >= 0) & (behind < window) if window else behind >= 0)[:, None]
+    mask = ((behind >= 0) & (behind < window) if window else behind >= 0)[:, None]
+    if of_last_queries:
+        mask[:, :, -1:] = plain_mask(of_last_queries, batch, 1, kv_len)
+    return mask

@@ -9,15 +9,20 @@ from torch import Tensor
 from . import _op
 from ._library import HEAD_DIM
 
-# vLLM passes these. They tune FlashAttention, or scale fp8 tensors, which are refused here.
+# vLLM or SGLang passes these. They tune FlashAttention, or scale fp8 tensors, which are refused here.
 _WITHOUT_EFFECT = (
     "scheduler_metadata",
     "fa_version",
+    "ver",
     "num_splits",
+    "pack_gqa",
+    "sm_margin",
     "q_descale",
     "k_descale",
     "v_descale",
 )
+# Any other feature is off if it is None.
+_OFF = {"dropout_p": 0, "attention_chunk": 0, "cp_world_size": 1, "cp_rank": 0}
 
 
 def flash_attn_varlen_func(
@@ -40,6 +45,7 @@ def flash_attn_varlen_func(
     *,
     seqused_k: Tensor | None = None,
     s_aux: Tensor | None = None,
+    sinks: Tensor | None = None,
     out: Tensor | None = None,
     return_softmax_lse: bool = False,
     **others: Any,
@@ -49,9 +55,10 @@ def flash_attn_varlen_func(
     k and v are [keys, KV_HEADS, HEAD_DIM], or with a `block_table` [pages, page_size, KV_HEADS,
     HEAD_DIM]. Nothing is read from the device, and equal inputs always give equal bits.
     """
-    others.update(dropout_p=dropout_p or None, alibi_slopes=alibi_slopes)
+    others.update(dropout_p=dropout_p, alibi_slopes=alibi_slopes)
     for name, value in others.items():
-        if value is not None and name not in _WITHOUT_EFFECT:
+        is_off = value is None or (name in _OFF and value == _OFF[name])
+        if not is_off and name not in _WITHOUT_EFFECT:
             raise NotImplementedError(f"paged_attn: the kernel does not support {name}.")
     if k.dim() != (3 if block_table is None else 4) or v.shape[:-2] != k.shape[:-2]:
         raise ValueError(
@@ -78,9 +85,10 @@ def flash_attn_varlen_func(
     if scale <= 0:
         q, scale = (-q, -scale) if scale < 0 else (q * 0, 1.0)
     left, right = (-1 if side is None else max(side, -1) for side in window_size or (-1, -1))
+    sinks = s_aux if sinks is None else sinks
     arguments = (
         *(q, k[None], v[None], cu_seqlens_q, seqused_k, block_table),
-        None if s_aux is None else s_aux.detach().float(),
+        None if sinks is None else sinks.detach().float(),
         q.shape[0] if max_seqlen_q is None else max_seqlen_q,
         most_keys if max_seqlen_k is None else max_seqlen_k,
         *(left, 0 if causal else right, scale, softcap or 0.0),

@@ -8,7 +8,7 @@ from unittest import mock
 
 import torch
 from torch import Tensor
-from transformers import AttentionInterface, AttentionMaskInterface
+from transformers import CONFIG_MAPPING, MODEL_MAPPING, AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from . import _masks, _op, _usage
@@ -27,8 +27,29 @@ def register(*, strict: bool = False) -> str:
     for name in (NAME, f"paged|{NAME}", _BATCHING_NAME, f"paged|{_BATCHING_NAME}"):
         AttentionInterface.register(name, functools.partial(_forward, strict))
     # Without a mask function of its own, an implementation is never told of padding.
-    AttentionMaskInterface.register(NAME, _masks.make_mask)
+    AttentionMaskInterface.register(NAME, _make_mask)
     return NAME
+
+
+@torch.compiler.assume_constant_result
+def _has_own_attention(model_type: str) -> bool:
+    if model_type not in CONFIG_MAPPING:
+        return False
+    model = MODEL_MAPPING.get(CONFIG_MAPPING[model_type], None)
+    # The first flag is off in older models that do use the interface. The second needs their source.
+    return not (
+        getattr(model, "_supports_attention_backend", True) or model._can_set_attn_implementation()
+    )
+
+
+def _make_mask(**arguments: Any) -> Tensor | None:
+    model_type = getattr(arguments.get("config"), "model_type", "")
+    if _has_own_attention(model_type):
+        raise NotImplementedError(
+            f"paged_attn cannot serve {model_type}, which has its own attention code. "
+            "Load it without attn_implementation."
+        )
+    return _masks.make_mask(**arguments)
 
 
 def _allow_page_table(config: Any, batching: Any, *_: Any) -> None:
@@ -100,6 +121,8 @@ def _obstacle(query: Tensor, key: Tensor, value: Tensor, options: dict[str, Any]
         return "dropout is on (use model.eval())"
     if options.get("position_bias") is not None:
         return "there is a position bias"
+    if options.get("output_attentions"):
+        return "output_attentions is on"
     return None
 
 
@@ -110,11 +133,11 @@ def _pytorch_attention(
     value: Tensor,
     mask: Tensor | None,
     options: dict[str, Any],
-) -> Tensor:
+) -> tuple[Tensor, Tensor | None]:
     softcap, sinks = options.get("softcap"), options.get("s_aux")
-    if not softcap and sinks is None:
-        return sdpa_attention_forward(module, query, key, value, mask, **options)[0]
-    # SDPA would ignore these two.
+    if not softcap and sinks is None and not options.get("output_attentions"):
+        return sdpa_attention_forward(module, query, key, value, mask, **options)
+    # SDPA would ignore these three.
     key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
     logits = (query @ key.mT).float() * (options.get("scaling") or query.shape[3] ** -0.5)
     if softcap:
@@ -131,7 +154,7 @@ def _pytorch_attention(
         logits = torch.cat([logits, sinks.view(-1, 1, 1).expand(*logits.shape[:3], 1)], -1)
     weights = logits.softmax(-1)[..., : key.shape[2]].to(value.dtype)
     weights = torch.nn.functional.dropout(weights, options.get("dropout") or 0.0)
-    return (weights @ value).transpose(1, 2).contiguous()
+    return (weights @ value).transpose(1, 2).contiguous(), weights
 
 
 def _is_causal(module: Any, options: dict[str, Any]) -> bool:
@@ -147,7 +170,7 @@ def _tokens(tensor: Tensor) -> Tensor:
 def _attend(
     query: Tensor, key: Tensor, value: Tensor, sequences: _masks.Sequences, options: dict[str, Any]
 ) -> Tensor:
-    kind, window, q_starts, kv_lens, table, order = sequences
+    kind, window, q_starts, kv_lens, table, order, of_last_queries = sequences
     if kind == _masks.PACKED:
         k, v = (_tokens(x)[None, :, None] for x in (key, value))
     else:
@@ -161,7 +184,12 @@ def _attend(
         *(query.shape[2], key.shape[2], window - 1, 0),
         *(HEAD_DIM**-0.5 if scale is None else scale, options.get("softcap") or 0.0),
     )
-    return out if order is None else torch.empty_like(out).index_copy_(0, order.long(), out)
+    if order is not None:
+        out = torch.empty_like(out).index_copy_(0, order.long(), out)
+    out = out.view(query.shape[0], query.shape[2], Q_HEADS, HEAD_DIM)
+    if of_last_queries:
+        out[:, -1:] = _attend(query[:, :, -1:], key, value, of_last_queries, options)
+    return out
 
 
 def _store_new_keys(
@@ -231,11 +259,14 @@ def _forward(
     value: Tensor,
     attention_mask: Tensor | None,
     **options: Any,
-) -> tuple[Tensor, None]:
+) -> tuple[Tensor, Tensor | None]:
     """Takes [batch, head, token, dim] and returns [batch, token, head, dim]."""
     if options.get("cache") is not None and "max_seqlen_q" in options:
         key, value = _read_older_cache(module, key, value, options)
-    (batch, heads, q_len, _), kv_len = query.shape, key.shape[2]
+    device = query.device.type
+    if torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) == DTYPE:
+        query, key, value = query.to(DTYPE), key.to(DTYPE), value.to(DTYPE)  # As SDPA does.
+    (batch, _, q_len, _), kv_len = query.shape, key.shape[2]
     mask, sequences = attention_mask, None
     if _masks.is_packed_form(mask):
         mask, sequences = None, _masks.unpack(mask, module.config, batch, q_len, kv_len)
@@ -260,8 +291,10 @@ def _forward(
     if not obstacle and has_offsets:
         return _attend_by_offsets(query, key, value, window, options)[None], None
     if not obstacle and sequences:
-        return _attend(query, key, value, sequences, options).view(batch, q_len, heads, -1), None
+        return _attend(query, key, value, sequences, options), None
 
+    if not obstacle and not _is_causal(module, options):
+        obstacle = "attention is not causal"
     obstacle = obstacle or "the mask is more than causal with a window, padding or packing"
     if strict or options.get("block_table") is not None:
         raise NotImplementedError(f"paged_attn cannot take this call: {obstacle}.")
@@ -273,5 +306,5 @@ def _forward(
     elif mask is None and 0 < window < kv_len:
         raise NotImplementedError("paged_attn cannot take a sliding window without a mask.")
     options.pop("cache", None)
-    out = _pytorch_attention(module, query, key, value, mask, options)
-    return out * _usage.note_fallback(query.detach(), obstacle), None
+    out, weights = _pytorch_attention(module, query, key, value, mask, options)
+    return out * _usage.note_fallback(query.detach(), obstacle), weights
