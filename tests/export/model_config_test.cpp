@@ -54,6 +54,12 @@ TEST(ModelConfig, FindsTheHeadsOfEachFamily) {
       // Where the file is silent, the model's class has values of its own.
       {R"({"model_type": "qwen3", "num_attention_heads": 64, "hidden_size": 5120})",
        heads(64, 32, 128)},
+      {R"({"model_type": "qwen3_5", "text_config": {"model_type": "qwen3_5_text",
+           "layer_types": ["linear_attention", "full_attention"], "full_attention_interval": 2,
+           "attn_output_gate": true, "linear_num_key_heads": 8, "linear_key_head_dim": 128}})",
+       heads(16, 4, 256)},
+      {R"({"model_type": "llava", "text_config": {"model_type": "llama"}})", heads(32, 32, 128)},
+      {R"({"text_config": {"model_type": "mistral", "sliding_window": null}})", heads(32, 8, 128)},
       {R"({"model_type": "gpt_bigcode", "n_head": 16, "n_embd": 2048})", heads(16, 1, 128)},
   };
   for (const auto& [text, expected] : cases) {
