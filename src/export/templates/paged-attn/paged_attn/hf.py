@@ -33,9 +33,10 @@ def register(*, strict: bool = False) -> str:
 
 @torch.compiler.assume_constant_result
 def _has_own_attention(model_type: str) -> bool:
-    if model_type not in CONFIG_MAPPING:
+    try:
+        model = MODEL_MAPPING[CONFIG_MAPPING[model_type]]
+    except (KeyError, ValueError):  # Not one of transformers' whole models.
         return False
-    model = MODEL_MAPPING.get(CONFIG_MAPPING[model_type], None)
     # The first flag is off in older models that do use the interface. The second needs their source.
     return not (
         getattr(model, "_supports_attention_backend", True) or model._can_set_attn_implementation()
