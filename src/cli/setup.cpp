@@ -7,6 +7,7 @@
 
 #include "autokernel/lab/lineage.hpp"
 #include "autokernel/oracle/python_process.hpp"
+#include "autokernel/plan/gguf.hpp"
 #include "autokernel/plan/model_plan.hpp"
 #include "autokernel/search/knobs.hpp"
 #include "autokernel/spec/python_source.hpp"
@@ -29,11 +30,29 @@ bool is_plan_target(const std::string& target) {
   return is_plan(target) && target_folder_named(target);
 }
 
+void refuse_whole_model(const Arguments& arguments) {
+  const fs::path path = arguments.target;
+  const auto holds = [&](const char* name) {
+    std::error_code missing;
+    return fs::exists(path / name, missing);
+  };
+  if (path.empty() || holds("target.json") ||
+      std::ranges::count(builtin_target_names(), arguments.target) != 0) {
+    return;
+  }
+  if (path.filename() != "config.json" && !holds("config.json") && !is_gguf(path)) return;
+  throw Error(
+      "{0} is a whole model, and --target takes one operation or a plan. Make its plan with "
+      "`{1} profile {0} --out plan`, and then give --target plan.",
+      shell_word(arguments.target), shell_word(arguments.program));
+}
+
 /// A bare name need not be a target at hand, since a run of that name has its own copy.
 std::string target_name(const Arguments& arguments) {
   if (arguments.target.empty()) return kDefaultTarget;
   if (is_plan_target(arguments.target))
     return fs::canonical(plan_folder(arguments.target)).filename();
+  refuse_whole_model(arguments);
   if (names_python_source(arguments.target)) return python_target_name(arguments.target);
   const bool is_bare = is_target_name(arguments.target) && !target_folder_named(arguments.target);
   return is_bare ? arguments.target : load_target(arguments.target).name;
@@ -92,6 +111,7 @@ void refuse_plan(const Arguments& arguments) {
 
 Target chosen_target(const Arguments& arguments) {
   refuse_plan({.target = arguments.target});
+  refuse_whole_model(arguments);
   Target target = arguments.target.empty() ? builtin_target(kDefaultTarget, arguments.parameters)
                   : names_python_source(arguments.target)
                       ? import_python_target(arguments)

@@ -72,6 +72,18 @@ TEST_F(OwnTarget, MustCompileForAGpuEvenOnTheCpu) {
   expect_refusal("autokernel targets test --target 'my öps/Norm' --device cpu", "target.cu(");
 }
 
+TEST_F(Product, AWholeModelAsTheTargetIsSentToProfile) {
+  for (const char* file : {"m.GGUF", "blob", "hf/config.json", "rmsnorm/config.json"})
+    write_file(path(file), "GGUF");
+  for (const std::string model : {"m.GGUF", "blob", "hf", "hf/config.json"}) {
+    for (const char* command : {"run", "run --run r", "status", "export --out o"}) {
+      expect_refusal(fmt::format("autokernel {} --target {}", command, model),
+                     fmt::format("profile {} --out plan", model));
+    }
+  }
+  expect_refusal("autokernel status --target rmsnorm", "there is no run");
+}
+
 TEST_F(OwnTarget, IsRefusedWhereItsMeaningIsInDoubt) {
   expect_refusal("autokernel run --target 'my öps/Norm'", "--allow-host-code");
   expect_refusal("autokernel status --target 'my öps/Nrom'", "there is no target");
