@@ -37,13 +37,15 @@ const Experiment* run_experiment(Lab& lab, Candidate candidate, Researcher* rese
 
     // The model works on a copy of the kernel until it submits that, or has to stop.
     Workbench workbench(lab, start, exchange.working_copy.value_or(start),
-                        {.uses_nsight = researcher != nullptr && researcher->terms().uses_nsight});
+                        {.uses_nsight = researcher != nullptr && researcher->terms().uses_nsight,
+                         .origin = candidate.origin});
     for (; exchange.is_open; save()) {
       const Stopwatch watch;
       if (researcher == nullptr) {
         cut_short(exchange, "there is no model to go on with");
       } else if (unanswered_call(exchange) != nullptr) {
-        answer_call(exchange, workbench, start);
+        answer_call(exchange, workbench, start,
+                    researcher->terms().allowance.used_up(candidate).has_value());
       } else if (ends_in_words(exchange)) {
         take_words(exchange, start);
       } else if (!researcher->go_on(candidate)) {

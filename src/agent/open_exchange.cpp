@@ -35,6 +35,17 @@ std::optional<std::string> bars_call(const Turn& turn, const ToolCall& call) {
   return std::nullopt;
 }
 
+bool takes_the_card(const ToolCall& call) {
+  return call.name == "check" || call.name == "bench" || call.name == "profile";
+}
+
+/// Whether only measurements stand between this call and a submission that nothing bars.
+bool leads_to_submission(const Turn& turn, const ToolCall& call) {
+  const auto next = std::find_if_not(&call, turn.calls.data() + turn.calls.size(), takes_the_card);
+  return next != turn.calls.data() + turn.calls.size() && next->name == "submit" &&
+         !bars_call(turn, *next);
+}
+
 }  // namespace
 
 ToolCall* unanswered_call(Exchange& exchange) {
@@ -44,7 +55,8 @@ ToolCall* unanswered_call(Exchange& exchange) {
   return found == calls.end() ? nullptr : &*found;
 }
 
-void answer_call(Exchange& exchange, Workbench& workbench, const SourceTree& start) {
+void answer_call(Exchange& exchange, Workbench& workbench, const SourceTree& start,
+                 bool is_last_turn) {
   ToolCall* call = unanswered_call(exchange);
   std::vector<ToolCall>& calls = exchange.conversation.turns.back().calls;
   if (const std::optional<std::string> why = bars_call(exchange.conversation.turns.back(), *call)) {
@@ -52,6 +64,11 @@ void answer_call(Exchange& exchange, Workbench& workbench, const SourceTree& sta
       call->result = fmt::format("Not run: {}.", *why);
       call->is_error = true;
     }
+    return;
+  }
+  if (takes_the_card(*call) &&
+      (is_last_turn || leads_to_submission(exchange.conversation.turns.back(), *call))) {
+    call->result = "Not run, since the experiment would be over before you could read the result.";
     return;
   }
   ToolResult result = workbench.call(call->name, call->arguments);

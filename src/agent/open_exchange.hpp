@@ -12,7 +12,8 @@ namespace autokernel {
 ToolCall* unanswered_call(Exchange& exchange);
 
 /// Gives that call its result. A submission closes the exchange.
-void answer_call(Exchange& exchange, Workbench& workbench, const SourceTree& start);
+void answer_call(Exchange& exchange, Workbench& workbench, const SourceTree& start,
+                 bool is_last_turn);
 
 /// Whether the latest turn called no tool, and has yet to be answered.
 bool ends_in_words(const Exchange& exchange);

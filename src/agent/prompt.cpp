@@ -123,11 +123,16 @@ std::string size_with_fields(const PromptSources& sources, const std::string& na
   return text;
 }
 
+/// To three digits at least.
+std::string time_cell(double us) {
+  return fmt::format("{:.{}f}", us, us < 10 ? 2 : 1);
+}
+
 std::string timing_rows(const PromptSources& sources) {
   std::string rows;
   for (const SizeTiming& timing : sources.run.best_timings()) {
-    rows += fmt::format("| {} | {:.1f} | {} | {} |\n", size_with_fields(sources, timing.name),
-                        *timing.candidate_us, throughput(timing),
+    rows += fmt::format("| {} | {} | {} | {} |\n", size_with_fields(sources, timing.name),
+                        time_cell(*timing.candidate_us), throughput(timing),
                         occupancy(timing, sources.run.since_baseline().front().machine));
   }
   return trimmed(rows);
@@ -140,7 +145,8 @@ std::string peer_rows(const Run& run) {
   std::string rows;
   for (const PeerTiming& timing : run.peers->times.timings) {
     if (std::ranges::count(run.info.sizes, timing.size) == 0) continue;
-    rows += fmt::format("| {} | {} | {:.1f} |\n", timing.size, single_line(timing.peer), timing.us);
+    rows += fmt::format("| {} | {} | {} |\n", timing.size, single_line(timing.peer),
+                        time_cell(timing.us));
   }
   return trimmed(rows);
 }

@@ -187,7 +187,8 @@ Prompt Researcher::opening(const Candidate& candidate, const Assignment& assignm
 
 std::optional<std::string> Researcher::bars_turn(const Candidate& candidate) const {
   const Prompt& conversation = candidate.exchanges.back().conversation;
-  if (conversation.turns.empty()) return std::nullopt;
+  // A reply that was written before the limits were lowered still counts.
+  if (conversation.turns.empty() || provider_.holds_reply(conversation)) return std::nullopt;
   if (terms_.allowance.turns == 0 || are_tools_refused_) return "the run went on without tools";
   if (std::optional<std::string> why = terms_.allowance.used_up(candidate)) return why;
   if (!terms_.allows_more()) return "the night came to its end";

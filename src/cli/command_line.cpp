@@ -148,6 +148,7 @@ class Flags {
     value("--lessons", "DIR", "An earlier run to learn from; may be repeated",
           [&lessons = arguments_.lessons](const std::string& text) { lessons.push_back(text); })
         ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+    toggle("--no-peers", "Do not time eager PyTorch and torch.compile", arguments_.no_peers);
     toggle("--no-profile", "Never run Nsight Compute", arguments_.no_profile);
   }
 
@@ -216,7 +217,6 @@ void add_limit_flags(Flags& flags, Arguments& arguments) {
               fmt::format("Trials of the knobs that a change declares; 0 for none (default: {})",
                           defaults.tune),
               arguments.tune);
-  flags.toggle("--no-peers", "Do not time eager PyTorch and torch.compile", arguments.no_peers);
 }
 
 void add_profile_flags(Flags flags, Arguments& arguments) {

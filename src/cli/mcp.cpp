@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "autokernel/agent/experiment.hpp"
 #include "autokernel/report/report.hpp"
 #include "autokernel/search/queue.hpp"
@@ -6,6 +8,7 @@
 #include "autokernel/support/text.hpp"
 #include "describe.hpp"
 #include "mcp_server.hpp"
+#include "peers.hpp"
 #include "run_plan.hpp"
 #include "setup.hpp"
 #include "workers.hpp"
@@ -51,6 +54,8 @@ class AgentRun {
       throw Error("the starting kernel is rejected as {}: {} Start from another, with --from.",
                   to_string(baseline.outcome), baseline.reason);
     }
+    // Such a kernel is of use only where it beats PyTorch.
+    if (plan_.target.is_python()) time_peers(arguments, lab_, plan_.limits, console);
     if (!pending_slots(run().folder, kMcpProvider).empty()) journal_ = read_journal(folder());
     journal_.exchanges.resize(1);
   }
@@ -59,7 +64,14 @@ class AgentRun {
     if (!journal_.kernel) journal_.origin = run().best().id;
     const SourceTree start = lab_.kernel_of(journal_.origin);
     Workbench bench(lab_, start, journal_.kernel.value_or(start),
-                    {.documents = {{kTaskFile, task()}}, .uses_nsight = uses_nsight_});
+                    {.documents = {{kTaskFile, task()}},
+                     .uses_nsight = uses_nsight_,
+                     .origin = journal_.origin});
+    if (const Experiment* known = call.tool == "submit" ? judged_as(bench.kernel()) : nullptr) {
+      return {"Nothing was submitted, since the kernel has not changed after its verdict.\n" +
+                  describe_for_agent(*known),
+              /*is_error=*/true};
+    }
     const Stopwatch watch;
     ToolResult result = bench.call(call.tool, call.arguments);
     journal_.draft.seconds += watch.elapsed().count();
@@ -79,6 +91,14 @@ class AgentRun {
   const Run& run() const { return writer_.run(); }
   fs::path folder() const { return pending_folder(run().folder, kMcpProvider); }
 
+  /// The agent's latest experiment, if that is this very kernel. Its answer may have been lost.
+  const Experiment* judged_as(const SourceTree& kernel) const {
+    const std::span<const Experiment> all = run().since_baseline();
+    const auto last =
+        std::ranges::find(all.rbegin(), all.rend(), kMcpProvider, &Experiment::provider);
+    return last != all.rend() && last->source_hash == hash_tree(kernel) ? &*last : nullptr;
+  }
+
   Prompt prompt() const {
     return experiment_prompt({.run = run(),
                               .target = plan_.target,
@@ -89,8 +109,11 @@ class AgentRun {
   }
 
   std::string task() const {
-    return prompt().joined() +
-           (journal_.kernel ? "\nYour working copy has edits already: see changes.diff.\n" : "");
+    if (!journal_.kernel) return prompt().joined();
+    return fmt::format(
+        "{}\nYour working copy is experiment {}'s kernel with edits: see changes.diff. To start "
+        "from the best kernel instead, call `edit` with restore.\n",
+        prompt().joined(), journal_.origin);
   }
 
   void remember(const McpCall& call, const ToolResult& result) {
@@ -117,19 +140,22 @@ class AgentRun {
     candidate.draft.provider = kMcpProvider;
     candidate.draft.model = client.empty() ? kMcpProvider : client;
     candidate.draft.seconds = journal_.draft.seconds;
-    const Prompt opening = prompt();
     Exchange& exchange = candidate.exchanges.front();
-    exchange.prompt = opening.joined();
+    exchange.prompt = prompt().joined();
     exchange.working_copy = candidate.kernel;
     exchange.hypothesis = submission.hypothesis;
     exchange.note = submission.note;
     exchange.reply = describe_submission(exchange, lab_.kernel_of(candidate.origin));
-    Experiment experiment = *lab_.submit(candidate);
-    experiment.verdict.value().failing_case.clear();  // It may name a hidden size and a seed.
+    const Experiment& experiment = *lab_.submit(candidate);
 
     journal_ = {.origin = candidate.origin, .exchanges = {{}}};
     if (experiment.status != Status::kept && candidate.kernel != lab_.kernel_of(candidate.origin))
       journal_.kernel = candidate.kernel;
+    return describe_for_agent(experiment);
+  }
+
+  std::string describe_for_agent(Experiment experiment) const {
+    experiment.verdict.value().failing_case.clear();  // It may name a hidden size and a seed.
     return shorten(
         printable(fmt::format(
             "Experiment {}: {}\n{}\n{}\n{}\nFor the next experiment, `read` {} from line {}.",
@@ -139,7 +165,7 @@ class AgentRun {
                 ? "Your working copy still has this change. Improve it, or drop it with "
                   "`edit` and restore."
                 : "Your working copy is the best kernel.",
-            kTaskFile, split_lines(opening.system).size() + 1)),
+            kTaskFile, split_lines(prompt().system).size() + 1)),
         kToolResultBytes);
   }
 

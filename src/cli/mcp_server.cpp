@@ -28,6 +28,8 @@ constexpr std::size_t kMcpLineBytes = 2 * kReplyLimitBytes;
 constexpr std::size_t kMostWaitingCalls = 256;
 /// Neither a signal nor a candidate in the run folder can wake a thread that waits.
 constexpr std::chrono::milliseconds kMcpWakeInterval{200};
+/// Some clients time a call out only while they hear nothing of it.
+constexpr Seconds kProgressInterval{1};
 
 enum class RpcError {
   not_json = -32700,
@@ -38,10 +40,14 @@ enum class RpcError {
 };
 
 /// Any thread may call this, since stdio writes a string whole.
-void send_rpc(const Json& id, const char* kind, const Json& content) {
-  const std::string line =
-      model::json_text({{"jsonrpc", "2.0"}, {"id", id}, {kind, content}}) + '\n';
+void send_message(Json message) {
+  message["jsonrpc"] = "2.0";
+  const std::string line = model::json_text(message) + '\n';
   if (std::fputs(line.c_str(), stdout) < 0 || std::fflush(stdout) != 0) request_stop();
+}
+
+void send_rpc(const Json& id, const char* kind, const Json& content) {
+  send_message({{"id", id}, {kind, content}});
 }
 
 void send_rpc_error(const Json& id, RpcError code, const std::string& message) {
@@ -60,10 +66,12 @@ Json listed_tools() {
 
 /// Until the input ends or the thread is dismissed. A line past the limit comes cut short.
 void read_input_lines(const std::stop_token& dismissal,
-                      const std::function<void(const std::string&)>& take) {
+                      const std::function<void(const std::string&)>& take,
+                      const std::function<void()>& tick) {
   std::string line;
   std::array<char, 1 << 16> buffer{};
   while (!dismissal.stop_requested()) {
+    tick();
     pollfd input{STDIN_FILENO, POLLIN, 0};
     if (poll(&input, 1, kMcpWakeInterval.count()) <= 0) continue;
     const ssize_t count = read(STDIN_FILENO, buffer.data(), buffer.size());
@@ -84,7 +92,9 @@ class McpServer {
 
   void serve() {
     const std::jthread reader([this](const std::stop_token& dismissal) {
-      read_input_lines(dismissal, [this](const std::string& line) { take(line); });
+      read_input_lines(
+          dismissal, [this](const std::string& line) { take(line); },
+          [this] { report_progress(); });
       const std::lock_guard lock(mutex_);
       has_input_ended_ = true;
       arrived_.notify_one();
@@ -105,20 +115,57 @@ class McpServer {
   struct Waiting {
     Json id;
     McpCall call;
+    Json progress_token;
+    Stopwatch watch;
+    int progress = 0;
     bool is_cancelled = false;
   };
 
-  /// A call that is cancelled once it has begun is finished, so that a verdict is never lost.
+  /// A call that was cancelled once it had begun. It is finished, so that a verdict is never lost.
+  struct Unheard {
+    McpCall call;
+    ToolResult result;
+  };
+
+  /// An agent whose call has timed out repeats it, and gets the answer that it missed.
+  ToolResult result_of(const McpCall& call) {
+    if (unheard_ && unheard_->call == call) return std::exchange(unheard_, {})->result;
+    return service_.call(call);
+  }
+
   void answer(const Waiting& next) {
-    const ToolResult result = next.is_cancelled ? ToolResult{} : service_.call(next.call);
+    ToolResult result = next.is_cancelled ? ToolResult{} : result_of(next.call);
     std::unique_lock lock(mutex_);
     const bool is_wanted = !waiting_.front().is_cancelled;
     waiting_.pop_front();
     lock.unlock();
-    if (!is_wanted) return;
+    if (next.is_cancelled) return;
+    if (unheard_ && unheard_->result.submission) {
+      result.text = fmt::format(
+          "You gave up waiting for a `submit`, which was finished all the same:\n{}\n\n"
+          "The answer to this call:\n{}",
+          unheard_->result.text, result.text);
+    }
+    unheard_.reset();
+    if (!is_wanted) {
+      unheard_ = {next.call, result};
+      return;
+    }
     send_rpc(next.id, "result",
              {{"content", Json::array({{{"type", "text"}, {"text", result.text}}})},
               {"isError", result.is_error}});
+  }
+
+  void report_progress() {
+    const std::lock_guard lock(mutex_);
+    for (Waiting& waiting : waiting_) {
+      const int progress = static_cast<int>(waiting.watch.elapsed() / kProgressInterval);
+      if (waiting.progress_token.is_null() || waiting.is_cancelled) continue;
+      if (std::exchange(waiting.progress, progress) == progress) continue;
+      send_message(
+          {{"method", "notifications/progress"},
+           {"params", {{"progressToken", waiting.progress_token}, {"progress", progress}}}});
+    }
   }
 
   void take(const std::string& line) {
@@ -168,8 +215,9 @@ class McpServer {
     const std::lock_guard lock(mutex_);
     if (waiting_.size() >= kMostWaitingCalls)
       return send_rpc_error(id, RpcError::too_busy, "Wait for the answers to earlier calls.");
-    waiting_.push_back(
-        {id, {client_, tool, arguments.is_null() ? "{}" : model::json_text(arguments)}});
+    waiting_.push_back({id,
+                        {client_, tool, arguments.is_null() ? "{}" : model::json_text(arguments)},
+                        field(field(parameters, "_meta"), "progressToken")});
     arrived_.notify_one();
   }
 
@@ -179,6 +227,7 @@ class McpServer {
   }
 
   const McpService& service_;
+  std::optional<Unheard> unheard_;
   std::string client_;  ///< The reader's alone.
   std::mutex mutex_;
   std::condition_variable arrived_;

@@ -11,6 +11,8 @@ struct McpCall {
   std::string client;  ///< As it names itself.
   std::string tool;
   std::string arguments;
+
+  bool operator==(const McpCall&) const = default;
 };
 
 struct McpService {

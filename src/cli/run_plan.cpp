@@ -133,6 +133,14 @@ Limits chosen_limits(const Arguments& arguments, const RunPlan& plan) {
   return limits;
 }
 
+/// As one call counts them: with those that tuning has added.
+int count_stepped(const Run& run) {
+  const auto first = std::ranges::find(run.experiments, kStepsProvider, &Experiment::provider);
+  return static_cast<int>(std::count_if(first, run.experiments.end(), [](const Experiment& one) {
+    return one.provider == kStepsProvider || one.provider == kTuneProvider;
+  }));
+}
+
 /// `best` always agrees: it is the default, and what it names depends on the card and the version.
 void require_same_start(const RunPlan& plan, const Run& run) {
   const Machine& machine = run.info.machine;
@@ -239,8 +247,7 @@ void choose_provider(const Arguments& arguments, const Account& account, RunPlan
   for (const Run* run : account.runs) {
     if (plan.provider_name != kStepsProvider) break;
     // The steps are one call in many parts.
-    const auto done = std::ranges::count(run->experiments, kStepsProvider, &Experiment::provider);
-    plan.limits.experiments = std::max(plan.limits.experiments - static_cast<int>(done), 0);
+    plan.limits.experiments = std::max(plan.limits.experiments - count_stepped(*run), 0);
   }
   if (!arguments.helper_model.empty())
     plan.helper = verified_helper(arguments.helper_model, options);

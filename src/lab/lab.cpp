@@ -69,6 +69,10 @@ SourceTree Lab::kernel_of(int id) const {
   return id == run().best().id ? best_kernel_ : rebuild_kernel(run(), id);
 }
 
+std::optional<SourceTree> Lab::merged_with_best(int origin, const SourceTree& kernel) const {
+  return merge_kernels(kernel_of(origin), kernel, best_kernel_);
+}
+
 const Experiment* Lab::submit(Candidate& candidate) {
   const Stopwatch watch;
   Experiment& draft = candidate.draft;

@@ -1,3 +1,5 @@
+#include <functional>
+
 #include "autokernel/conversation/plain_text.hpp"
 #include "autokernel/support/error.hpp"
 #include "autokernel/support/text.hpp"
@@ -21,6 +23,12 @@ class StepsProvider : public Provider {
     }
   }
 
+  bool holds_reply(const Prompt& prompt) const override {
+    std::error_code missing;
+    return fs::exists(file_of(prompt, prompt.turns.size(), "prompt"), missing) &&
+           fs::exists(file_of(prompt, prompt.turns.size(), "reply"), missing);
+  }
+
   Reply ask(const Prompt& prompt, const Notice& notice) override {
     throw_if_stopped();
     // The name comes from a journal, which may be somebody else's.
@@ -28,9 +36,7 @@ class StepsProvider : public Provider {
       return {Reply::Kind::failed, "", "the conversation's name cannot be a folder's"};
     }
     refuse_link(folder_ / prompt.name);
-    const auto file = [&](std::size_t turns_before, const char* kind) {
-      return folder_ / prompt.name / fmt::format("{:02}.{}.md", turns_before + 1, kind);
-    };
+    const auto file = std::bind_front(&StepsProvider::file_of, this, std::cref(prompt));
     const auto supply = [](const fs::path& path, const std::string& text) {
       if (std::error_code error; !fs::exists(path, error)) write_file(path, text);
     };
@@ -59,6 +65,10 @@ class StepsProvider : public Provider {
   }
 
  private:
+  fs::path file_of(const Prompt& prompt, std::size_t turns_before, const char* kind) const {
+    return folder_ / prompt.name / fmt::format("{:02}.{}.md", turns_before + 1, kind);
+  }
+
   std::string model_;
   fs::path folder_;
 };

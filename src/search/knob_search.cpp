@@ -12,7 +12,6 @@
 namespace autokernel {
 namespace {
 
-constexpr const char* kTuneProvider = "tune";
 constexpr double kLeastSpeedupToTune = 0.5;
 
 bool declares(const std::vector<Knob>& knobs, const Knob& knob) {

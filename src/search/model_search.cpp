@@ -6,6 +6,7 @@
 #include "autokernel/agent/experiment.hpp"
 #include "autokernel/agent/researcher.hpp"
 #include "autokernel/search/search.hpp"
+#include "autokernel/store/figures.hpp"
 #include "autokernel/support/error.hpp"
 #include "knob_search.hpp"
 #include "profiling.hpp"
@@ -50,7 +51,11 @@ class ModelSearch : public Searcher {
         experiment({read_journal(pending_folder(lab_.run().folder, slot)), slot}, {});
       }};
     }
-    // What has not been taken up by now waits for the next call.
+    if (has_paid_work()) {
+      lab_.observer().notice(
+          fmt::format("The limits leave {} unfinished. A later call can take that up.",
+                      describe_count(saved_.size() - taken_up_, "experiment")));
+    }
     saved_.clear();
     if (const auto ending = bars_experiment()) return {.ending = ending};
     if (is_digest_due()) return {[this] { digest(); }};

@@ -238,6 +238,31 @@ TEST_F(Conversation, StepsThroughFiles) {
   EXPECT_THAT(read_file(path("log")), HasSubstr("measured afresh"));
 }
 
+TEST_F(Conversation, LowerLimitsLoseNoReplyAndNothingIsMeasuredUnread) {
+  const auto step = [&](const std::string& limits) {
+    return split_lines(output_of(toy_run("--steps s --parallel 2 " + limits) +
+                                 " > log && sed -n 's/^Awaiting  //p' log"));
+  };
+  for (const std::string& reply : step("--experiments 2"))
+    write_file(path(reply), "<call name=\"read\">\n</call>\n");
+  for (const std::string& reply : step("--experiments 2")) write_file(path(reply), kHalveInText);
+  EXPECT_THAT(step("--experiments 1 --turns 1"), IsEmpty());
+  EXPECT_THAT(read_file(path("log")), HasSubstr("leave 1 experiment unfinished"));
+  EXPECT_THAT(statuses("r"), ElementsAre(Status::baseline, Status::kept));
+  EXPECT_THAT(output_of("autokernel show 1 --run r"), HasSubstr("Not run, since"));
+}
+
+TEST_F(Conversation, StepsCountATunedExperimentAsOneCallDoes) {
+  const std::string step = toy_run("--steps s --experiments 2") + " | sed -n 's/^Awaiting  //p'";
+  write_file(path(split_lines(output_of(step)).at(0)),
+             replace_all(kHalveInText, "us = 50;", "constexpr int us = 50;  // knob: 25 50") +
+                 kSubmitInText);
+  EXPECT_EQ(output_of(step), "");
+  EXPECT_EQ(output_of(step), "");
+  EXPECT_THAT(statuses("r"), ElementsAre(Status::baseline, Status::kept, Status::kept));
+  EXPECT_THAT(output_of("autokernel show 1 --run r"), HasSubstr("Not run, since"));
+}
+
 TEST_F(Conversation, ACommandGetsToolsOnlyIfAsked) {
   write_file(path("first"), kHalveInText);
   write_file(path("second"), kSubmitInText);

@@ -74,10 +74,12 @@ TEST_F(Mcp, TheWorkingCopyOutlivesTheServerAndAFailure) {
   session(replacing(1, "100;", "50; WRONG"));
   auto answers = session(mcp_call(1, "submit", {{"hypothesis", "First."}}));
   EXPECT_THAT(mcp_text(answers["1"]), AllOf(HasSubstr("1: incorrect"), HasSubstr("still has")));
+  answers = session(mcp_call(1, "submit", {{"hypothesis", "Its answer was lost."}}));
+  EXPECT_THAT(mcp_text(answers["1"]), AllOf(HasSubstr("not changed"), HasSubstr("1: incorrect")));
   answers =
       session(replacing(1, " WRONG", "") + mcp_call(2, "submit", {{"hypothesis", "Mended."}}) +
               mcp_call(3, "submit", {{"hypothesis", "Again."}}));
-  EXPECT_THAT(mcp_text(answers["3"]), HasSubstr("has not changed"));
+  EXPECT_THAT(mcp_text(answers["3"]), AllOf(HasSubstr("has not changed"), HasSubstr("2: kept")));
   EXPECT_THAT(statuses("run"), ElementsAre(Status::baseline, Status::incorrect, Status::kept));
   EXPECT_EQ(read_file(path("run/best/kernel.cu")), "// A toy.\nus = 50;\n");
   EXPECT_THAT(read_file(path("run/experiments/0002/reply.md")), HasSubstr("+us = 50;\n"));
@@ -110,6 +112,29 @@ TEST_F(Mcp, ItAnswersAPingDuringACallAndSkipsACancelledOne) {
   const auto lines = split_lines(output_of("TOY_JUDGE_SECONDS=0.3 " + server_ + " < input"));
   EXPECT_THAT(lines, ElementsAre(HasSubstr("\"id\":3"), HasSubstr("Correct at")));
   EXPECT_THAT(pending_slots(path("run"), ""), ElementsAre());
+}
+
+TEST_F(Mcp, TheAnswerToACallThatTimedOutIsNotLost) {
+  // Each call is cancelled at the first word of its progress.
+  const auto after_timeout = [&](const std::string& slow, const std::string& next) {
+    auto call = nlohmann::json::parse(slow);
+    call["params"]["_meta"]["progressToken"] = "token";
+    write_file(path("slow"), call.dump() + '\n');
+    write_file(path("next"), R"({"method": "notifications/cancelled", "params": {"requestId": 1}})"
+                             "\n" +
+                                 next);
+    return output_of("rm -f in out; mkfifo in out; TOY_JUDGE_SECONDS=2.5 " + server_ +
+                     R"( < in > out & exec 3> in 4< out; cat slow >&3; read -r progress <&4
+                     echo "$progress"; cat next >&3; exec 3>&-; cat <&4)");
+  };
+  session(replacing(1, "100;", "50;"));
+  EXPECT_THAT(after_timeout(mcp_call(1, "submit", {{"hypothesis", "h"}}), mcp_call(2, "compile")),
+              AllOf(HasSubstr(R"("progressToken":"token")"), HasSubstr("1: kept"),
+                    HasSubstr("It compiles"), Not(HasSubstr(R"("id":1)"))));
+  session(replacing(1, "50;", "25;"));
+  EXPECT_THAT(after_timeout(mcp_call(1, "submit", {{"hypothesis", "h"}}),
+                            mcp_call(2, "submit", {{"hypothesis", "h"}})),
+              AllOf(HasSubstr("2: kept"), HasSubstr(R"("isError":false)")));
 }
 
 TEST_F(Mcp, ItJudgesWhatTryQueuesAndEndsOnASignal) {

@@ -212,10 +212,20 @@ TEST_F(Tools, BenchIsBesideTheBestKernelEvenIfThatHasChanged) {
   EXPECT_THAT(answer("bench"), AllOf(HasSubstr("| only | 50.00 | 100.00 | 2.000x"),
                                      HasSubstr("would pass"), Not(HasSubstr("`against`"))));
   ASSERT_EQ(submit_line(*lab_, "us = 25;"), kept);
-  EXPECT_THAT(answer("bench"), AllOf(HasSubstr("| 50.00 | 25.00 | 0.500x"),
-                                     HasSubstr("would not pass"), HasSubstr("`against`")));
+  EXPECT_THAT(answer("bench"),
+              AllOf(HasSubstr("| 50.00 | 25.00 | 0.500x"), HasSubstr("would not pass"),
+                    HasSubstr("`against`"), HasSubstr("conflicts")));
+  EXPECT_THAT(answer("read", {{"file", "kept.diff"}}), HasSubstr("+us = 25;"));
   EXPECT_THAT(answer("bench", {{"against", "start"}}),
               AllOf(HasSubstr("| 50.00 | 100.00 |"), Not(HasSubstr("pass"))));
+}
+
+TEST_F(Tools, BenchTimesWhatWouldBeJudgedAfterAMerge) {
+  answer("edit", {{"file", "mine.cuh"}, {"content", "// Mine."}});
+  ASSERT_EQ(submit_line(*lab_, "us = 25;"), kept);
+  EXPECT_THAT(answer("bench"), AllOf(HasSubstr("| 25.00 | 25.00 |"), HasSubstr("merged"),
+                                     Not(HasSubstr("`against`"))));
+  EXPECT_THAT(answer("bench", {{"against", "start"}}), HasSubstr("| 100.00 | 100.00 |"));
 }
 
 TEST_F(Tools, OneExperimentCompilesWhileAnotherHoldsTheOnlyCard) {

@@ -38,6 +38,7 @@ struct ToolResult {
 struct WorkbenchExtras {
   SourceTree documents;  ///< More for `read` to show.
   bool uses_nsight = true;
+  int origin = 0;  ///< The experiment that was the best when this one began.
 };
 
 /// One experiment's working copy of a kernel, which is in memory only, and the tools around it.

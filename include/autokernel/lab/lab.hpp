@@ -60,6 +60,9 @@ class Lab {
   /// Throws Error if the experiment has no kernel or its files were changed.
   SourceTree kernel_of(int id) const;
 
+  /// A change to experiment `origin`, made to the best kernel instead. Unset if the two conflict.
+  std::optional<SourceTree> merged_with_best(int origin, const SourceTree& kernel) const;
+
   /// The only way to the keep rule: rebases the kernel, judges it against the best one, and records
   /// it. Null if it was withdrawn, or is a reply's and has a fault that another reply can repair.
   const Experiment* submit(Candidate& candidate);

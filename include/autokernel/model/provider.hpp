@@ -69,6 +69,9 @@ class Provider {
   /// Throws Error for a wrong key, model name, address or path, without spending a token.
   virtual void verify() = 0;
 
+  /// Whether an earlier call has asked this, and the reply has come since.
+  virtual bool holds_reply(const Prompt& /*prompt*/) const { return false; }
+
   /// Waits out rate limits and outages. Throws Error where no later request could succeed (a bad
   /// key, no credit), and Stopped within a second of a stop request. Several threads may ask at
   /// once.

@@ -18,6 +18,7 @@
 namespace autokernel {
 
 inline constexpr const char* kSweepProvider = "sweep";
+inline constexpr const char* kTuneProvider = "tune";
 inline constexpr const char* kStepsProvider = "steps";
 
 struct Models {

@@ -16,6 +16,8 @@ SourceTree readable_files(const ToolUse& use) {
   files.insert(use.extras.documents.begin(), use.extras.documents.end());
   files["playbook.md"] = playbook_for(use.machine());
   files["changes.diff"] = make_diff(use.start, use.kernel);
+  if (use.extras.origin != use.lab.run().best().id)
+    files["kept.diff"] = make_diff(use.lab.kernel_of(use.extras.origin), use.lab.best_kernel());
   return files;
 }
 

@@ -136,19 +136,29 @@ std::string bench_tool(const ToolUse& use) {
   const std::string rival_name = is_beside_start ? "Start" : "Best";
   const bool is_beside_best = rival == use.lab.best_kernel();
   const bool started_elsewhere = !use.start.empty() && use.start != rival;
+  const SourceTree& kernel = use.kernel_to_compile();
+  // Beside a newer best kernel, the working copy alone would lose what was kept meanwhile.
+  const std::optional<SourceTree> merged =
+      is_beside_start ? kernel : use.lab.merged_with_best(use.extras.origin, kernel);
+  const std::string_view news =
+      merged == kernel ? ""
+      : merged ? "The best kernel has changed since you began, by kept.diff. This is with your "
+                 "edits merged into it, as `submit` will do.\n\n"
+               : "The best kernel has changed since you began, by kept.diff, which conflicts with "
+                 "your edits. They are judged without it, unless you add it yourself.\n\n";
   Question question{.kind = Question::Kind::time,
-                    .kernel = use.kernel_to_compile(),
+                    .kernel = merged.value_or(kernel),
                     .sizes = chosen_sizes(use, public_size_names(use))};
   if (question.sizes == public_size_names(use)) question.sizes.clear();
-  if (!rival.empty() && rival != use.kernel) question.rival = rival;
+  if (!rival.empty() && rival != question.kernel) question.rival = rival;
   const Verdict verdict = use.lab.study(question).verdict;
-  if (verdict.outcome != Outcome::passed) return describe_fault(verdict);
+  if (verdict.outcome != Outcome::passed) return std::string(news) + describe_fault(verdict);
 
   const TimedRun& run = verdict.runs.front();
   std::string text = fmt::format(
-      "| Size | Yours, us | {}, us | Speed-up | Your rate | Your launches |\n"
+      "{}| Size | Yours, us | {}, us | Speed-up | Your rate | Your launches |\n"
       "|---|---|---|---|---|---|\n",
-      rival_name);
+      news, rival_name);
   for (const SizeTiming& timing : run.sizes) text += timing_row(timing, use.machine());
   if (!run.conditions.empty()) text += fmt::format("\nThe card: {}.\n", run.conditions);
   if (question.rival && question.sizes.empty() && is_beside_best) {
@@ -156,7 +166,7 @@ std::string bench_tool(const ToolUse& use) {
     text += fmt::format("\nA timed run like this one would {}: {}\n",
                         decision.passed ? "pass" : "not pass", decision.reason);
   }
-  if (question.rival && started_elsewhere) {
+  if (question.rival && started_elsewhere && question.kernel == kernel) {
     text +=
         "\nYou did not start from the best kernel. To time your edits alone, set `against` to "
         "start.\n";
