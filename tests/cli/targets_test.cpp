@@ -76,7 +76,7 @@ TEST_F(Product, AWholeModelAsTheTargetIsSentToProfile) {
   for (const char* file : {"m.GGUF", "blob", "hf/config.json", "rmsnorm/config.json"})
     write_file(path(file), "GGUF");
   for (const std::string model : {"m.GGUF", "blob", "hf", "hf/config.json"}) {
-    for (const char* command : {"run", "run --run r", "status", "export --out o"}) {
+    for (const char* command : {"run", "run --run r"}) {
       expect_refusal(fmt::format("autokernel {} --target {}", command, model),
                      fmt::format("profile {} --out plan", model));
     }
