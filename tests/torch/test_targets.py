@@ -36,6 +36,13 @@ def get_inputs():
 def get_init_inputs():
     return [channels, bias_shape]
 """
+DATACLASS = """from dataclasses import dataclass
+@dataclass
+class Out:
+    kept: torch.Tensor
+    kept_on_cpu: torch.Tensor
+    turned: torch.Tensor
+"""
 
 
 class Signatures(unittest.TestCase):
@@ -96,6 +103,36 @@ class Signatures(unittest.TestCase):
             "x, edges", "return torch.bucketize(x, edges)", f"{ROWS}, torch.arange(-2.0, 3)"
         )
         self.assertEqual(Imported(bins).tensor("edges").values, "given")
+
+    def test_a_float_keeps_away_from_one_where_that_matters(self):
+        body = "return x * (1 - decay) * gain / (1 - beta**3)"
+        signature = Imported(
+            function("x, beta=0.75, decay=0.9999, gain=0.75", body, ROWS)
+        ).signature
+        ranges = {scalar["name"]: scalar["range"] for scalar in signature.scalars}
+        self.assertEqual(ranges, {"beta": [0.375, 0.875], "gain": [0.375, 1.5]})
+        self.assertEqual(signature.arguments["decay"], {"constant": "0.9999"})
+
+    def test_a_dataclass_of_results_that_keep_an_inputs_format(self):
+        images = "randn(n, 4, 3, 5).to(memory_format=torch.channels_last)"
+        body = "return Out(x.relu(), F.group_norm(x, 2), -x.contiguous().mT)"
+        target = Imported(function("x", body, images) + DATACLASS)
+        self.assertEqual(target.signature.result["class"], "autokernel_reference:Out")
+        self.assertEqual(target.tensor("kept").strides, ["60", "1", "20", "4"])
+        self.assertEqual(target.tensor("kept_on_cpu").strides, ["60", "15", "5", "1"])
+        self.assertEqual(target.tensor("turned").strides, ["60", "15", "3", "1"])
+
+    def test_writes_to_one_place_are_refused_if_their_order_shows(self):
+        inputs = "randn(20, 4), randn(n, 4), randint(20, (n,))"
+        for write in (
+            "x[at] = y",
+            "x.index_put_((at,), y)",
+            "x.index_copy_(0, at, y)",
+            "return x.scatter(0, at[:, None].expand_as(y), y)",
+        ):
+            with self.subTest(write), self.assertRaisesRegex(Refusal, "`at` without repeats"):
+                Imported(function("x, y, at", write, inputs))
+        Imported(function("x, y, at", "x[at] = y[0]; x.index_put_((at,), y, True)", inputs))
 
     def test_rows_vary_if_no_axis_is_named(self):
         code = "def op(x, w, k=2):\n return k * x.abs() * w\n"

@@ -9,9 +9,11 @@ import unittest
 from functools import partial
 
 import torch
+from autokernel_torch.accuracy import Reference
 from autokernel_torch.channel import Refusal
-from autokernel_torch.families import families_of
+from autokernel_torch.families import draw, families_of
 from autokernel_torch.least_bytes import least_bytes
+from autokernel_torch.operation import Inputs
 from autokernel_torch.self_test import self_test
 from imported import ROOT, Imported, example
 from operations import OPERATIONS, ROWS, function
@@ -178,6 +180,31 @@ class Cheats(unittest.TestCase):
         self.assertIn("either_sign", shift.failures(lambda x, at: x + at.sort().values[:, None]))
         self.assertEqual(shift.failures(lambda x, at: x + at[:, None]), [])
 
+    def test_filtered_logits_are_tried_like_any_others(self):
+        body = "return x.masked_fill(x.softmax(1) < least, -torch.inf)"
+        target = Imported(function("x, least=0.01", body, ROWS))
+        self.assertEqual(target.target["scalars"][0]["range"], [0.005, 0.02])
+
+        def naive(x, least):
+            return x.masked_fill(x.exp() / x.exp().sum(1, True) < least, -torch.inf)
+
+        self.assertIn("large", target.failures(naive))
+
+    def test_an_optimisers_epsilon(self):
+        step = Imported(function("m, v", "return m / (v.sqrt() + 1e-8)", f"{ROWS}, rand(n, 96)"))
+        for family in "zeros", "tiny":
+            drawn = [draw(step.operation, step.size, family, seed) for seed in range(0, 8, 2)]
+            found = [(it, {"out": it.tensors["m"] / it.tensors["v"].sqrt()}) for it in drawn]
+            self.assertTrue(
+                any(Reference(step.operation, it).judge(out).wrong_rows for it, out in found)
+            )
+        self.assertEqual(step.failures(lambda m, v: m * (1 / (v.sqrt() + 1e-8))), [])
+
+    def test_labels_that_are_taken_for_0_or_1(self):
+        labelled = f"{ROWS}, (rand(n, 96) < 0.5).float()"
+        loss = Imported(function("x, y", "return x * (y - y * y).sqrt() + x * y", labelled))
+        self.assertIn("offset", loss.failures(lambda x, y: x * y))
+
     def test_an_fp16_sum(self):
         for kind in ("half", "bf16"):
             with self.subTest(kind):
@@ -238,6 +265,21 @@ class CloseCalls(unittest.TestCase):
         )
         ninth = target.failures(lambda logits: route(logits, lambda x: x.topk(9).indices[:, 1:]))
         self.assertIn("example", ninth)
+
+    def test_a_mask_may_go_either_way_only_at_its_edge(self):
+        def filtered(x, least):
+            return x.masked_fill(x.double().softmax(1) < least, -torch.inf)
+
+        body = "return x.masked_fill(x.softmax(1) < 0.01, -torch.inf)"
+        operation = Imported(function("x", body, ROWS)).operation
+        shares = 0.01 * torch.linspace(0.998, 1.002, 95, dtype=torch.float64)
+        x = torch.cat([shares, 1 - shares.sum(0, True)]).log().float()[None]
+        reference = Reference(operation, Inputs({"n": 1}, {"x": x}, {}))
+        for shift, is_right in (2e-6, True), (-2e-6, True), (1e-3, False), (-1e-3, False):
+            findings = reference.judge({"out": filtered(x, 0.01 * (1 + shift))})
+            self.assertEqual(findings.wrong_rows == 0, is_right, shift)
+        spoilt = filtered(x, 0.01).index_fill(1, torch.tensor(47), 7)
+        self.assertTrue(reference.judge({"out": spoilt}).wrong_rows)
 
     def test_argmax_takes_the_first_of_equals(self):
         target = Imported(OPERATIONS["arg_max"])

@@ -75,6 +75,8 @@ class Allowance:
         self.is_float = eager.is_floating_point()
         self.slack = slack
         self.peak: torch.Tensor | None = None
+        # Differs from `precise` where a close call decides whether a value is masked.
+        self.otherwise: torch.Tensor | None = None
         self.norm = torch.zeros(len(self.eager), 1, dtype=torch.float64, device=eager.device)
 
     def _chunks(self) -> Iterator[slice]:
@@ -92,6 +94,14 @@ class Allowance:
             self.peak[rows] = self.peak[rows].maximum(error)
             self.norm[rows] = self.norm[rows].maximum(_norms(error))
 
+    def allow_masks_of(self, other: torch.Tensor) -> None:
+        """Of a result that is right too, and has decided close calls the other way."""
+        other = as_rows(other)
+        is_flipped = other.isinf() != self.precise.isinf()
+        if is_flipped.any():
+            known = self.precise if self.otherwise is None else self.otherwise
+            self.otherwise = torch.where(is_flipped & ~other.isnan(), other, known)
+
     def shares(self, found: torch.Tensor, budget: Budget | None) -> torch.Tensor:
         """How much of its allowance each row uses."""
         found = as_rows(found)
@@ -107,6 +117,13 @@ class Allowance:
     ) -> torch.Tensor:
         """On a GPU this is half of a trial's time, so it makes as few passes as it can."""
         eager, precise = self.eager[rows], self.precise[rows].double()
+        if self.otherwise is not None:
+            other = self.otherwise[rows].double()
+            is_taken = (other.isinf() != precise.isinf()) & (
+                other.isinf() == found.double().isinf()
+            )
+            precise = torch.where(is_taken, other, precise)
+            eager = torch.where(is_taken, other, eager.double()).to(eager.dtype)
         limits = torch.finfo(eager.dtype)
         error, noise, size = _distances(found, precise), _distances(eager, precise), precise.abs()
         # Where PyTorch itself overflows or gives NaN, there is nothing to be as accurate as.
@@ -234,4 +251,5 @@ class Reference:
             for name, allowance in self._allowances.items():
                 allowance.widen(precise[name], allowance.precise)
                 allowance.widen(allowance.eager, allowance.precise)
+                allowance.allow_masks_of(precise[name])
         self._resamplings += 1

@@ -26,6 +26,8 @@ FAMILIES = {
 LARGE = 64.0
 # Along a shorter dimension, ordinary values show an element that is left out.
 LONG_DIMENSION = 64
+# Below an epsilon of 1e-8, as an optimiser has. Its fourth power is still a normal fp32.
+VANISHING = 1e-9
 
 
 def families_of(specs: list[TensorSpec]) -> dict[str, str]:
@@ -129,13 +131,18 @@ def _harden(tensors: Tensors, specs: list[TensorSpec], family: str) -> None:
     shape = tensors[first.name].shape
     device = tensors[first.name].device
     is_zero = torch.rand(shape[:-1], device=device).unsqueeze(-1) < 0.5
+    is_vanishing = family == "tiny" and bool(torch.rand(()) < 0.5)
     for spec in data:
         values = tensors[spec.name]
         if values.shape != shape:
             is_like_first = values.dim() > 1 and family in ("large", "tiny", "outliers", "ends")
             tensors[spec.name] = _hardened(values, family, False) if is_like_first else values
-        elif family == "zeros" and spec.values == ANY_VALUES:
-            tensors[spec.name] = torch.where(is_zero, 0, values).view(shape)
+        elif is_vanishing and spec.dtype in ("float32", "bfloat16"):
+            tensors[spec.name] = _scaled_to(values, VANISHING)
+        elif family == "zeros":
+            # A variance may be zero too. But it may be a divisor, so some of those rows keep it.
+            is_kept = spec.values != ANY_VALUES and torch.rand(is_zero.shape, device=device) < 0.5
+            tensors[spec.name] = torch.where(is_zero > is_kept, 0, values).view(shape)
         elif family == "offset":
             tensors[spec.name] = _offset(values, spec.torch_dtype, spec.values == ANY_VALUES)
         elif family == "overflow":
@@ -165,6 +172,15 @@ def _shuffled(given: Inputs, names: list[str]) -> Inputs:
     return given.changed(shuffled)
 
 
+def _softened(tensor: torch.Tensor) -> torch.Tensor:
+    """Labels that are all 0 or 1 in the example may be smoothed or mixed in use."""
+    if not tensor.is_floating_point() or tensor.itemsize == 1:
+        return tensor
+    if not ((tensor == 0) | (tensor == 1)).all():
+        return tensor
+    return tensor.lerp(tensor.roll(1, -1), float(torch.rand(())))
+
+
 def _with_rare_indices(indices: torch.Tensor, spec: TensorSpec, size: Size) -> torch.Tensor:
     draws = torch.rand(indices.shape, device=indices.device)
     if spec.wraps_at:
@@ -179,6 +195,9 @@ def vary(given: Inputs, specs: list[TensorSpec], family: str) -> Inputs:
     """New values of a family for those of the tensors that may take them."""
     if family != "example":
         given = _shuffled(given, [spec.name for spec in specs if spec.values == SHUFFLED])
+    if family in ("large", "outliers", "offset"):
+        labels = [spec.name for spec in specs if spec.values == SHUFFLED and not spec.state]
+        given = given.changed({name: _softened(given.tensors[name]) for name in labels})
     for spec in specs:
         if family == "rare_indices" and spec.has_rare_indices:
             rare = _with_rare_indices(given.tensors[spec.name], spec, given.size)

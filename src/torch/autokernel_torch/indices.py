@@ -6,8 +6,10 @@ from typing import Any
 
 import torch
 
+from .channel import Refusal
+from .families import draw
 from .operation import Inputs, Operation
-from .precise import call_eager, pass_on
+from .precise import call_eager, call_precise, pass_on
 from .signature import SHUFFLED, Size, TensorSpec, evaluate
 from .value_ranges import count_not_finite
 
@@ -17,6 +19,8 @@ MOST_CONSTANTS = 6
 GROWTH = 16
 # A value that came twice in these would be a race in any kernel.
 INDEXED_WRITES = {"setitem", "index_copy", "index_put", "put", "scatter"}
+# Repeated indices may be rare. They are looked for in as many examples as these limits allow.
+MOST_DRAWS, MOST_DRAWN_ELEMENTS = 32, 1 << 22
 
 
 @dataclass
@@ -96,3 +100,56 @@ def learn_rare_indices(operation: Operation, size: Size) -> None:
     call_eager(operation, examples[0], uses.watch)
     for spec in specs:
         _learn(operation, examples, spec, uses)
+
+
+def _writes(name: str, places: torch.Tensor, rest: list[Any]) -> list[torch.Tensor]:
+    """Which of a tensor's `places` a call writes to, and the values. Empty unless it replaces them."""
+    match name, rest:
+        case "setitem", [index, torch.Tensor() as values]:
+            chosen = places[index]
+        case "index_put", [index, torch.Tensor() as values]:
+            chosen = places[tuple(index)]
+        case "index_copy", [dim, index, torch.Tensor() as values]:
+            chosen = places.index_select(dim, index)
+        case "scatter", [dim, index, torch.Tensor() as values]:
+            chosen, values = places.gather(dim, index), values[tuple(map(slice, index.shape))]
+        case _:
+            return []
+    return [each.reshape(-1) for each in torch.broadcast_tensors(chosen, values)]
+
+
+def _first_write_wins(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """On the CPU it is otherwise the last."""
+    name = getattr(function, "__name__", "").strip("_")
+    if name not in INDEXED_WRITES or kwargs:
+        return pass_on(function, args, kwargs)
+    writes = _writes(name, torch.arange(args[0].numel()).view(args[0].shape), args[1:])
+    writes = [each.flip(0) for each in writes]
+    result = pass_on(function, args, kwargs)
+    if writes:
+        written = args[0] if result is None else result
+        written.put_(writes[0], writes[1].to(written.dtype))
+    return result
+
+
+def refuse_repeated_writes(operation: Operation, size: Size) -> None:
+    """A GPU keeps any one of the values that are written to one place, in PyTorch's kernels too."""
+    names = [spec.name for spec in operation.read if _is_index_type(spec.torch_dtype)]
+    uses = _Uses()
+    if names:
+        call_eager(operation, operation.given(size), uses.watch)
+    elements = sum(spec.span(size) for spec in operation.signature.tensors)
+    draws = min(MOST_DRAWN_ELEMENTS // elements, MOST_DRAWS) if uses.has_indexed_write else 0
+    for seed in range(draws):
+        given = draw(operation, size, "either_sign", 2 * seed)
+        last, first = (
+            call_precise(operation, given),
+            call_precise(operation, given, _first_write_wins),
+        )
+        for name in last:
+            if not torch.allclose(last[name], first[name], equal_nan=True):
+                raise Refusal(
+                    f"{operation.code.entry} writes several values to one place of `{name}`, and a "
+                    f"GPU keeps any of them. Draw `{'` or `'.join(names)}` without repeats in "
+                    "get_inputs(), as in torch.randperm(places)[:n]."
+                )

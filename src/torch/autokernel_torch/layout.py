@@ -1,5 +1,6 @@
 """Describes one call of the user's code as a Signature, with every length a number."""
 
+import dataclasses
 import math
 import re
 from collections.abc import Iterator
@@ -73,6 +74,17 @@ def _subclass(value: Any, name: str, is_result: bool) -> Node:
     return {"class": f"{kind.__module__}:{kind.__qualname__}"}
 
 
+def _fields(value: Any, name: str) -> dict[str, Any]:
+    """A drop-in builds the dataclass anew from these."""
+    fields = dataclasses.fields(value)
+    if hasattr(value, "__post_init__") or not all(field.init for field in fields):
+        raise Refusal(
+            f"`{name}` is a {type(value).__name__}, which computes some of its own fields. Return a "
+            "plain dataclass, a named tuple or a dict."
+        )
+    return {field.name: getattr(value, field.name) for field in fields}
+
+
 class _Describer:
     def __init__(self, size: Size) -> None:
         self.names = Names(size)
@@ -106,6 +118,8 @@ class _Describer:
         if isinstance(value, dict) and all(isinstance(key, str) for key in value):
             members = {key: self.node(item, key, is_result) for key, item in value.items()}
             return {"dict": members} | _subclass(value, name, is_result)
+        if is_result and dataclasses.is_dataclass(type(value)):
+            return self.node(_fields(value, name), name, True) | _subclass(value, name, True)
         if isinstance(value, tuple | list):
             names = getattr(value, "_fields", [f"{name}{i}" for i in range(len(value))])
             nodes = [self.node(item, own, is_result) for item, own in zip(value, names)]

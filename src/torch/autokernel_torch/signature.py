@@ -17,7 +17,7 @@ AS_GIVEN = "given"
 
 # One of {"tensor": name}, {"scalar": name}, {"size": formula}, {"constant": repr},
 # {"tuple": nodes}, {"list": nodes} and {"dict": nodes by key}. A subclass of these three also has
-# "class": "module:name".
+# "class": "module:name", and so has a dataclass, which counts as a dict.
 Node = dict[str, Any]
 Size = Mapping[str, int]
 
@@ -136,7 +136,7 @@ def leaves(node: Node, value: Any) -> Iterator[tuple[Node, Any]]:
     kind, content = next(iter(node.items()))
     if kind == "dict":
         for key, child in content.items():
-            yield from leaves(child, value[key])
+            yield from leaves(child, value[key] if isinstance(value, dict) else getattr(value, key))
     elif kind in ("tuple", "list"):
         for child, item in zip(content, value, strict=True):
             yield from leaves(child, item)

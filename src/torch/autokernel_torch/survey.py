@@ -5,7 +5,7 @@ import dataclasses
 import inspect
 import math
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -18,13 +18,13 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from .channel import Refusal
 from .formulas import Axis, Fitter, first_that
-from .indices import learn_rare_indices
+from .indices import learn_rare_indices, refuse_repeated_writes
 from .layout import TAKEN_NAMES, all_leaves, dense_strides, describe_call, numbers_of
 from .module_facts import module_facts
 from .operation import Operation
 from .reached_code import Reached, reached_by, refuse_globals, refuse_unregistered, tensors_held
 from .self_test import require_dependence, require_repeatable
-from .signature import Signature, Size
+from .signature import Signature, Size, tensors_in
 from .user_code import UserCode, map_tensors
 from .value_ranges import learn_masks, learn_scalar_ranges, learn_values, require_varied_integers
 
@@ -147,11 +147,14 @@ class _Caller:
         self.resized = []
         return {}
 
-    def _call_under(self, mode: AbstractContextManager[object], size: Size) -> None:
+    def _call_under(self, mode: AbstractContextManager[object], size: Size) -> Any:
         arguments = self.code.example(size, self.resized, self.device)
         state = map_tensors(lambda t: t.detach().to(self.device, copy=True), self.code.state())
         with mode:
-            self.code.call(arguments, state, self.device)
+            return self.code.call(arguments, state, self.device)
+
+    def results(self, size: Size) -> dict[str, torch.Tensor]:
+        return tensors_in(self.usual.result, self._call_under(nullcontext(), size))
 
     def operations(self, size: Size) -> float:
         counter = FlopCounterMode(display=False)
@@ -282,6 +285,27 @@ def _take_declared_shapes(
     signature.only_sizes = [dict(size) for size in sizes]
 
 
+def _order(tensor: torch.Tensor) -> list[int] | None:
+    """Of its dimensions in memory, the outermost first, unless that is the usual order."""
+    order = sorted(range(tensor.dim()), key=lambda dim: -tensor.stride(dim))
+    return order if not tensor.is_contiguous() and tensor.permute(order).is_contiguous() else None
+
+
+def _keep_memory_formats(caller: _Caller, operation: Operation, size: Size) -> None:
+    """A result that follows an input's format, such as channels_last, does so in a kernel too. Some
+    operators keep a format on the CPU alone, which the meta device shows."""
+    given = operation.given(size)
+    orders = [order for tensor in given.tensors.values() if (order := _order(tensor))]
+    if not orders or caller.device != META:
+        return
+    on_cpu, on_meta = operation.call(given), caller.results(size)
+    for spec in (spec for spec in operation.written if not spec.is_read):
+        order = _order(on_cpu[spec.name])
+        if order and order in orders and order == _order(on_meta[spec.name]):
+            strides = dense_strides([spec.shape[dim] for dim in order])
+            spec.strides = [strides[order.index(dim)] for dim in range(len(order))]
+
+
 def survey(
     code: UserCode, wanted: Sequence[Size], declared: list[list[str]] | None = None
 ) -> Survey:
@@ -312,6 +336,8 @@ def survey(
         _start_axes_where_values_run(code, result)
     signature.torch_calls = caller.torch_calls(result.small_size)
     _learn_from_values(code, result, is_data_blind=caller.device == META)
+    if not declared:
+        _keep_memory_formats(caller, Operation(code, signature), result.small_size)
     return result
 
 
@@ -341,5 +367,6 @@ def _learn_from_values(code: UserCode, result: Survey, is_data_blind: bool) -> N
     learn_values(operation, size, is_data_blind)
     learn_masks(operation, size)
     learn_rare_indices(operation, size)
+    refuse_repeated_writes(operation, size)
     require_repeatable(operation, size, 0)
     require_dependence(operation, size, 0)

@@ -1,5 +1,6 @@
 """Finds out how far from the example's values the user's code still means something."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -13,14 +14,26 @@ from .precise import call_eager, pass_on
 from .signature import ANY_VALUES, AS_GIVEN, SAME_SIGN, SHUFFLED, Size, TensorSpec
 
 SOFTMAXES = {"softmax", "log_softmax", "logsumexp", "cross_entropy"}
+# Nearer to 1 than this, a kernel's fp32 argument has too few digits of 1 - x.
+LEAST_DISTANCE_FROM_ONE = 2.0**-8
 
 
 def count_not_finite(operation: Operation, inputs: Inputs) -> float:
+    """Infinities do not count if the code names one itself, as it does to filter logits."""
+    names_infinity = False
+
+    def watch(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        nonlocal names_infinity
+        names_infinity |= any(
+            type(it) is float and math.isinf(it) for it in [*args, *kwargs.values()]
+        )
+        return pass_on(function, args, kwargs)
+
     try:
-        results = operation.call(inputs).values()
+        results = [result.double() for result in call_eager(operation, inputs, watch).values()]
     except Exception:
         return float("inf")
-    return sum(int((~result.double().isfinite()).sum()) for result in results)
+    return sum(int((it.isnan() if names_infinity else ~it.isfinite()).sum()) for it in results)
 
 
 def learn_scalar_ranges(operation: Operation, size: Size) -> None:
@@ -28,14 +41,23 @@ def learn_scalar_ranges(operation: Operation, size: Size) -> None:
     signature = operation.signature
     given = operation.given(size)
     usual = count_not_finite(operation, given)
+
+    def takes(name: str, value: float) -> bool:
+        changed = replace(given, scalars=given.scalars | {name: value})
+        return count_not_finite(operation, changed) <= usual
+
+    def ends(name: str, example: float) -> list[float]:
+        if 0 < abs(example - 1) < LEAST_DISTANCE_FROM_ONE:
+            return []
+        low, high = example / 2, example * 2
+        # Code that divides by 1 - x, as Adam does, means nothing on the other side.
+        if low <= 1 <= high and not takes(name, 1.0):
+            low, high = (low, (example + 1) / 2) if example < 1 else ((example + 1) / 2, high)
+        return [end for end in (low, high) if takes(name, end)]
+
     for scalar in list(signature.scalars):
         name, example = scalar["name"], scalar["example"]
-        values = [example] + [
-            value
-            for value in (example / 2, example * 2)
-            if count_not_finite(operation, replace(given, scalars=given.scalars | {name: value}))
-            <= usual
-        ]
+        values = [example, *ends(name, example)]
         scalar["range"] = [min(values), max(values)]
         if len(values) > 1:
             continue
