@@ -281,6 +281,35 @@ class CloseCalls(unittest.TestCase):
         spoilt = filtered(x, 0.01).index_fill(1, torch.tensor(47), 7)
         self.assertTrue(reference.judge({"out": spoilt}).wrong_rows)
 
+    def test_a_top_k_inside_the_code_may_take_the_first_of_equals(self):
+        def filtered(x):
+            order = x.sort(descending=True, stable=True).indices
+            return (x / 3).scatter(1, order[:, 5:], -torch.inf)
+
+        def by_value(x):
+            return (x / 3).masked_fill(x < x.topk(5).values[:, -1:], -torch.inf)
+
+        body = (
+            "top, at = (x / 3).topk(5); return torch.full_like(x, -torch.inf).scatter(1, at, top)"
+        )
+        target = Imported(function("x", body, ROWS))
+        self.assertEqual(target.failures(filtered), [])
+        self.assertIn("zeros", target.failures(by_value))
+
+    def test_top_p_may_end_on_either_side_of_an_exact_share(self):
+        body = (
+            "values, order = x.sort(descending=True); drop = values.softmax(1).cumsum(1) > 0.9; "
+            "return x.masked_fill(drop.scatter(1, order, drop), -torch.inf)"
+        )
+        operation = Imported(function("x", body, "randn(n, 100)")).operation
+        x = torch.zeros(8, 100)
+        reference = Reference(operation, Inputs({"n": 8}, {"x": x}, {}))
+        for kept in 88, 89, 90, 91:
+            findings = reference.judge(
+                {"out": x.masked_fill(torch.arange(100) >= kept, -torch.inf)}
+            )
+            self.assertEqual(findings.wrong_rows == 0, kept in (89, 90), kept)
+
     def test_argmax_takes_the_first_of_equals(self):
         target = Imported(OPERATIONS["arg_max"])
         self.assertEqual(target.failures(lambda x: x.float().argmax(1)), [])

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from .decisions import FP32_SLACK, Decisions, rounding_error
+from .decisions import FP32_SLACK, Decisions, rounding_error, with_ties
 from .families import narrowed
 from .operation import Inputs, Operation, Tensors
 from .precise import Interceptor, call_eager, call_precise, pass_on
@@ -177,12 +177,13 @@ def _may_use_tf32(function: Any, args: list[Any]) -> bool:
 class Reference:
     """What is right for one set of inputs."""
 
-    def __init__(self, operation: Operation, inputs: Inputs) -> None:
+    def __init__(self, operation: Operation, inputs: Inputs, is_stable: bool = False) -> None:
         self.operation, self.inputs = operation, inputs
+        self._is_stable = is_stable
         self._slack = FP32_SLACK
         self._choices: dict[int, torch.Tensor] = {}
-        self.eager = call_eager(operation, inputs, self._note_tf32)
-        self.precise = call_precise(operation, inputs)
+        self.eager = call_eager(operation, inputs, with_ties(self._note_tf32, is_stable))
+        self.precise = call_precise(operation, inputs, with_ties(pass_on, is_stable))
         self._start_from(self.eager, self.precise)
 
     def _note_tf32(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -197,10 +198,15 @@ class Reference:
 
     @cached_property
     def _decisions(self) -> Decisions:
-        return Decisions(self.operation, self.inputs)
+        return Decisions(self.operation, self.inputs, self._is_stable)
 
-    def _steered(self, nudge: int | None = None) -> Interceptor:
-        return self._decisions.steered(self._choices, nudge)
+    @cached_property
+    def _stable(self) -> "Reference":
+        """No kernel can copy PyTorch's order of equal values, so it may take the first of them."""
+        return Reference(self.operation, self.inputs, is_stable=True)
+
+    def _steered(self) -> Interceptor:
+        return self._decisions.steered(self._choices)
 
     def _both(self, inputs: Inputs) -> tuple[Tensors, Tensors]:
         eager = call_eager(self.operation, inputs, self._steered())
@@ -217,6 +223,8 @@ class Reference:
         while findings.wrong_rows and self._resamplings < RESAMPLINGS:
             self._resample()
             findings = self._compare(found)
+        if findings.wrong_rows and self._decisions.has_hidden_ties(self._choices):
+            return self._stable.judge(found)
         return findings
 
     def _compare(self, found: Tensors) -> Findings:
@@ -247,9 +255,12 @@ class Reference:
         for name, allowance in floats.items():
             allowance.widen(precise[name], allowance.precise)
         if self._decisions.steps:
-            precise = call_precise(self.operation, self.inputs, self._steered(self._resamplings))
+            nudged = self._decisions.steered(self._choices, self._resamplings)
+            precise = call_precise(self.operation, self.inputs, nudged)
             for name, allowance in self._allowances.items():
                 allowance.widen(precise[name], allowance.precise)
                 allowance.widen(allowance.eager, allowance.precise)
-                allowance.allow_masks_of(precise[name])
+                # Or a kernel that keeps all of some equal values would pass.
+                if not self._decisions.has_hidden_ties(self._choices):
+                    allowance.allow_masks_of(precise[name])
         self._resamplings += 1

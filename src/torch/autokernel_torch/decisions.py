@@ -2,6 +2,7 @@
 that is as accurate as PyTorch may decide a close call the other way, and no other."""
 
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any
 
 import torch
@@ -87,17 +88,27 @@ class Decision:
             is_good &= ~is_tie | (chosen == own)
         is_valid = (is_good & (chosen == found)).all(-1, keepdim=True)
         is_valid &= (chosen.sort().values.diff() != 0).all(-1, keepdim=True)
-        kept = torch.where(is_valid, chosen, own)
-        return (kept if self.dim is None else kept.movedim(-1, self.dim)).reshape(
-            self.indices.shape
-        )
+        return self._back(torch.where(is_valid, chosen, own), self.indices.shape)
+
+    def stable(self) -> torch.Tensor:
+        """Indices of the same values, which of equal ones take the first, then the second."""
+        assert self.indices is not None
+        scores = self.along(self.operand).contiguous()
+        pool, places = scores.sort(stable=True)
+        taken, turns = scores.gather(-1, self.along(self.indices)).contiguous().sort(stable=True)
+        ranks = torch.arange(taken.shape[-1], device=taken.device)
+        found = torch.searchsorted(pool, taken) + ranks - torch.searchsorted(taken, taken)
+        first = places.gather(-1, found.clamp(0, pool.shape[-1] - 1))
+        return self._back(torch.empty_like(first).scatter_(-1, turns, first), self.indices.shape)
+
+    def _back(self, tensor: torch.Tensor, shape: torch.Size) -> torch.Tensor:
+        return (tensor if self.dim is None else tensor.movedim(-1, self.dim)).reshape(shape)
 
     def imposed(self, operand: torch.Tensor, result: Any, indices: torch.Tensor) -> Any:
         if isinstance(result, torch.Tensor):
             return indices
         values = self.along(operand).gather(-1, self.along(indices))
-        values = values if self.dim is None else values.movedim(-1, self.dim)
-        return type(result)((values.reshape(indices.shape), indices))
+        return type(result)((self._back(values, indices.shape), indices))
 
 
 def _record(function: Any, args: list[Any], kwargs: dict[str, Any]) -> tuple[Decision, Any]:
@@ -113,6 +124,23 @@ def _record(function: Any, args: list[Any], kwargs: dict[str, Any]) -> tuple[Dec
     return decision, result
 
 
+def with_ties(interceptor: Interceptor, is_stable: bool) -> Interceptor:
+    """If `is_stable`, every selection takes equal values in their order."""
+
+    def intercept(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if not _is_decision(function, args, kwargs):
+            return interceptor(function, args, kwargs)
+
+        @wraps(function)
+        def stable(*args: Any, **kwargs: Any) -> Any:
+            step, result = _record(function, list(args), kwargs)
+            return result if step.indices is None else step.imposed(args[0], result, step.stable())
+
+        return interceptor(stable, args, kwargs)
+
+    return intercept if is_stable else interceptor
+
+
 def _margin(eager: torch.Tensor, precise: torch.Tensor) -> torch.Tensor:
     finite = precise.nan_to_num(0, 0, 0)
     error = (eager.double() - precise).nan_to_num(0, 0, 0).abs()
@@ -125,7 +153,9 @@ def _margin(eager: torch.Tensor, precise: torch.Tensor) -> torch.Tensor:
 class Decisions:
     """Those of one call, in order."""
 
-    def __init__(self, operation: Operation, inputs: Inputs) -> None:
+    def __init__(self, operation: Operation, inputs: Inputs, is_stable: bool) -> None:
+        self.is_stable = is_stable
+
         def recorded(call: Any) -> list[Decision]:
             steps = []
 
@@ -136,7 +166,7 @@ class Decisions:
                 steps.append(decision)
                 return result
 
-            call(operation, inputs, record)
+            call(operation, inputs, with_ties(record, is_stable))
             return steps
 
         self.steps = recorded(call_precise)
@@ -158,6 +188,13 @@ class Decisions:
                     choices[position] = step.accepted(found[name])
         return choices
 
+    def has_hidden_ties(self, choices: dict[int, torch.Tensor]) -> bool:
+        """Whether a selection takes any of equal values, and no result says which."""
+        return not self.is_stable and any(
+            step.indices is not None and not step.takes_first_of_equals and position not in choices
+            for position, step in enumerate(self.steps)
+        )
+
     def steered(self, choices: dict[int, torch.Tensor], nudge: int | None = None) -> Interceptor:
         """For one call. It imposes `choices`, and with a `nudge` moves the other steps' operands
         within their margins. Each odd nudge is the opposite of the one before it."""
@@ -175,19 +212,23 @@ class Decisions:
                 return step.imposed(args[0], function(*args, **kwargs), choices[position])
             if nudge is None:
                 return pass_on(function, args, kwargs)
-            shift = _shift(step, torch.Generator(args[0].device).manual_seed(nudge // 2))
+            generator = torch.Generator(args[0].device).manual_seed(nudge // 2)
+            shift = _shift(step, generator, self.is_stable)
             shift = shift if nudge % 2 else -shift
             is_in_place = function.__name__ == _name(function) + "_"
             args[0] = args[0].add_(shift) if is_in_place else args[0] + shift
             return pass_on(function, args, kwargs)
 
-        return steer
+        return with_ties(steer, self.is_stable)
 
 
-def _shift(step: Decision, generator: torch.Generator) -> torch.Tensor:
+def _shift(step: Decision, generator: torch.Generator, is_stable: bool) -> torch.Tensor:
     assert step.margin is not None
     draws = torch.empty_like(step.operand).uniform_(-1, 1, generator=generator)
     margin = step.margin
-    if step.indices is not None and not step.takes_first_of_equals:
+    if step.indices is not None and is_stable:
+        # Equal values draw alike, and so stay equal.
+        draws = draws.take(torch.unique(step.operand, return_inverse=True)[1])
+    elif step.indices is not None and not step.takes_first_of_equals:
         margin = margin + 1e-12 * step.operand.nan_to_num(0, 0, 0).abs() + 1e-300  # Breaks ties.
     return margin * (draws + draws.sign()) / 2
