@@ -151,5 +151,5 @@ def refuse_repeated_writes(operation: Operation, size: Size) -> None:
                 raise Refusal(
                     f"{operation.code.entry} writes several values to one place of `{name}`, and a "
                     f"GPU keeps any of them. Draw `{'` or `'.join(names)}` without repeats in "
-                    "get_inputs(), as in torch.randperm(places)[:n]."
+                    "get_inputs(n=...), as in torch.randperm(places)[:n]."
                 )
