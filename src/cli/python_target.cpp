@@ -28,7 +28,13 @@ bool follows_from_named_file(Arguments arguments, const Run& run, const Target& 
   arguments.tolerance = copy.budget;
   const auto shapes = copy.files.find(kShapesFile);
   if (shapes != copy.files.end()) arguments.shapes = split_lines(shapes->second);
-  return operation_files(import_python_target(arguments)) == operation_files(copy);
+  // The note is no code, and another version of autokernel may word it differently.
+  const auto code_of = [](const Target& target) {
+    auto files = operation_files(target);
+    files.erase("note.md");
+    return files;
+  };
+  return code_of(import_python_target(arguments)) == code_of(copy);
 }
 
 }  // namespace

@@ -54,10 +54,15 @@ TEST_F(PythonTarget, TheReadmesExampleRehearsesFromNoKernel) {
       python.path();
   const fs::path other = path("other");
   fs::copy(path("results/route-rehearsal"), other, fs::copy_options::recursive);
-  write_file(other / "target/numpy.py", "print('hello')\n");
-  write_file(other / "run.json",
-             replace_all(read_file(other / "run.json"), read_run(other).value().info.target_hash,
-                         hash_target(read_target_folder(other / "target", {}))));
+  const auto plant = [](const fs::path& folder, const char* name, const char* text) {
+    const std::string hash = read_run(folder).value().info.target_hash;
+    write_file(folder / "target" / name, text);
+    write_file(folder / "run.json",
+               replace_all(read_file(folder / "run.json"), hash,
+                           hash_target(read_target_folder(folder / "target", {}))));
+  };
+  plant(other, "numpy.py", "print('hello')\n");
+  plant(path("results/route-rehearsal"), "note.md", "As an earlier version put it.\n");
   expect_refusal(moved + " --run other", "Python code that you have not chosen to run");
   EXPECT_THAT(output_of(moved), HasSubstr("Wrote fast_route"));
 
