@@ -1,55 +1,11 @@
+// Requests over HTTP: their faults, retries and stops, and the check before a night.
 #include <future>
 #include <set>
 
-#include "model_test.hpp"
-#include "src/model/cut_watch.hpp"
+#include "http_test.hpp"
 
 namespace autokernel::model {
 namespace {
-
-class Http : public ModelTest, public ::testing::WithParamInterface<std::string> {
- protected:
-  Http() {
-    set(key_variable(), kKey);
-    options.name = GetParam();
-    options.patience.retry_unit = Seconds(1e-4);
-    serve({.key = kKey});
-  }
-
-  static bool is_anthropic() { return GetParam() == "anthropic"; }
-  static const char* key_variable() {
-    return is_anthropic() ? "ANTHROPIC_API_KEY" : "OPENAI_API_KEY";
-  }
-
-  void serve(const ReplyServerOptions& server_options) {
-    server = std::make_unique<ReplyServer>(server_options);
-    options.base_url = server->url();
-  }
-
-  Reply ask(Provider& provider) {
-    return provider.ask(prompt, [&](const std::string& line) { notices += line; });
-  }
-
-  Reply ask() {
-    const auto provider = make_provider(options);
-    provider->charge_to(&*budget);
-    return ask(*provider);
-  }
-
-  std::string ask_error() {
-    return error_of([&] { ask(); });
-  }
-
-  std::string verify_error() {
-    return error_of([&] { make_provider(options)->verify(); });
-  }
-
-  Prompt prompt{"the rules", "the kernel"};
-  ProviderOptions options;
-  std::unique_ptr<ReplyServer> server;
-  std::optional<Budget> budget{std::in_place};
-  std::string notices;
-};
 
 INSTANTIATE_TEST_SUITE_P(Each, Http, ::testing::Values("anthropic", "openai", "responses"),
                          [](const auto& info) { return info.param; });
@@ -70,62 +26,6 @@ TEST_P(Http, ReturnsTheTextTheTokensAndTheCost) {
   EXPECT_EQ(request.model, is_anthropic() ? "claude-opus-5-6" : "gpt-6.2-sol");
   EXPECT_EQ(request.system, "the rules");
   EXPECT_EQ(request.user, "the kernel");
-}
-
-TEST_P(Http, AnUnlistedModelThatNeedsAKeyCountsAtTheDearestPrice) {
-  options.model = "homemade";
-  server->add_reply("a");
-  server->add_reply("b");
-  const Reply guessed = ask();
-  EXPECT_DOUBLE_EQ(guessed.cost_usd.value(), 0.045);
-  EXPECT_TRUE(guessed.is_estimate);
-  options.prices = Prices{1, 2, 3, 4};
-  EXPECT_DOUBLE_EQ(ask().cost_usd.value(), 0.0082);
-}
-
-TEST_P(Http, TheCapFallsToWhatTheBudgetPaysFor) {
-  options.prices = Prices{.output = 100};
-  budget.emplace(1.0);
-  server->add({.text = "a", .reports_usage = false});
-  EXPECT_TRUE(ask().is_estimate);
-  EXPECT_NEAR(server->prompts().at(0).output_cap, 10'000, 1);
-  EXPECT_NEAR(budget->spent().estimated_usd, 1, 1e-3);
-  EXPECT_EQ(ask().kind, Reply::Kind::over_budget);
-  EXPECT_EQ(server->prompts().size(), 1);
-}
-
-TEST_P(Http, TheCapDoesNotFallBelowWhatRepliesTake) {
-  options.prices = Prices{.output = 10};
-  for (const bool reports_usage : {true, false}) {
-    budget.emplace(1.0);
-    const auto provider = make_provider(options);
-    provider->charge_to(&*budget);
-    server->add({.text = "a", .output_tokens = 58'000, .reports_usage = reports_usage});
-    EXPECT_EQ(ask(*provider).text, "a");
-    EXPECT_EQ(ask(*provider).kind, Reply::Kind::over_budget);
-  }
-}
-
-TEST_P(Http, AServerThatIgnoresTheCapPassesTheBudgetOnceAtMost) {
-  options.prices = Prices{.output = 100};
-  options.max_output_tokens = 1000;
-  budget.emplace(5.0);
-  server->add({.text = "a", .output_tokens = 30'000});
-  ask();
-  EXPECT_EQ(ask().kind, Reply::Kind::over_budget);
-}
-
-TEST_P(Http, AKeylessServerWithoutUsageGivesNoCounts) {
-  clear_provider_variables();
-  set("OPENROUTER_API_KEY", kKey);
-  serve({.reports_usage = false});
-  options.model = "homemade";
-  server->add_reply("text");
-  const Reply reply = ask();
-  EXPECT_EQ(reply.text, "text");
-  EXPECT_FALSE(reply.tokens || reply.cost_usd);
-  const auto headers = server->prompts().at(0).headers;
-  EXPECT_FALSE(headers.contains("authorization") || headers.contains("x-api-key"));
 }
 
 TEST_P(Http, TriesAgainAfterEachPassingFault) {
@@ -200,35 +100,6 @@ TEST_P(Http, APromptIsNotTooLongIfLongerOnesWereAnswered) {
   server->add_fault(Fault::prompt_too_long);
   server->add_reply("again");
   EXPECT_EQ(ask(*provider).text, "again");
-}
-
-TEST_P(Http, AFailureThatComesLateMayHaveBeenBilled) {
-  options.patience.free_failure = Seconds(0);
-  const std::vector<std::pair<RawResponse, bool>> failures{
-      {{502, "<html>Bad gateway</html>"}, true},
-      {{200, "data: {\"error\":{\"code\":500}}\n\n"}, true},
-      {{429}, false},
-      {{503}, false}};
-  for (const auto& [failure, is_charged] : failures) {
-    server->add_raw(failure);
-    server->add_reply("whole");
-    EXPECT_EQ(ask().cost_usd > 0.64, is_charged) << failure.status;
-  }
-}
-
-TEST_P(Http, AGatewaysEarlyFailureCostsWhatTheModelCanHaveWrittenMeanwhile) {
-  options.patience.free_gateway_failure = Seconds(0);
-  options.prices = Prices{.output = 1e6};
-  const auto provider = make_provider(options);
-  server->add({.text = "slow", .thinking_time = Seconds(0.02), .output_tokens = 500});
-  ask(*provider);
-  server->add_fault(Fault::gateway_page);
-  server->add({.text = "whole", .output_tokens = 2});
-  const Stopwatch watch;
-  const Reply reply = ask(*provider);
-  EXPECT_TRUE(reply.is_estimate);
-  EXPECT_GT(reply.cost_usd, 2);
-  EXPECT_LT(reply.cost_usd, 2 + 2 * 500 / 0.02 * watch.elapsed().count());
 }
 
 TEST_P(Http, AServerThatHasGoneIsAnErrorOnlyBeforeANight) {
@@ -353,53 +224,6 @@ TEST_P(Http, ToleratesUntidySettingsAndPrompts) {
   }
 }
 
-RawResponse reply_counted_as(int counted) {
-  return {200,
-          fmt::format(
-              R"({{"type":"message","stop_reason":"stop","content":[{{"type":"text","text":"a"}}],)"
-              R"("choices":[{{"message":{{"content":"a"}},"finish_reason":"stop"}}],)"
-              R"("object":"response","status":"completed","output":[{{"type":"message",)"
-              R"("content":[{{"type":"output_text","text":"a"}}]}}],)"
-              R"("usage":{{"input_tokens":{0},"prompt_tokens":{0}}}}})",
-              counted)};
-}
-
-TEST_P(Http, NoticesAPromptThatWasSilentlyCut) {
-  prompt.user.assign(19'000, 'x');
-  for (const auto& [counted, was_cut] : std::map<int, bool>{
-           {100, false}, {2000, true}, {2050, true}, {4096, true}, {4700, false}, {8192, false}}) {
-    server->add_raw(reply_counted_as(counted));
-    EXPECT_EQ(ask().fitting_prompt_bytes.has_value(), was_cut) << counted;
-  }
-}
-
-TEST_P(Http, NoticesACountThatIsStuckAtAContextLength) {
-  const auto provider = make_provider(options);
-  for (const int bytes : {14'000, 15'000}) {
-    prompt.user.assign(bytes, 'x');
-    server->add_raw(reply_counted_as(4096));
-    EXPECT_EQ(ask(*provider).fitting_prompt_bytes.has_value(), bytes == 15'000);
-  }
-}
-
-TEST(CutWatch, NoticesAConversationThatLosesItsFirstMessages) {
-  const auto last_fit = [](const std::vector<std::size_t>& counts) {
-    CutWatch watch;
-    Prompt prompt{"", std::string(40'000, 'x')};
-    std::optional<std::size_t> fit;
-    for (const std::size_t count : counts) {
-      fit = watch.fitting_bytes(prompt, count);
-      prompt.turns.push_back({.calls = {{.result = std::string(12'000, 'x')}}});
-    }
-    return fit;
-  };
-  EXPECT_EQ(last_fit({11'000, 15'000, 12'000}), 52'500);
-  EXPECT_FALSE(last_fit({11'000, 15'000, 18'000}));
-  EXPECT_FALSE(last_fit({11'000, 25'000, 18'000})) << "only its thinking was dropped";
-  EXPECT_FALSE(last_fit({11'000, 3'300, 3'400})) << "what was cached is not counted";
-  EXPECT_FALSE(last_fit({10'000, 10'000, 10'000}));
-}
-
 TEST_P(Http, StopsInsideATransferAndCountsIt) {
   serve({.fallback = [](const RecordedRequest&) {
     request_stop();
@@ -457,20 +281,6 @@ TEST_P(Http, VerifyChoosesAServersOnlyModel) {
   EXPECT_FALSE(provider->knows_cost());
 }
 
-using OneProtocol = ModelTest;
-
-TEST_F(OneProtocol, AnthropicsOutputCapFitsTheModel) {
-  ReplyServer server;
-  server.add_reply("text");
-  ProviderOptions options{.name = "anthropic", .model = "small", .base_url = server.url()};
-  const auto provider = make_provider(options);
-  provider->verify();
-  provider->ask({"system", "user"}, {});
-  EXPECT_THAT(server.prompts().at(0).body, HasSubstr(R"("max_tokens":8192)"));
-  options.max_output_tokens = 9000;
-  EXPECT_THAT(error_of([&] { make_provider(options)->verify(); }), HasSubstr("at most 8192"));
-}
-
 TEST_F(OneProtocol, AServerThatRefusesTheCacheIsStillAskedForItsCounts) {
   for (const char* complaint : {"Unknown field prompt_cache_options", "No"}) {
     const ReplyServer server({.fallback = [&](const RecordedRequest& request) -> ScriptStep {
@@ -482,41 +292,6 @@ TEST_F(OneProtocol, AServerThatRefusesTheCacheIsStillAskedForItsCounts) {
     EXPECT_EQ(make_provider(options)->ask({"system", "user"}, {}).text, "fine");
     EXPECT_THAT(server.prompts().back().body, HasSubstr("include_usage")) << complaint;
   }
-}
-
-TEST_F(OneProtocol, ThinkingThatIsCountedApartIsNotTrustedToKeepToALowerCap) {
-  ReplyServer server;
-  for (const int thinking : {500, 57'000}) {
-    server.add_raw(
-        {200,
-         fmt::format(R"({{"choices":[{{"message":{{"content":"a"}},"finish_reason":"stop"}}],)"
-                     R"("usage":{{"prompt_tokens":9,"completion_tokens":500,"total_tokens":{}}}}})",
-                     509 + thinking)});
-  }
-  const auto provider = make_provider({.base_url = server.url(), .prices = Prices{.output = 10}});
-  Budget budget(1.0);
-  provider->charge_to(&budget);
-  for (const auto kind : {Reply::Kind::complete, Reply::Kind::complete, Reply::Kind::over_budget})
-    EXPECT_EQ(provider->ask({"system", "user"}, {}).kind, kind);
-}
-
-TEST_F(OneProtocol, OpenRouterReportsItsOwnCost) {
-  ReplyServer server({.key = kKey, .models = {"vendor/model"}});
-  server.add_raw({200, R"(data: {"choices":[{"delta":{"content":"hi"},"finish_reason":"stop"}],)"
-                       R"("usage":{"prompt_tokens":9,"completion_tokens":1,"cost":0.25}})"});
-  set("OPENROUTER_API_KEY", kKey);
-  set("OPENROUTER_BASE_URL", server.url());
-  ProviderOptions options{
-      .name = "openai", .model = "vendor/model:nitro", .base_url = server.url()};
-  const auto verified = make_provider(options);
-  verified->verify();
-  EXPECT_EQ(server.requests().at(0).path, "/v1/key");
-  // Of its published prices, only the one above the dearest listed counts.
-  EXPECT_THAT(verified->describe(), HasSubstr("--price 10,1,20,180 "));
-  options.model = "vendor/model";
-  const auto provider = make_provider(options);
-  EXPECT_TRUE(provider->knows_cost());
-  EXPECT_EQ(provider->ask({"system", "user"}, {}).cost_usd, 0.25);
 }
 
 }  // namespace
