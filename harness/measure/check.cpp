@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <ctime>
@@ -22,8 +24,11 @@ constexpr int kMostTwists = 24;
 /// is only slow must not time out.
 constexpr Seconds kLongestDrawnTrial{10};
 
-constexpr const char* kWhileOverlapping =
-    " with all but its weights delivered late, which it must not read before griddepcontrol_wait()";
+std::string describe_overlap(const Target& target) {
+  return fmt::format(
+      " with `{}` delivered late, which it must not touch before griddepcontrol_wait()",
+      fmt::join(target.late_tensors(), "`, `"));
+}
 
 /// One kernel, ready to be called at one size.
 struct Rig {
@@ -81,7 +86,7 @@ class Checker {
   void announce(const Case& size, const Trial& trial, const std::string& how) {
     latest_ = {size, trial};
     job_.on_case(write_failing_case(size, trial, target_.target()));
-    const char* late = trial.decoys == Decoys::none ? "" : kWhileOverlapping;
+    const std::string late = trial.decoys == Decoys::none ? "" : describe_overlap(target_.target());
     report_("checking " + size.label + how + (size.scalars.empty() ? "" : " with other scalars") +
             late + (trial.twist ? " with " + describe_twist(*trial.twist, target_.target()) : ""));
   }

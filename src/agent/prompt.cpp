@@ -78,6 +78,11 @@ std::string shipped_lessons(const RunInfo& info) {
   return found == all.end() ? "" : trimmed(found->second);
 }
 
+std::string contract_for(const Target& target) {
+  const std::string late = fmt::format("{}", fmt::join(target.late_tensors(), "`, `"));
+  return trimmed(fill_template(prompt_file("contract"), {{"late_tensors", late}}));
+}
+
 std::string system_part(const PromptSources& sources) {
   const Machine& machine = sources.run.since_baseline().front().machine;
   std::vector<std::string> parameters;
@@ -87,7 +92,7 @@ std::string system_part(const PromptSources& sources) {
   return fill_template(
       prompt_file("system"),
       {{"target", sources.target.name},
-       {"contract", trimmed(prompt_file("contract"))},
+       {"contract", contract_for(sources.target)},
        {"target_note", trimmed(sources.target.note())},
        {"parameters", fmt::format("{}", fmt::join(parameters, ", "))},
        {"headers", file_listing(headers_for_prompt(sources.target, machine))},

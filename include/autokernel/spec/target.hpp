@@ -128,6 +128,15 @@ struct Target {
   /// error, or else the budget, allows.
   bool is_python() const { return files.contains(kSignatureFile); }
 
+  /// The tensors that a dependent launch may not read before it has waited.
+  std::vector<std::string> late_tensors() const {
+    std::vector<std::string> names;
+    for (const TensorInfo& tensor : tensors) {
+      if (tensor.role != Role::weight) names.push_back(tensor.name);
+    }
+    return names;
+  }
+
   const SizeSet& sizes(bool on_cpu) const { return on_cpu ? cpu_sizes : gpu_sizes; }
 
   /// Markdown for the model: the operation, its sizes and the accuracy that it needs.
