@@ -36,6 +36,18 @@ std::pair<double, double> usual_scales(ak::Dtype dtype) {
   return {1e-12, 1e6};
 }
 
+/// A tensor's type may be a parameter, and a factor meant for bf16 would fill fp16 with infinities.
+/// So an end that takes ordinary values out of a narrow format's range gives way to the usual one.
+std::pair<double, double> fit_scales(std::pair<double, double> scales, ak::Dtype dtype) {
+  if (dtype != ak::Dtype::f16 && dtype != ak::Dtype::e5m2 && dtype != ak::Dtype::e4m3)
+    return scales;
+  const auto [least, most] =
+      dtype == ak::Dtype::e4m3 ? std::pair{0x1p-6, 0x1p5} : std::pair{0x1p-14, 0x1p12};
+  const auto usual = usual_scales(dtype);
+  return {scales.first < least ? usual.first : scales.first,
+          scales.second > most ? usual.second : scales.second};
+}
+
 DtypeInfo parse_dtype(const JsonField& field, const Target& target) {
   const std::string name = field.text();
   if (target.type_aliases.contains(name)) return target.type_aliases.at(name);
@@ -109,6 +121,7 @@ TensorInfo parse_tensor(const JsonField& entry, const Target& target, NameScope&
   parse_layout(entry, target, tensor);
   const std::optional<JsonField> scales = entry.find("scales");
   tensor.scales = scales ? parse_scales(*scales) : usual_scales(tensor.dtype.id);
+  if (tensor.scales) tensor.scales = fit_scales(*tensor.scales, tensor.dtype.id);
   if (tensor.role == Role::index) {
     if (scales && tensor.scales) scales->refuse("cannot apply to an index. Take it out.");
     tensor.scales.reset();

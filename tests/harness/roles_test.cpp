@@ -61,6 +61,19 @@ TEST(Roles, AParameterChoosesAType) {
   EXPECT_EQ(every_role({{"fp16", 1}}).tensors.front().dtype.name, "f16");
 }
 
+TEST(Roles, ScalesStayInsideTheChosenType) {
+  const auto scales_of_v = [](int fp16) {
+    return load_target("paged-attn", {{"fp16", fp16}}).tensors.at(2).scales;
+  };
+  EXPECT_EQ(scales_of_v(0), std::pair(1e-12, 1e12));
+  EXPECT_EQ(scales_of_v(1), std::pair(1.0 / 256, 256.0));
+}
+
+TEST(Roles, OnlyWeightsMayBeReadEarly) {
+  EXPECT_THAT(load_target("q4k-matvec").late_tensors(), testing::ElementsAre("weights", "x", "y"));
+  EXPECT_THAT(every_role().late_tensors(), testing::Not(testing::Contains("gain")));
+}
+
 TEST(Roles, MistakesInTheSignatureAreNamed) {
   const std::vector<std::array<const char*, 3>> mistakes = {
       {R"("role": "index")", R"("role": "indices")", "Use one of: input, weight, index"},
