@@ -31,8 +31,7 @@ TEST_P(PagedKernel, Passes) {
       {{"q_heads", q_heads}, {"kv_heads", kv_heads}, {"head_dim", head_dim}, {"fp16", fp16}});
   const auto judge = make_judge(target, {});
   if (kernel == "sm90" && judge->machine().capability != 90) GTEST_SKIP() << "It needs Hopper.";
-  const Verdict verdict =
-      judge->check(kernel == "sm90" ? with_hopper_paths() : target.kernels.at(kernel), kSeed);
+  const Verdict verdict = judge->check(target.kernels.at(kernel), kSeed);
   EXPECT_EQ(to_string(verdict.outcome), "passed") << verdict.reason;
 }
 

@@ -18,8 +18,8 @@ TEST(PagedAttention, PassesItsKernelsAndRefusesMistakes) {
 /// Before Hopper, the routine that ptxas calls for a divergent shuffle may take 8 bytes of stack.
 void expect_no_spill(int capability, const Parameters& parameters) {
   const Target target = load_target("paged-attn", parameters);
-  const Verdict verdict = compile_only(
-      target, capability == 90 ? with_hopper_paths() : target.kernels.at("sm80"), capability);
+  const Verdict verdict =
+      compile_only(target, target.kernels.at(capability == 90 ? "sm90" : "sm80"), capability);
   EXPECT_THAT(
       verdict.compiler_log,
       testing::AllOf(

@@ -5,12 +5,6 @@
 // Kernels for paged-attn, for the CPU's suite and the GPU's.
 namespace autokernel {
 
-/// The Hopper kernel, with its own paths on for all heads.
-inline SourceTree with_hopper_paths() {
-  return edited(embedded_tree("kernels/paged-attn/sm90"), "kTrustsOtherHeads = false",
-                "kTrustsOtherHeads = true", "tried_heads.cuh");
-}
-
 /// Each is right at every timed size, so it is the hidden cases that must refuse it.
 inline void expect_paged_mistakes_to_be_refused(Judge& judge) {
   const std::pair<std::string, const char*> mistakes[] = {

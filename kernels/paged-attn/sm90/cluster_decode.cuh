@@ -7,7 +7,6 @@
 #include <autokernel/ptx/sm90.cuh>
 
 #include "decode.cuh"
-#include "tried_heads.cuh"
 
 namespace cluster_decode {
 
@@ -120,7 +119,7 @@ constexpr int kMostPairKilobytes = 4096;  // knob: 0 1024 4096
 // Returns whether it has taken the problem. The limits are where `decode` draws level.
 __host__ __device__ inline bool try_launch(const ak::Problem& problem, const ak::Gpu& gpu,
                                            ak::Plan& plan) {
-  if (!kUsesHopperPaths || problem.max_q_len * ak::kGroup > kRows) return false;
+  if (problem.max_q_len * ak::kGroup > kRows) return false;
   const long long clusters = 1LL * problem.batch * ak::kKvHeads;
   const long long kilobytes =
       smaller(problem.max_kv_len, problem.window_left + problem.max_q_len) * 2LL * kRowBytes / 1024;

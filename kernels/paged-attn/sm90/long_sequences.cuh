@@ -3,7 +3,6 @@
 // On Hopper, prefill goes to the warpgroup MMA if a head is one or two whole panels.
 
 #include "prefill.cuh"
-#include "tried_heads.cuh"
 #include "warpgroup_consumer.cuh"
 #include "warpgroup_loader.cuh"
 #include "warpgroup_scheduler.cuh"
@@ -12,7 +11,7 @@ namespace long_sequences {
 
 constexpr int kLargestCluster = 2;  // knob: 1 2
 
-constexpr bool kHasWarpgroups = kUsesHopperPaths && (ak::kHeadDim == 64 || ak::kHeadDim == 128);
+constexpr bool kHasWarpgroups = ak::kHeadDim == 64 || ak::kHeadDim == 128;
 
 __host__ __device__ inline int cluster_of(const ak::Problem& problem, const ak::Gpu& gpu) {
   const bool can_share =
