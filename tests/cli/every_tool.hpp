@@ -36,8 +36,8 @@ inline std::string mcp_text(const nlohmann::json& answer) {
   return answer.at("result").at("content").at(0).at("text");
 }
 
-/// On rmsnorm, from the naive kernel, which so many shuffles must make plainly slower. The test's
-/// Python may bring nvdisasm.
+/// On rmsnorm, from the naive kernel, which so many shuffles must make plainly slower. Their lanes
+/// differ, or ptxas would drop them. The test's Python may bring nvdisasm.
 inline void expect_every_tool_to_work(const std::string& flags, int shuffles) {
   using testing::AllOf;
   using testing::AnyOf;
@@ -50,7 +50,8 @@ inline void expect_every_tool_to_work(const std::string& flags, int shuffles) {
        {{"old_text", "  const float scale"},
         {"new_text",
          fmt::format("  AK_MARK(call, \"summed\");\n  for (int i = 0; i < {}; ++i) squares = "
-                     "__shfl_sync(~0U, squares, i % 32);\n  const float scale",
+                     "__shfl_sync(~0U, threadIdx.x % 32 == i % 32 ? squares : 0.0f, i % 32);"
+                     "\n  const float scale",
                      shuffles)}}},
       {"compile", {}},
       {"check", {{"sizes", {"rows_1"}}}},
