@@ -22,9 +22,10 @@ __device__ inline int group_in(int mma) {
 }
 
 struct LaneValues {
+  // Not by __ldg, which the compiler may move above the wait for the previous launch.
   __device__ static LaneValues load(const float* block) {
     const auto* quads = reinterpret_cast<const float4*>(block) + 2 * threadIdx.x;
-    return {__ldg(quads), __ldg(quads + 1)};
+    return {quads[0], quads[1]};
   }
 
   float4 first;

@@ -7,14 +7,15 @@
 
 constexpr int kDirectWarps = 16;  // And so the most blocks in a row.
 
-// A thread block of kRows rows.
-template <int kRows>
 class Direct {
  public:
+  static constexpr int kRows = kHalfTileRows;
+
   __host__ __device__ static ak::LaunchConfig config(const ak::Problem& problem) {
     return {.grid = ak::ceil_div(problem.rows, kRows),
             .block = {32, kDirectWarps},
-            .shared_bytes = sizeof(Shared)};
+            .shared_bytes = sizeof(Shared),
+            .dependent = true};
   }
 
   __device__ static void multiply_rows(const ak::Call& call) {
@@ -25,24 +26,18 @@ class Direct {
     const unsigned first_row = blockIdx.x * kRows;
     const unsigned last_row = call.rows - 1;
     const auto* weights = reinterpret_cast<const ak::Block*>(call.weights);
-    const auto lane_row = [](int pass) { return pass * kHalfTileRows + threadIdx.x / 4; };
+    const unsigned lane_row = threadIdx.x / 4;
 
     // Spare warps repeat the last block and spare lanes the last row. Their results are dropped.
     const unsigned block = min(warp, row_blocks - 1);
+    prefetch_and_wait(call);
     const LaneValues values = LaneValues::load(call.x + block * ak::kBlockWeights);
-    RowChunks loaded[kPasses];
-#pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) {
-      const unsigned offset = min(first_row + lane_row(pass), last_row) * row_blocks + block;
-      loaded[pass] = RowChunks::from_global(reinterpret_cast<const uint4*>(weights + offset));
-    }
+    const unsigned offset = min(first_row + lane_row, last_row) * row_blocks + block;
+    const RowChunks chunks = RowChunks::load(reinterpret_cast<const uint4*>(weights + offset));
 
     const BlockDigits x(values, shared.exchanges[warp]);
-#pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) {
-      const float sum = multiply(loaded[pass], x);
-      if (quarter() == 0) shared.partials[lane_row(pass)][warp] = warp < row_blocks ? sum : 0.0f;
-    }
+    const float sum = multiply(chunks, x);
+    if (quarter() == 0) shared.partials[lane_row][warp] = warp < row_blocks ? sum : 0.0f;
 
     __syncthreads();
     const unsigned row = warp * 32 + threadIdx.x;
@@ -52,10 +47,24 @@ class Direct {
   }
 
  private:
-  static constexpr int kPasses = kRows / kHalfTileRows;
-
   struct Shared {
     DigitPlanes exchanges[kDirectWarps];
     alignas(16) float partials[kRows][kDirectWarps | 4];  // Padded against bank conflicts.
   };
+
+  // Brings the rows and x into the L2 cache while the previous launch is at work. The next launch
+  // starts only after the wait: any earlier, and some multiprocessors get two of its blocks.
+  __device__ static void prefetch_and_wait(const ak::Call& call) {
+    const int row_bytes =
+        static_cast<unsigned>(call.columns) / ak::kBlockWeights * sizeof(ak::Block);
+    const int first_row = blockIdx.x * kRows;
+    if (threadIdx.y == 0 && threadIdx.x == 0) {
+      if (blockIdx.x % 32 == 0) ptx::prefetch_l2_bulk(call.x, call.columns * sizeof(float));
+      const int bytes = min(kRows, call.rows - first_row) * row_bytes;
+      ptx::prefetch_l2_bulk_evict_first(call.weights + first_row * row_bytes, bytes);
+    }
+    __syncwarp();
+    ptx::griddepcontrol_wait();
+    ptx::griddepcontrol_launch_dependents();
+  }
 };

@@ -13,14 +13,8 @@ constexpr uint32_t kOddGroup = 0xF0F0F0F0;
 
 // A lane's share of one row's block.
 struct RowChunks {
-  __device__ static RowChunks from_shared(const uint4* block) {
+  __device__ static RowChunks load(const uint4* block) {
     return {block[0], {block[1 + quarter()], block[5 + quarter()]}};
-  }
-
-  __device__ static RowChunks from_global(const uint4* block) {
-    return {ptx::ld_global_nc_evict_first(block),
-            {ptx::ld_global_nc_evict_first(block + 1 + quarter()),
-             ptx::ld_global_nc_evict_first(block + 5 + quarter())}};
   }
 
   uint4 head;
@@ -30,8 +24,8 @@ struct RowChunks {
 // Each four lanes share two rows.
 struct Fragment {
   __device__ Fragment(const uint4* first, int row_chunks)
-      : upper(RowChunks::from_shared(first + threadIdx.x / 4 * row_chunks)),
-        lower(RowChunks::from_shared(first + (threadIdx.x / 4 + 8) * row_chunks)) {}
+      : upper(RowChunks::load(first + threadIdx.x / 4 * row_chunks)),
+        lower(RowChunks::load(first + (threadIdx.x / 4 + 8) * row_chunks)) {}
 
   RowChunks upper;
   RowChunks lower;

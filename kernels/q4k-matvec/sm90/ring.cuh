@@ -7,6 +7,10 @@
 #include "product.cuh"
 
 constexpr int kStages = 2;  // knob: 2 3 4
+// Tiles that are asked into the L2 cache before the previous launch has ended, and just after.
+constexpr int kEarlyTiles = 2;  // knob: 1 2 3
+template <int kWarps>
+constexpr int kLateTiles = kWarps == 16 ? 1 : 0;
 
 // A thread block's part of the matrix.
 struct Share {
@@ -34,12 +38,22 @@ class Ring {
       for (ptx::Mbarrier& barrier : memory.barriers) ptx::mbarrier_init(barrier, 1);
       ptx::fence_mbarrier_init();
     }
+    prefetch<0, kEarlyTiles>();
     __syncthreads();
+  }
+
+  // Starts the first copies. The previous launch must have ended.
+  __device__ void start() {
     fetch_into(0);
 #pragma unroll
     for (int stage = 1; stage < kStages; ++stage) {
       if (blocks_left_ > 0) fetch_into(stage);
     }
+  }
+
+  // Keeps memory busy while the first slice of x is converted.
+  __device__ void prefetch_next() const {
+    prefetch<(kEarlyTiles > kStages ? kEarlyTiles - kStages : 0), kLateTiles<kWarps>>();
   }
 
   // This warp's part of the next tile.
@@ -56,6 +70,31 @@ class Ring {
   }
 
  private:
+  // Asks kCount tiles into the L2 cache, from kSkipped after the next to be fetched.
+  template <int kSkipped, int kCount>
+  __device__ void prefetch() const {
+    int tile_row = next_row_;
+    int block = 0;
+#pragma unroll
+    for (int tile = 0; tile < kSkipped + kCount; ++tile) {
+      if (tile >= kSkipped && block < blocks_left_ && ptx::elect_sync()) {
+        const int bytes = min(kWarps, blocks_left_ - block) * sizeof(ak::Block);
+#pragma unroll
+        for (int first = 0; first < kTileRows; first += kWarps) {
+          const int row = tile_row + first + warp_;
+          if (row >= share_.rows) break;
+          const unsigned offset = row * share_.row_blocks + block;
+          ptx::prefetch_l2_bulk_evict_first(share_.weights + offset, bytes);
+        }
+      }
+      tile_row += kTileRows;
+      if (tile_row >= share_.rows) {
+        tile_row = 0;
+        block += kWarps;
+      }
+    }
+  }
+
   __device__ void fetch_into(int stage) {
     const int rows = min(kTileRows, share_.rows - next_row_);
     const int bytes = min(kWarps, blocks_left_) * sizeof(ak::Block);

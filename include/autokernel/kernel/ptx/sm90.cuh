@@ -194,6 +194,14 @@ __device__ inline void cp_async_bulk_evict_first(void* to, const void* from, int
                : "memory");
 }
 
+/// As prefetch_l2_bulk, for data that is read once.
+__device__ inline void prefetch_l2_bulk_evict_first(const void* start, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;"
+               :
+               : "l"(start), "r"(bytes), "l"(createpolicy_evict_first())
+               : "memory");
+}
+
 #undef PTX_LOAD
 #undef PTX_IF_RANK
 #undef PTX_TENSOR_COPY
