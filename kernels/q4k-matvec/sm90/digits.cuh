@@ -32,39 +32,41 @@ struct LaneValues {
   float4 second;
 };
 
-// Where a warp's lanes trade all digits of a few values for one digit of many.
-struct alignas(16) DigitPlanes {
-  uint2 planes[kDigits][32 + 4];  // Padded against bank conflicts.
-};
-
-class BlockDigits {
+// Each four lanes have the 32 values of a group.
+class Group {
  public:
-  __device__ BlockDigits(const LaneValues& values, DigitPlanes& exchange) {
-    // Each four lanes have a group.
+  __device__ explicit Group(const LaneValues& values) {
     float top = fmaxf(top_of(values.first), top_of(values.second));
-    float sum = sum_of(values.first) + sum_of(values.second);
+    sum = sum_of(values.first) + sum_of(values.second);
 #pragma unroll
     for (int lanes = 1; lanes < 4; lanes *= 2) {
       top = fmaxf(top, __shfl_xor_sync(~0U, top, lanes));
       sum += __shfl_xor_sync(~0U, sum, lanes);
     }
-    // The floor keeps the powers below in range.
-    const int exponent = max(__float_as_int(top) >> 23, 34) - 126;
-    const float scale = power_of_two(kBits - exponent);
-    trade(to_digits(values.first, scale), to_digits(values.second, scale), exchange);
-
-    // An odd group's weights stay in the upper half of their bytes, which makes them 16 times more.
-    const float unit = power_of_two(exponent - kBits - threadIdx.x / 4 % 2 * 4);
-    const float place = quarter() % 2 == 0 ? 1 : 256 * 256;
-#pragma unroll
-    for (int i = 0; i < kMmas; ++i) units[i] = __shfl_sync(~0U, unit, 4 * group_in(i)) * place;
-    const int holder = 4 * group_in(quarter() % 2 * 2);
-    sums = {__shfl_sync(~0U, sum, holder), __shfl_sync(~0U, sum, holder + 4)};
+    // The floor keeps the powers of two in range.
+    exponent_ = max(__float_as_int(top) >> 23, 34) - 126;
+    scale_ = power_of_two(kBits - exponent_);
   }
 
-  uint4 operands[kMmas];  // 16 values' digit, or zeros in the other group's columns.
-  float units[kMmas];     // What the lower of this lane's two columns is worth.
-  float2 sums;            // Of x, in the two groups whose minimums this lane applies.
+  // What 2^shift of the lowest digit is worth.
+  __device__ float unit(int shift) const {
+    return power_of_two(exponent_ - kBits + shift);
+  }
+
+  // A word for each digit, the lowest first.
+  __device__ uint4 digits_of(float4 x) const {
+    // A byte over 127 becomes negative and carries into the next.
+    const auto digits = [scale = scale_](float value) {
+      return (__float2int_rn(value * scale) + 0x808080) ^ 0x808080;
+    };
+    const uint32_t a = digits(x.x), b = digits(x.y), c = digits(x.z), d = digits(x.w);
+    const uint32_t low[] = {__byte_perm(a, b, 0x5140), __byte_perm(c, d, 0x5140)};
+    const uint32_t high[] = {__byte_perm(a, b, 0x7362), __byte_perm(c, d, 0x7362)};
+    return {__byte_perm(low[0], low[1], 0x5410), __byte_perm(low[0], low[1], 0x7632),
+            __byte_perm(high[0], high[1], 0x5410), __byte_perm(high[0], high[1], 0x7632)};
+  }
+
+  float sum;
 
  private:
   __device__ static float power_of_two(int exponent) {
@@ -79,19 +81,38 @@ class BlockDigits {
     return fmaxf(fmaxf(fabsf(x.x), fabsf(x.y)), fmaxf(fabsf(x.z), fabsf(x.w)));
   }
 
-  // A word for each digit, the lowest first.
-  __device__ static uint4 to_digits(float4 x, float scale) {
-    // A byte over 127 becomes negative and carries into the next.
-    const auto digits = [scale](float value) {
-      return (__float2int_rn(value * scale) + 0x808080) ^ 0x808080;
-    };
-    const uint32_t a = digits(x.x), b = digits(x.y), c = digits(x.z), d = digits(x.w);
-    const uint32_t low[] = {__byte_perm(a, b, 0x5140), __byte_perm(c, d, 0x5140)};
-    const uint32_t high[] = {__byte_perm(a, b, 0x7362), __byte_perm(c, d, 0x7362)};
-    return {__byte_perm(low[0], low[1], 0x5410), __byte_perm(low[0], low[1], 0x7632),
-            __byte_perm(high[0], high[1], 0x5410), __byte_perm(high[0], high[1], 0x7632)};
+  int exponent_;
+  float scale_;
+};
+
+// Where a warp's lanes trade all digits of a few values for one digit of many.
+struct alignas(16) DigitPlanes {
+  uint2 planes[kDigits][32 + 4];  // Padded against bank conflicts.
+};
+
+// What the MMAs need of a block of x.
+struct Digits {
+  uint4 operands[kMmas];  // 16 values' digit, or zeros in the other group's columns.
+  float units[kMmas];     // What the lower of this lane's two columns is worth.
+  float2 sums;            // Of x, in the two groups whose minimums this lane applies.
+};
+
+class BlockDigits : public Digits {
+ public:
+  __device__ BlockDigits(const LaneValues& values, DigitPlanes& exchange) {
+    const Group group(values);
+    trade(group.digits_of(values.first), group.digits_of(values.second), exchange);
+
+    // An odd group's weights stay in the upper half of their bytes, which makes them 16 times more.
+    const float unit = group.unit(-static_cast<int>(threadIdx.x / 4 % 2 * 4));
+    const float place = quarter() % 2 == 0 ? 1 : 256 * 256;
+#pragma unroll
+    for (int i = 0; i < kMmas; ++i) units[i] = __shfl_sync(~0U, unit, 4 * group_in(i)) * place;
+    const int holder = 4 * group_in(quarter() % 2 * 2);
+    sums = {__shfl_sync(~0U, group.sum, holder), __shfl_sync(~0U, group.sum, holder + 4)};
   }
 
+ private:
   __device__ void trade(uint4 first, uint4 second, DigitPlanes& exchange) {
     __syncwarp();
     exchange.planes[0][threadIdx.x] = {first.x, second.x};

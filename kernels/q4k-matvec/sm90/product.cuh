@@ -31,18 +31,20 @@ struct Fragment {
   RowChunks lower;
 };
 
-// This lane's part of a row, from the total of its two columns in each MMA.
-__device__ inline float apply_scales(uint4 head, const int (&totals)[kMmas], const BlockDigits& x) {
+// This lane's part of a row, from the total of its two columns in each MMA. `selector` picks its
+// two groups out of each four.
+template <typename AnyDigits>
+__device__ float apply_scales(uint4 head, const int (&totals)[kMmas], const AnyDigits& x,
+                              uint32_t selector = quarter() < 2 ? 0x5410 : 0x7632) {
   // As ak::Block::scale and minimum, for two groups at once: two scales, then two minimums.
-  const uint32_t selector = quarter() < 2 ? 0x5410 : 0x7632;
   const uint32_t own = __byte_perm(head.y, head.z, selector);
   const uint32_t low_bits = __byte_perm(head.w, head.w >> 4, selector) & 0x0F0F0F0F;
   const uint32_t early = own & 0x3F3F3F3F;
   const uint32_t late = low_bits | (own >> 2 & 0x30303030);
 
   // Read as fp16, a byte is a multiple of 2^-24, and the quickest to convert.
-  const auto bytes_of = [](uint32_t word, uint32_t selector) {
-    return ptx::cvt_f32_f16x2(__byte_perm(word, 0, selector));
+  const auto bytes_of = [](uint32_t word, uint32_t which) {
+    return ptx::cvt_f32_f16x2(__byte_perm(word, 0, which));
   };
   float scaled = 0;
 #pragma unroll
@@ -62,7 +64,7 @@ __device__ inline int result_row() {
   return threadIdx.x / 4 + threadIdx.x % 2 * 8;
 }
 
-__device__ inline float multiply(const Fragment& weights, const BlockDigits& x) {
+__device__ inline float multiply(const Fragment& weights, const Digits& x) {
   int upper_totals[kMmas];
   int lower_totals[kMmas];
 #pragma unroll
@@ -89,7 +91,7 @@ __device__ inline float multiply(const Fragment& weights, const BlockDigits& x) 
 
 // Half a tile: all four lanes of a row get its result. The even groups take the upper 8 rows of the
 // A operand and the odd groups the lower 8, so that one operand serves two MMAs.
-__device__ inline float multiply(const RowChunks& row, const BlockDigits& x) {
+__device__ inline float multiply(const RowChunks& row, const Digits& x) {
   const auto operand = [](uint32_t first, uint32_t second) {
     return uint4{first & kEvenGroup, first & kOddGroup, second & kEvenGroup, second & kOddGroup};
   };

@@ -9,16 +9,33 @@
 // Cycles between the prefetches of two rows. A burst would hold up the running call's loads.
 constexpr int kPrefetchCycles = 120;  // knob: 0 80 120 150
 
-class Staged {
- public:
-  // Exactly one block for each multiprocessor, so that each takes the place of one that has ended.
-  __host__ __device__ static ak::LaunchConfig config(const ak::Problem& problem,
-                                                     const ak::Gpu& gpu) {
+// The rows of a thread block. There is exactly one for each multiprocessor, so that each takes the
+// place of one that has ended.
+struct EvenShare {
+  enum Arg { kLeastRows, kLongerBlocks };
+
+  __host__ __device__ static ak::LaunchConfig config(const ak::Problem& problem, const ak::Gpu& gpu,
+                                                     int shared_bytes) {
     return {.grid = gpu.multiprocessors,
             .block = {32, kDirectWarps},
-            .shared_bytes = sizeof(Shared),
+            .shared_bytes = shared_bytes,
             .dependent = true,
             .args = {problem.rows / gpu.multiprocessors, problem.rows % gpu.multiprocessors}};
+  }
+
+  __device__ EvenShare(const ak::Call& call, int index)
+      : first_row(index * call.args[kLeastRows] + min(index, call.args[kLongerBlocks])),
+        rows(call.args[kLeastRows] + (index < call.args[kLongerBlocks])) {}
+
+  int first_row;
+  int rows;
+};
+
+class Staged {
+ public:
+  __host__ __device__ static ak::LaunchConfig config(const ak::Problem& problem,
+                                                     const ak::Gpu& gpu) {
+    return EvenShare::config(problem, gpu, sizeof(Shared));
   }
 
   __device__ static void multiply_rows(const ak::Call& call) {
@@ -27,8 +44,7 @@ class Staged {
     ptx::griddepcontrol_launch_dependents();
     const int warp = __shfl_sync(~0U, threadIdx.y, 0);
     const int index = blockIdx.x;
-    const int first_row = index * call.args[kLeastRows] + min(index, call.args[kLongerBlocks]);
-    const int rows = call.args[kLeastRows] + (index < call.args[kLongerBlocks]);
+    const auto [first_row, rows] = EvenShare(call, index);
     const int row_blocks = static_cast<unsigned>(call.columns) / ak::kBlockWeights;
     const int row_bytes = row_blocks * sizeof(ak::Block);
     const unsigned char* weights = call.weights + first_row * row_bytes;
@@ -83,7 +99,6 @@ class Staged {
   }
 
  private:
-  enum Arg { kLeastRows, kLongerBlocks };
   static constexpr int kRows = 32;
   static constexpr int kPassRows = kHalfTileRows;
   static constexpr int kPasses = kRows / kPassRows;
