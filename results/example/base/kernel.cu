@@ -1,86 +1,118 @@
-// Attention in portable CUDA C++, written to be read. A block takes a run of queries of one head
-// and walks the keys a tile at a time; a few neighbouring lanes share each query.
+// Q4_K times a vector at the speed of memory. A block of threads takes a run of rows. Each warp
+// keeps 256 columns of x in registers, and multiplies those columns of 16 rows at a time on the
+// tensor cores. Rows longer than the warps cover are taken in slices. The
+// weights come through a ring in shared memory, or for a small matrix straight into registers.
 #include <autokernel/kernel.cuh>
 
-constexpr int kThreads = 128;      // knob: 32 64 128 256
-constexpr int kLanesPerQuery = 4;  // knob: 1 2 4 8
-constexpr int kTileKeys = 32;      // knob: 8 16 32
+#include "direct.cuh"
+#include "ring.cuh"
 
-constexpr int kBlockQueries = kThreads / kLanesPerQuery;
-constexpr int kLaneChannels = ak::kHeadDim / kLanesPerQuery;
+constexpr int kWarpsPerMultiprocessor = 16;
+constexpr int kMostRows = 256;
+// Up to this many rows for each multiprocessor, the weights bypass the ring.
+constexpr int kMostDirectRows = 32;  // knob: 8 32
 
-__host__ __device__ void plan(const ak::Problem& problem, const ak::Gpu&, ak::Plan& plan) {
-  plan.launch<"attention">({
-      .grid = {ak::ceil_div(problem.q_len, kBlockQueries), ak::kQHeads, problem.batch},
-      .block = kThreads,
-  });
+template <int kWarps>
+struct Shared {
+  Ring<kWarps>::Memory ring;
+  DigitPlanes exchanges[kWarps];
+  alignas(16) float partials[kMostRows][kWarps | 4];  // Padded against bank conflicts.
+};
+
+enum Arg { kBlockRows };
+
+template <int kWarps>
+__host__ __device__ ak::LaunchConfig config_for(const ak::Problem& problem, const ak::Gpu& gpu) {
+  const int wave = gpu.multiprocessors * kWarpsPerMultiprocessor / kWarps;
+  const int block_rows =
+      ak::ceil_div(problem.rows, wave * ak::ceil_div(problem.rows, wave * kMostRows));
+  return {.grid = ak::ceil_div(problem.rows, block_rows),
+          .block = {32, kWarps},
+          .shared_bytes = sizeof(Shared<kWarps>),
+          .args = {block_rows}};
 }
 
-extern "C" __global__ void __launch_bounds__(kThreads)
-    attention(const __grid_constant__ ak::Call call) {
-  __shared__ __align__(16) float k_tile[kTileKeys][ak::kHeadDim];
-  __shared__ __align__(16) float v_tile[kTileKeys][ak::kHeadDim];
+// Rows that would leave half of a slice empty take more and smaller blocks, which keeps as many
+// bytes in flight.
+__host__ __device__ void plan(const ak::Problem& problem, const ak::Gpu& gpu, ak::Plan& plan) {
+  const int row_blocks = problem.columns / ak::kBlockWeights;
+  const bool is_direct = row_blocks > kDirectWarps / 2 && row_blocks <= kDirectWarps &&
+                         problem.rows <= kMostDirectRows * gpu.multiprocessors;
+  if (is_direct && problem.rows <= 8 * gpu.multiprocessors) {
+    plan.launch<"matvec_8_rows">(Direct<8>::config(problem));
+  } else if (is_direct) {
+    plan.launch<"matvec_32_rows">(Direct<32>::config(problem));
+  } else if (row_blocks <= 4) {
+    plan.launch<"matvec_4_warps">(config_for<4>(problem, gpu));
+  } else if (row_blocks <= 8 ||
+             (row_blocks % 16 == 8 && problem.rows > kTileRows * gpu.multiprocessors)) {
+    plan.launch<"matvec_8_warps">(config_for<8>(problem, gpu));
+  } else {
+    plan.launch<"matvec_16_warps">(config_for<16>(problem, gpu));
+  }
+}
 
-  const int batch = blockIdx.z;
-  const int head = blockIdx.y;
-  const int kv_head = head / ak::kGroup;
-  const int first_token = blockIdx.x * kBlockQueries;
-  // The lanes of a query take turns in fours, which keeps them in different banks.
-  const int lane = threadIdx.x % kLanesPerQuery;
-  const auto channel_of = [lane](int c) { return (c / 4 * kLanesPerQuery + lane) * 4 + c % 4; };
+template <int kWarps>
+__device__ void multiply_rows(const ak::Call& call) {
+  extern __shared__ __align__(128) uint4 memory[];
+  auto& shared = *reinterpret_cast<Shared<kWarps>*>(memory);
+  // Through a shuffle, which tells the compiler that all lanes agree.
+  const int warp = __shfl_sync(~0U, threadIdx.y, 0);
+  const int first_row = blockIdx.x * call.args[kBlockRows];
+  const int rows = min(call.args[kBlockRows], call.rows - first_row);
+  const int row_blocks = static_cast<unsigned>(call.columns) / ak::kBlockWeights;
+  const auto* weights = reinterpret_cast<const ak::Block*>(call.weights) + first_row * row_blocks;
 
-  // Lanes past the last query repeat it, so that every lane of a warp reaches the shuffles.
-  const int own_token = first_token + threadIdx.x / kLanesPerQuery;
-  const int token = min(own_token, call.q_len - 1);
-  const bool warp_has_work = first_token + threadIdx.x / 32 * 32 / kLanesPerQuery < call.q_len;
-  const int last_key = token + call.kv_len - call.q_len;
-  const int block_keys = min(first_token + kBlockQueries, call.q_len) + call.kv_len - call.q_len;
-
-  float query[kLaneChannels];
-  const __nv_bfloat16* q = call.q + call.q_strides.offset(batch, token, head);
-  for (int c = 0; c < kLaneChannels; ++c) query[c] = __bfloat162float(q[channel_of(c)]);
-
-  float sum[kLaneChannels] = {};
-  float weights = 0;
-  float top = -INFINITY;
-  const float scale = rsqrtf(ak::kHeadDim);
-
-  for (int first_key = 0; first_key < block_keys; first_key += kTileKeys) {
-    const int keys = min(kTileKeys, block_keys - first_key);
-    __syncthreads();
-    for (int i = threadIdx.x; i < keys * ak::kHeadDim; i += kThreads) {
-      const int row = i / ak::kHeadDim;
-      const int channel = i % ak::kHeadDim;
-      const long long k_at = call.k_strides.offset(batch, first_key + row, kv_head) + channel;
-      const long long v_at = call.v_strides.offset(batch, first_key + row, kv_head) + channel;
-      k_tile[row][channel] = __bfloat162float(call.k[k_at]);
-      v_tile[row][channel] = __bfloat162float(call.v[v_at]);
-    }
-    __syncthreads();
-    if (!warp_has_work) continue;
-
-    for (int row = 0; row < keys; ++row) {
-      float dot = 0;
-      for (int c = 0; c < kLaneChannels; ++c) dot += query[c] * k_tile[row][channel_of(c)];
-      for (int lanes = 1; lanes < kLanesPerQuery; lanes *= 2) {
-        dot += __shfl_xor_sync(~0U, dot, lanes);
-      }
-      if (first_key + row > last_key) continue;
-
-      // Online softmax: the sums so far decay whenever the maximum rises.
-      const float logit = dot * scale;
-      const float new_top = fmaxf(top, logit);
-      const float decay = __expf(top - new_top);
-      const float weight = __expf(logit - new_top);
-      top = new_top;
-      weights = weights * decay + weight;
-      for (int c = 0; c < kLaneChannels; ++c) {
-        sum[c] = sum[c] * decay + weight * v_tile[row][channel_of(c)];
-      }
+  // Each slice of x is asked for ahead of the weights, behind which it would queue.
+  LaneValues values = {};
+  const auto load_values = [&](int block) {
+    if (block < row_blocks) values = LaneValues::load(call.x + block * ak::kBlockWeights);
+  };
+  load_values(warp);
+  Ring<kWarps> ring(shared.ring, {weights, rows, row_blocks}, warp);
+  for (int block = warp; block - warp < row_blocks; block += kWarps) {
+    const BlockDigits x(values, shared.exchanges[warp]);
+    load_values(block + kWarps);
+#pragma unroll 1
+    for (int row = 0; row < rows; row += kTileRows) {
+      float& partial = shared.partials[row + result_row()][warp];
+      float sum = block == warp ? 0 : partial;
+      const Fragment fragment = ring.take();
+      // The last slice may have no block for this warp.
+      if (block < row_blocks) sum += multiply(fragment, x);
+      __syncwarp();
+      if (quarter() < 2) partial = sum;
     }
   }
 
-  if (own_token >= call.q_len) return;
-  __nv_bfloat16* out = call.out + call.out_strides.offset(batch, token, head);
-  for (int c = 0; c < kLaneChannels; ++c) out[channel_of(c)] = __float2bfloat16(sum[c] / weights);
+  __syncthreads();
+#pragma unroll 1
+  for (int row = warp * 32 + threadIdx.x; row < rows; row += kWarps * 32) {
+    call.y[first_row + row] = sum_of<kWarps>(shared.partials[row]);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(4 * 32, kWarpsPerMultiprocessor / 4)
+    matvec_4_warps(const __grid_constant__ ak::Call call) {
+  multiply_rows<4>(call);
+}
+
+extern "C" __global__ void __launch_bounds__(8 * 32, kWarpsPerMultiprocessor / 8)
+    matvec_8_warps(const __grid_constant__ ak::Call call) {
+  multiply_rows<8>(call);
+}
+
+extern "C" __global__ void __launch_bounds__(16 * 32, kWarpsPerMultiprocessor / 16)
+    matvec_16_warps(const __grid_constant__ ak::Call call) {
+  multiply_rows<16>(call);
+}
+
+extern "C" __global__ void __launch_bounds__(kDirectWarps * 32, 1)
+    matvec_8_rows(const __grid_constant__ ak::Call call) {
+  Direct<8>::multiply_rows(call);
+}
+
+extern "C" __global__ void __launch_bounds__(kDirectWarps * 32, 1)
+    matvec_32_rows(const __grid_constant__ ak::Call call) {
+  Direct<32>::multiply_rows(call);
 }

@@ -1,112 +1,91 @@
 #pragma once
 
-// The input families. In a hard round each KV head, with its query heads, gets a family of its own.
+// The input families. All rows share x, so each family has a round to itself.
 
 #include <autokernel/target.cuh>
 
-#include "sizes.cuh"
-
-namespace gqa {
+namespace q4k {
 
 // Streams of one trial's seed.
-enum Stream { kRotation = 4, kChannel, kNeedles, kRows };
+enum Stream { kWeights, kVector, kSpecialColumns, kRows, kExtremes };
 
-__device__ inline ak::Family family_of(const ak::Trial& trial, int kv_head) {
-  if (trial.round == ak::kPlainRound) return ak::Family::normal;
-  const int rotation = static_cast<int>(ak::random_bits(trial.seed, kRotation) % ak::kFamilies);
-  return static_cast<ak::Family>((rotation + trial.round * ak::kKvHeads + kv_head) % ak::kFamilies);
+__device__ inline uint64_t draw(const ak::Trial& trial, Stream stream, uint64_t index) {
+  return ak::random_bits(ak::random_bits(trial.seed, stream), index);
 }
 
-// Some families shift the logits through one channel, which holds this in every query.
-constexpr float kSteeringQuery = 16;
-
-__device__ inline bool steers_logits(ak::Family family) {
-  return family == ak::Family::low_logits || family == ak::Family::rising_logits ||
-         family == ak::Family::sink || family == ak::Family::needles;
+__device__ inline ak::Family family_of(const ak::Trial& trial) {
+  return trial.round == ak::kPlainRound ? ak::Family::normal : static_cast<ak::Family>(trial.round);
 }
 
-__device__ inline float logit_shift(const ak::Trial& trial, ak::Family family, int key) {
-  constexpr int kRandomNeedles = 6;
-  const int kv_len = trial.problem.kv_len;
-  if (family == ak::Family::low_logits) return -200;
-  if (family == ak::Family::rising_logits) return 120.0f * key / kv_len;
-  if (family == ak::Family::sink) return key == 0 ? logf(kv_len) + 1 : 0;
-  const uint64_t draw = ak::random_bits(ak::random_bits(trial.seed, kNeedles), key);
-  const bool is_needle = key == 0 || key == kv_len - 1 || draw % kv_len < kRandomNeedles;
-  return is_needle ? logf(kv_len) + 2 : 0;
-}
-
-// Turns a standard normal value into the family's.
-__device__ inline float shape(const ak::Trial& trial, ak::Family family, ak::Tensor tensor,
-                              int token, bool is_special_channel, float normal) {
-  using ak::Family;
-  if (tensor == ak::Tensor::v) {
-    if (family == Family::large_v) return normal * 1e5f;
-    if (family == Family::tiny_v) return normal * 1e-7f;
-    if (family == Family::sink && token == 0) return normal * 1e-3f;
-    if (family == Family::v_channel && is_special_channel) return normal * 100;
-    if (family == Family::opposed) return 1;
-    return family == Family::constant_v ? 64 : normal;
+// d in the low half and dmin in the high half, as fp16.
+__device__ inline uint32_t block_scales(ak::Family family, uint32_t random, unsigned row) {
+  constexpr uint32_t kFractions = 0x03FF03FF;
+  constexpr uint32_t kSigns = 0x80008000;
+  const auto exponents = [](uint32_t d, uint32_t dmin) { return d << 10 | dmin << 26; };
+  if (family == ak::Family::subnormal_scales) return random & (0x03FF >> row % 10) * 0x10001;
+  if (family == ak::Family::any_scales) {
+    // Every other row is negative throughout. Exponent 31 would be infinite.
+    const uint32_t signs = row % 2 == 0 ? kSigns : random & kSigns;
+    return signs | (random & kFractions) | exponents(random % 31, random / 31 % 31);
   }
-  const bool is_query = tensor == ak::Tensor::q;
-  if (family == Family::qk_x10) return normal * 10;
-  if (family == Family::qk_x16) return normal * 16;
-  if (family == Family::opposed) return is_query ? 64 : -64;
-  if (is_query && (family == Family::zero_q || family == Family::constant_v)) return 0;
-  if (!is_special_channel) return normal;
-  if (family == Family::k_channel && !is_query) return normal * 1000;
-  if (!steers_logits(family)) return normal;
-  return is_query ? kSteeringQuery
-                  : logit_shift(trial, family, token) * sqrtf(ak::kHeadDim) / kSteeringQuery;
+  // d is near 2e-4 and dmin 8 times that, which centres the weights as in a trained model.
+  return (random & kFractions) | exponents(2, 5);
 }
 
-// What the problem does not use of the allocation becomes NaN.
-template <ak::Tensor kTensor>
-__device__ void fill_tensor(const ak::Trial& trial, __nv_bfloat16* data) {
-  struct alignas(16) Chunk {
-    __nv_bfloat16 values[8];
-  };
-  constexpr unsigned kChunksPerRow = ak::kHeadDim / 8;
-  constexpr bool kIsQuery = kTensor == ak::Tensor::q;
-  const Storage storage = storage_of(trial.size, kTensor);
-  const uint64_t seed = ak::random_bits(trial.seed, static_cast<int>(kTensor));
-  const unsigned special_channel = ak::random_bits(trial.seed, kChannel) % ak::kHeadDim;
-  const long long chunks = trial.problem.batch * storage.batch_elements() / 8;
+// The 8 bytes at `word` of a block, with one of its parts at an extreme.
+__device__ inline uint64_t at_an_extreme(uint64_t bits, unsigned word, uint64_t choice) {
+  const uint64_t parts[] = {word == 0 ? 0xFFFFULL : 0,      // d
+                            word == 0 ? 0xFFFF0000ULL : 0,  // dmin
+                            word == 0   ? ~0ULL << 32
+                            : word == 1 ? ~0ULL
+                                        : 0,       // scales
+                            word > 1 ? ~0ULL : 0,  // quants
+                            ~0ULL};
+  const unsigned kind = choice % 7;
+  return kind < 5 ? bits & ~parts[kind] : bits | parts[kind - 3];
+}
 
-  for (long long index = ak::grid_thread(); index < chunks; index += ak::grid_threads()) {
-    const auto row = static_cast<unsigned>(index / kChunksPerRow);
-    const unsigned first_channel = index % kChunksPerRow * 8;
-    const int head = row % storage.heads;
-    const int token = row / storage.heads % storage.tokens;
-    const int batch = row / storage.heads / storage.tokens;
-    const bool is_used = kIsQuery ? head < ak::kQHeads : token < trial.problem.kv_len;
-    const ak::Family family = family_of(trial, kIsQuery ? head / ak::kGroup : head);
-
-    float values[8];
-    for (int i = 0; i < 8; i += 2) {
-      const float2 normals = ak::random_normals(seed, index * 8 + i);
-      values[i] = normals.x;
-      values[i + 1] = normals.y;
-    }
-    if (family != ak::Family::normal) {
-      for (unsigned i = 0; i < 8; ++i) {
-        values[i] =
-            shape(trial, family, kTensor, token, first_channel + i == special_channel, values[i]);
-      }
-    }
-    Chunk chunk;
-    for (int i = 0; i < 8; ++i) {
-      chunk.values[i] = __float2bfloat16(is_used ? values[i] : __uint_as_float(0x7FC00000));
-    }
-    *reinterpret_cast<Chunk*>(data + storage.strides().offset(batch, token, head) + first_channel) =
-        chunk;
+__device__ inline float vector_value(const ak::Trial& trial, int column) {
+  constexpr int kColumnsPerOutlier = 256;
+  const float normal = ak::random_normals(ak::random_bits(trial.seed, kVector), column).x;
+  switch (family_of(trial)) {
+    case ak::Family::large:
+      return normal * 1e6f;
+    case ak::Family::tiny:
+      return normal * 1e-9f;
+    case ak::Family::outliers:
+      return draw(trial, kSpecialColumns, column) % kColumnsPerOutlier == 0 ? normal * 1e4f
+                                                                            : normal;
+    case ak::Family::positive:
+      return fabsf(normal);
+    case ak::Family::one_hot:
+      return draw(trial, kSpecialColumns, 0) % trial.problem.columns == column ? normal : 0;
+    default:
+      return normal;
   }
 }
 
-}  // namespace gqa
+}  // namespace q4k
 
+// Any bytes are a valid block, once d and dmin are finite.
 __device__ void fill_inputs(const ak::Trial& trial) {
-  gqa::fill_tensor<ak::Tensor::q>(trial, trial.q);
-  gqa::fill_tensor<ak::Tensor::k>(trial, trial.k);
-  gqa::fill_tensor<ak::Tensor::v>(trial, trial.v);
+  constexpr unsigned kBlockWords = sizeof(ak::Block) / 8;
+  const auto [rows, columns] = trial.problem;
+  const unsigned words = rows * (columns / ak::kBlockWeights) * kBlockWords;
+  for (unsigned i = ak::grid_thread(); i < words; i += ak::grid_threads()) {
+    uint64_t bits = q4k::draw(trial, q4k::kWeights, i);
+    if (i % kBlockWords == 0) {
+      bits = bits << 32 |
+             q4k::block_scales(q4k::family_of(trial), bits >> 32,
+                               i / kBlockWords / (columns / ak::kBlockWeights) + trial.seed);
+    }
+    if (q4k::family_of(trial) == ak::Family::extreme_blocks) {
+      bits = q4k::at_an_extreme(bits, i % kBlockWords,
+                                q4k::draw(trial, q4k::kExtremes, i / kBlockWords));
+    }
+    reinterpret_cast<uint64_t*>(trial.weights)[i] = bits;
+  }
+  for (int column = ak::grid_thread(); column < columns; column += ak::grid_threads()) {
+    trial.x[column] = q4k::vector_value(trial, column);
+  }
 }
