@@ -79,6 +79,8 @@ inline void expect_every_tool_to_work(const std::string& flags, int shuffles) {
   for (const int i : {2, 3, 4, 5, 6, 7}) std::cout << texts[i] << "\n\n";
 
   EXPECT_THAT(texts[0], HasSubstr("The kernel contract"));
+  // Its `weight` does not have that role, so a dependent launch may not read it early.
+  EXPECT_THAT(texts[0], HasSubstr("`x`, `residual`, `weight`, `sum`, `out`. The harness checks"));
   EXPECT_THAT(texts[2], ContainsRegex("Used [0-9]+ registers"));
   EXPECT_THAT(texts[3], HasSubstr("Correct at rows_1."));
   EXPECT_THAT(texts[4], AllOf(ContainsRegex(R"(rows_1 \| [0-9.]+ \| [0-9.]+ \| 0\.[0-9]+x)"),
