@@ -22,6 +22,7 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 option(AUTOKERNEL_TESTS "Build the tests" ON)
 option(AUTOKERNEL_WERROR "Treat warnings in the sources as errors" OFF)
+option(AUTOKERNEL_BUILD_ONCE "Shorten the first build and lint, and lengthen rebuilds, as .ci/run does" OFF)
 option(AUTOKERNEL_PORTABLE "Compile fmt in, as each distribution has another version of it" OFF)
 
 find_package(CLI11 REQUIRED)
@@ -37,16 +38,32 @@ include(cmake/Embed.cmake)
 set(common_libraries $<IF:$<BOOL:${AUTOKERNEL_PORTABLE}>,fmt::fmt-header-only,fmt::fmt>
   nlohmann_json::nlohmann_json Threads::Threads)
 
+# The header names parts of these versions' insides.
+if(AUTOKERNEL_BUILD_ONCE AND "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}" MATCHES "^GNU 12"
+   AND nlohmann_json_VERSION VERSION_EQUAL 3.11.2)
+  set(shared_templates ${PROJECT_SOURCE_DIR}/cmake/shared_templates.hpp)
+endif()
+
 # A target that others REUSE_FROM: the libraries' headers and those in ARGN, parsed once.
 function(precompile_headers name)
   file(CONFIGURE OUTPUT ${name}.cpp CONTENT "")
   add_library(${name} OBJECT ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
+  set_target_properties(${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF) # There is nothing to lint.
   target_link_libraries(${name} PRIVATE ${common_libraries})
   target_precompile_headers(${name} PRIVATE <algorithm> <chrono> <condition_variable> <deque>
     <filesystem> <fstream> <functional> <future> <random> <ranges> <regex> <set> <span> <variant>
-    <fmt/format.h> <fmt/ranges.h> <nlohmann/json.hpp> ${ARGN})
+    <fmt/format.h> <fmt/ranges.h> <nlohmann/json.hpp> ${shared_templates} ${ARGN})
 endfunction()
 precompile_headers(library_headers)
+
+if(shared_templates)
+  file(CONFIGURE OUTPUT shared_templates.cpp CONTENT
+    "#undef AK_EXTERN\n#define AK_EXTERN\n#include \"${shared_templates}\"\n")
+  add_library(shared_templates STATIC ${PROJECT_BINARY_DIR}/shared_templates.cpp)
+  set_target_properties(shared_templates PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  target_link_libraries(shared_templates PRIVATE ${common_libraries})
+  target_precompile_headers(shared_templates REUSE_FROM library_headers)
+endif()
 
 # Lets `target` and its users include include/autokernel/NAME, and no other part of include/.
 function(publish_headers target scope name)
@@ -71,7 +88,8 @@ function(add_module folder)
   target_link_libraries(autokernel_${name} PUBLIC ${MODULE_USES} ${MODULE_LIBRARIES})
 endfunction()
 
-add_module(src/support LIBRARIES ${common_libraries} OpenSSL::Crypto ${CMAKE_DL_LIBS})
+add_module(src/support LIBRARIES ${common_libraries} OpenSSL::Crypto ${CMAKE_DL_LIBS}
+  $<TARGET_NAME_IF_EXISTS:shared_templates>)
 target_include_directories(autokernel_support SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 
 add_module(harness/core USES support)
@@ -100,12 +118,32 @@ add_module(src/agent USES lab model)
 add_module(src/search USES agent)
 add_module(src/cli USES export report search LIBRARIES CLI11::CLI11)
 
+# clang-tidy reads the same headers for each module, so it gets these as one file, which is never
+# built. File-local names must therefore be unique among them.
+function(lint_together name)
+  add_library(${name} OBJECT EXCLUDE_FROM_ALL)
+  list(TRANSFORM ARGN PREPEND autokernel_)
+  foreach(module IN LISTS ARGN)
+    get_target_property(sources ${module} SOURCES)
+    target_sources(${name} PRIVATE ${sources})
+  endforeach()
+  set_target_properties(${ARGN} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  target_link_libraries(${name} PRIVATE ${ARGN})
+  target_include_directories(${name} SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
+  target_precompile_headers(${name} REUSE_FROM library_headers)
+endfunction()
+if(AUTOKERNEL_BUILD_ONCE)
+  lint_together(joint_harness support core backend compile spec oracle measure judge)
+  lint_together(joint_src conversation edit model plan store report lab search)
+endif()
+
 embed_folders(autokernel_support kernels prompts harness include src/export/templates
   src/model/data src/report/style src/support src/torch)
 target_compile_definitions(autokernel_support PUBLIC AUTOKERNEL_VERSION="${PROJECT_VERSION}")
 
 add_executable(autokernel src/main.cpp)
 target_link_libraries(autokernel PRIVATE autokernel_cli)
+target_precompile_headers(autokernel REUSE_FROM library_headers)
 include(cmake/Package.cmake)
 
 if(AUTOKERNEL_TESTS)

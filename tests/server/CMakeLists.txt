@@ -15,3 +15,6 @@ target_link_libraries(reply_server PUBLIC autokernel_support PRIVATE PkgConfig::
 
 add_executable(serve_replies serve_replies.cpp)
 target_link_libraries(serve_replies PRIVATE reply_server)
+
+target_precompile_headers(reply_server REUSE_FROM test_headers)
+target_precompile_headers(serve_replies REUSE_FROM test_headers)
