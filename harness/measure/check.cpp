@@ -26,7 +26,8 @@ constexpr Seconds kLongestDrawnTrial{10};
 
 std::string describe_overlap(const Target& target) {
   return fmt::format(
-      " with `{}` delivered late, which it must not touch before griddepcontrol_wait()",
+      " with `{}`, scratch and the counters delivered late, which it must not read or write before "
+      "griddepcontrol_wait()",
       fmt::join(target.late_tensors(), "`, `"));
 }
 

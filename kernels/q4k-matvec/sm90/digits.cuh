@@ -3,8 +3,8 @@
 // 256 values of x in fixed point, so that the tensor cores multiply the weights as they are stored.
 // Each group of 32 is scaled to its largest, and each value is four signed bytes, or digits.
 //
-// An MMA takes two groups at once, two apart. Lanes of quarters 0 and 1 supply the first group
-// and get its sums, in a column for each digit. Quarters 2 and 3 have the second group.
+// With `Digits`, an MMA takes two groups, two apart. Lanes of quarters 0 and 1 supply the first
+// group and get its sums, in a column for each digit. Quarters 2 and 3 have the second group.
 // https://docs.nvidia.com/cuda/parallel-thread-execution/#warp-level-matrix-fragment-mma-16832
 
 #include <autokernel/ptx/sm90.cuh>

@@ -25,16 +25,18 @@ class Pinned {
 
 class PreparedExchange {
  public:
+  static constexpr int kZeros = 18;  // As far as a lane's reads reach, from any start in a line.
+
   struct alignas(16) Memory {
     DigitPlanes digits;
-    uint4 zeros[18];
+    uint4 zeros[kZeros];
     float units[2][2][kMmas];  // By pair of columns, by half of the quad, and by MMA.
     float sums[8];
   };
 
   __device__ explicit PreparedExchange(Memory& memory) {
     const unsigned lane = threadIdx.x, group = lane / 4, half = lane / 2 % 2, odd = lane % 2;
-    if (lane < 18) memory.zeros[lane] = {};
+    if (lane < kZeros) memory.zeros[lane] = {};
     const unsigned column = lane / 4;
     const uint4* plane = reinterpret_cast<const uint4*>(memory.digits.planes[column % kDigits]);
     // The zeros come from the banks that the neighbouring lanes leave free.
@@ -54,7 +56,7 @@ class PreparedExchange {
     const float unit = group.unit(static_cast<int>(unit_shift_));
     *factor_to_.get() = quarter() < 2 ? unit : group.sum;
     const uint4 first = group.digits_of(values.first), second = group.digits_of(values.second);
-    asm volatile("" ::: "memory");
+    asm volatile("" ::: "memory");  // Keeps the store above ahead of these.
     *digits_to_.get(0 * kPlaneBytes) = {first.x, second.x};
     *digits_to_.get(1 * kPlaneBytes) = {first.y, second.y};
     *digits_to_.get(2 * kPlaneBytes) = {first.z, second.z};

@@ -9,8 +9,8 @@
 // Cycles between the prefetches of two rows. A burst would hold up the running call's loads.
 constexpr int kPrefetchCycles = 120;  // knob: 0 80 120 150
 
-// The rows of a thread block. There is exactly one for each multiprocessor, so that each takes the
-// place of one that has ended.
+// The rows of a thread block. There is exactly one block for each multiprocessor, so that each
+// takes the place of one that has ended.
 struct EvenShare {
   enum Arg { kLeastRows, kLongerBlocks };
 
