@@ -15,29 +15,30 @@ TEST(PagedAttention, PassesItsKernelsAndRefusesMistakes) {
   expect_paged_mistakes_to_be_refused(*judge);
 }
 
-/// Hopper's kernel spills nothing. For other cards prefill fills all 255 registers, and ptxas may
-/// put up to 16 more on the stack.
-void expect_few_spills(int capability, const Parameters& parameters) {
+/// Before Hopper, the routine that ptxas calls for a divergent shuffle may take 8 bytes of stack.
+void expect_no_spill(int capability, const Parameters& parameters) {
   const Target target = load_target("paged-attn", parameters);
   const Verdict verdict =
       compile_only(target, target.kernels.at(capability == 90 ? "sm90" : "sm80"), capability);
-  const char* too_much = capability == 90 ? "[1-9][0-9]* bytes spill|[0-9]{2} bytes stack|C75"
-                                          : "([7-9][0-9]|[0-9]{3}) bytes stack";
-  EXPECT_THAT(verdict.compiler_log, testing::AllOf(testing::HasSubstr(" 0 bytes spill"),
-                                                   testing::Not(testing::ContainsRegex(too_much))))
+  EXPECT_THAT(
+      verdict.compiler_log,
+      testing::AllOf(
+          testing::HasSubstr(" 0 bytes spill"),
+          testing::Not(testing::ContainsRegex("[1-9][0-9]* bytes spill|[0-9]{2} bytes stack|C75"))))
       << capability << testing::PrintToString(parameters) << verdict.reason;
 }
 
-// AUTOKERNEL_TEST_SAMPLE=all tries every GPU, which takes a minute and a half.
-TEST(PagedAttention, CompilesWithFewSpills) {
+// AUTOKERNEL_TEST_SAMPLE=all tries every GPU, which takes a minute and a half. Five of those
+// builds still spill, as docs/kernels.md says, and fail.
+TEST(PagedAttention, CompilesWithNoSpill) {
   const char* sample = std::getenv("AUTOKERNEL_TEST_SAMPLE");
-  if (sample == nullptr || std::string_view(sample) != "all") return expect_few_spills(90, {});
+  if (sample == nullptr || std::string_view(sample) != "all") return expect_no_spill(90, {});
   for (const int capability : {80, 86, 89, 90, 120}) {
-    expect_few_spills(capability, {});
-    expect_few_spills(capability, {{"q_heads", 64}, {"head_dim", 64}});
-    expect_few_spills(capability, {{"kv_heads", 32}, {"head_dim", 96}, {"fp16", 1}});
-    expect_few_spills(capability, {{"q_heads", 28}, {"kv_heads", 4}, {"fp16", 1}});
-    expect_few_spills(capability, {{"q_heads", 16}, {"head_dim", 256}});
+    expect_no_spill(capability, {});
+    expect_no_spill(capability, {{"q_heads", 64}, {"head_dim", 64}});
+    expect_no_spill(capability, {{"kv_heads", 32}, {"head_dim", 96}, {"fp16", 1}});
+    expect_no_spill(capability, {{"q_heads", 28}, {"kv_heads", 4}, {"fp16", 1}});
+    expect_no_spill(capability, {{"q_heads", 16}, {"head_dim", 256}});
   }
 }
 
