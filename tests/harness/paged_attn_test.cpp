@@ -28,8 +28,7 @@ void expect_no_spill(int capability, const Parameters& parameters) {
       << capability << testing::PrintToString(parameters) << verdict.reason;
 }
 
-// AUTOKERNEL_TEST_SAMPLE=all tries every GPU, which takes a minute and a half. Five of those
-// builds still spill, as docs/kernels.md says, and fail.
+// AUTOKERNEL_TEST_SAMPLE=all tries every GPU, which takes a minute and a half.
 TEST(PagedAttention, CompilesWithNoSpill) {
   const char* sample = std::getenv("AUTOKERNEL_TEST_SAMPLE");
   if (sample == nullptr || std::string_view(sample) != "all") return expect_no_spill(90, {});

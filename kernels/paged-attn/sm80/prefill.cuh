@@ -13,8 +13,13 @@ constexpr int kMostWarpRows = 32;   // knob: 16 32
 constexpr int kMostBlockKeys = 64;  // knob: 32 64
 
 constexpr int kThreads = kWarps * 32;
-// Heads of 256 fill the registers and the shared memory with half as much.
+// Heads of 256 fill the registers and the shared memory with half as much. In the code that ptxas
+// makes for consumer Blackwell, heads of 128 already fill the registers.
+#if __CUDA_ARCH__ >= 1200
+constexpr int kBlockKeys = ak::kHeadDim >= 128 ? 32 : kMostBlockKeys;
+#else
 constexpr int kBlockKeys = ak::kHeadDim > 128 ? 32 : kMostBlockKeys;
+#endif
 constexpr int kTallRows = kWarps * (ak::kHeadDim > 128 ? 16 : kMostWarpRows);
 // If no sequence has more rows than this, smaller tiles let more blocks read at once.
 constexpr int kShortRows = kWarps * 16;
@@ -73,11 +78,13 @@ __device__ void attend(const ak::Call& call, Shared<kTileRows>& shared) {
   // A thread finds one row of K or V in each block. Past the last key it finds that one again,
   // which the mask then hides. The table is read two blocks ahead.
   const auto look_up = [&](int key) {
-    return tile.look_up(call, min(key + static_cast<int>(threadIdx.x % kBlockKeys), end - 1));
+    return tile.look_up(call, min(key + static_cast<int>(threadIdx.x % kBlockKeys), work.end - 1));
   };
   const auto publish = [&](int turn, KeyPlace place) {
     if (threadIdx.x >= 2 * kBlockKeys) return;
-    shared.addresses[turn][threadIdx.x] = tile.cache_row(call, threadIdx.x >= kBlockKeys, place);
+    // Through a shuffle, or the strides that it selects would stay in registers for good.
+    const bool is_value = uniform(threadIdx.x >= kBlockKeys);
+    shared.addresses[turn][threadIdx.x] = tile.cache_row(call, is_value, place);
   };
   const auto copy = [&](Matrix<kBlockKeys>& to, const Element* const* addresses) {
     gather_rows<kThreads>(to, [&](int row) { return addresses[row]; });

@@ -107,7 +107,8 @@ __device__ void gather_rows(const Matrix<kRows>& to, AddressOf address_of) {
   constexpr int kRowStep = kThreads / kRowThreads;
   const int first_row = threadIdx.x % kThreads / kRowThreads;
   // ptxas puts three idle instructions between a read of shared memory and the next copy.
-  constexpr int kAtOnce = smaller(kRows / kRowStep, 4);
+  // Heads of 256 leave registers for fewer addresses.
+  constexpr int kAtOnce = smaller(kRows / kRowStep, ak::kHeadDim > 128 ? 2 : 4);
 #pragma unroll
   for (int first = 0; first < kRows; first += kAtOnce * kRowStep) {
     const Element* rows[kAtOnce];
