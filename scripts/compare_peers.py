@@ -29,6 +29,7 @@ except ImportError:
 
 ATTENTION, PAGED = "gqa-attn", "paged-attn"
 TARGETS = [ATTENTION, PAGED, *operations.OPERATIONS]
+SWEEPS = {ATTENTION: attention.sweep_sizes, "gemm": operations.few_rows_sizes}
 
 
 def stored_target(path: Path, advice: str) -> str:
@@ -76,7 +77,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--model-config", metavar="FILE", help="a Hugging Face config.json")
     sizes = parser.add_mutually_exclusive_group()
     sizes.add_argument("--sizes", nargs="+", default=[], metavar="NAME", help="only these")
-    sizes.add_argument("--sweep", action="store_true", help="attention, between its own sizes")
+    sizes.add_argument("--sweep", action="store_true", help=f"more sizes of {' or '.join(SWEEPS)}")
     parser.add_argument(
         "--peers",
         nargs="*",
@@ -95,10 +96,10 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = parse_arguments()
     arguments.target = choose_target(arguments)
-    if arguments.sweep and arguments.target != ATTENTION:
-        fail(f"only {ATTENTION} has a sweep. Leave out --sweep.")
+    if arguments.sweep and arguments.target not in SWEEPS:
+        fail(f"only {' and '.join(SWEEPS)} have a sweep. Leave out --sweep.")
     sizes = (
-        attention.sweep_sizes()
+        SWEEPS[arguments.target]()
         if arguments.sweep
         else read_sizes(arguments.target, arguments.sizes)
     )

@@ -17,6 +17,7 @@ OURS = "ours"
 
 L2_MULTIPLE = 8  # The input sets of a size total this many times the L2.
 DECODE_PASSES = 8  # Over the sets in one sample, so that the clock's own 4 us do not show.
+ENOUGH_CALLS = 512  # With as many sets as this, one pass is long enough.
 TOLERANCE = 0.02  # Of a row's norm: either side may be 1% from the exact answer.
 
 # Batch, queries and keys between the target's own sizes: decode, appends, then short prefills.
@@ -71,7 +72,8 @@ def measure(kernel: Any, size: Size, is_sustained: bool) -> Result:
         [torch.randn(s, dtype=torch.bfloat16, device="cuda") for s in (q_shape, kv_shape, kv_shape)]
         for _ in range(math.ceil(L2_MULTIPLE * l2_bytes / size.bytes(kernel)))
     ]
-    calls = sets * (DECODE_PASSES if size.is_memory_bound() else 1)
+    passes = DECODE_PASSES if size.is_memory_bound() else 1
+    calls = sets * min(passes, math.ceil(ENOUGH_CALLS / len(sets)))
     contenders = {OURS: Contender(kernel.attention, calls)}
     for name, peer in gqa_attn.peers(asdict(size), torch.device("cuda")).items():
         try:

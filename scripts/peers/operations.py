@@ -31,6 +31,16 @@ class Operation:
     operations: Callable[[Size], int] | None = None  # Given if the tensor cores are the limit.
 
 
+def few_rows_sizes() -> list[Size]:
+    """Llama-3-8B's products, at the batches of decode."""
+    layers = (1024, 4096), (4096, 4096), (14336, 4096), (4096, 14336), (128256, 4096)
+    return [
+        {"name": f"{m}x{n}x{k}", "is_scored": False, "m": m, "n": n, "k": k}
+        for n, k in layers
+        for m in (1, 3, 8, 16, 64, 128, 256)
+    ]
+
+
 def q4k_inputs(size: Size) -> list[Tensor]:
     shape = (size["rows"], size["columns"] // BLOCK_WEIGHTS, BLOCK_BYTES)
     blocks = torch.randint(256, shape, dtype=torch.uint8, device="cuda")
