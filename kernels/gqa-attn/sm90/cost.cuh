@@ -73,6 +73,9 @@ __host__ __device__ inline Nanoseconds of(const ak::Problem& problem, const ak::
     waste += memory / 40;
   }
   if (resident > 1 && turns > 1) waste += memory / 64;
+  // Blocks that ask for all their keys at once end together, and none is resident to follow them.
+  const bool loads_once = warp_bytes <= decode::kStages * decode::kStepBytes;
+  if (loads_once && resident == 1 && waves > 1) waste += kBlock;
   return kLaunch + overhead + overlapped(memory, busy, 21) + waste + of_combine(problem, splits);
 }
 
