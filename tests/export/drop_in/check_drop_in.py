@@ -315,7 +315,9 @@ class Model(WithPackage):
             self.package.apply(model, lambda model: model(torch.randn(5, 8)))
 
     def test_is_proved_through_a_part_of_the_model(self):
-        proof = self.package.prove(self.model, {"part": lambda model: model.layers[0](self.x)})
+        steps = {"part": lambda model: model.layers[0](self.x)}
+        # So small a module gains or loses by the host's noise, so the clock is left out.
+        proof = self.package.prove(self.model, steps, lambda call: 1.0)
         self.assertEqual(proof.refusal, "")
 
     def test_takes_a_pipeline_and_says_why_no_kernel_runs(self):
