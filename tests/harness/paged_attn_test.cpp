@@ -28,11 +28,11 @@ void expect_no_spill(int capability, const Parameters& parameters) {
       << capability << testing::PrintToString(parameters) << verdict.reason;
 }
 
-// AUTOKERNEL_TEST_SAMPLE=all tries every GPU, which takes a minute and a half.
+// AUTOKERNEL_TEST_SAMPLE=all tries Ampere to Blackwell, which takes a minute and a half.
 TEST(PagedAttention, CompilesWithNoSpill) {
   const char* sample = std::getenv("AUTOKERNEL_TEST_SAMPLE");
   if (sample == nullptr || std::string_view(sample) != "all") return expect_no_spill(90, {});
-  for (const int capability : {80, 86, 89, 90, 120}) {
+  for (const int capability : {80, 86, 89, 90, 100, 120}) {
     expect_no_spill(capability, {});
     expect_no_spill(capability, {{"q_heads", 64}, {"head_dim", 64}});
     expect_no_spill(capability, {{"kv_heads", 32}, {"head_dim", 96}, {"fp16", 1}});

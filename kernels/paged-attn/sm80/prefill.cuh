@@ -11,15 +11,18 @@ namespace prefill {
 constexpr int kWarps = 4;           // knob: 4 8
 constexpr int kMostWarpRows = 32;   // knob: 16 32
 constexpr int kMostBlockKeys = 64;  // knob: 32 64
+// With heads of 128, ptxas spills registers on Blackwell for a block of 64.
+constexpr int kBlackwellBlockKeys = 32;  // knob: 32 64
+
+#if __CUDA_ARCH__ >= 1000
+constexpr int kWantedKeys = ak::kHeadDim == 128 ? kBlackwellBlockKeys : kMostBlockKeys;
+#else
+constexpr int kWantedKeys = kMostBlockKeys;
+#endif
 
 constexpr int kThreads = kWarps * 32;
-// Heads of 256 fill the registers and the shared memory with half as much. In the code that ptxas
-// makes for consumer Blackwell, heads of 128 already fill the registers.
-#if __CUDA_ARCH__ >= 1200
-constexpr int kBlockKeys = ak::kHeadDim >= 128 ? 32 : kMostBlockKeys;
-#else
-constexpr int kBlockKeys = ak::kHeadDim > 128 ? 32 : kMostBlockKeys;
-#endif
+// Heads of 256 fill the registers and the shared memory with half as much.
+constexpr int kBlockKeys = ak::kHeadDim > 128 ? 32 : kWantedKeys;
 constexpr int kTallRows = kWarps * (ak::kHeadDim > 128 ? 16 : kMostWarpRows);
 // If no sequence has more rows than this, smaller tiles let more blocks read at once.
 constexpr int kShortRows = kWarps * 16;
